@@ -1,0 +1,116 @@
+"""What a place that runs Triton kernels offers: memory, copies and launches."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Constant = int | bool | str
+Shape = int | tuple[int, ...]
+
+_ELEMENTS = {
+    np.dtype(code): name
+    for code, name in {"f4": "fp32", "f8": "fp64", "f2": "fp16", "i4": "i32", "i8": "i64", "u1": "u8"}.items()
+}
+_POINTERS = {dtype: "*" + name for dtype, name in _ELEMENTS.items()}
+_SCALARS = {int: "i64", float: "fp64", np.float64: "fp64", np.float32: "fp32", np.int32: "i32", bool: "i32"}
+
+
+class DeviceArray:
+    """A C-contiguous array in a device's memory, which lives as long as `owner` does."""
+
+    __slots__ = ("address", "dtype", "owner", "shape")
+
+    def __init__(self, address: int, shape: tuple[int, ...], dtype: DTypeLike, owner: object) -> None:
+        self.address, self.shape, self.dtype, self.owner = address, shape, np.dtype(dtype), owner
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __getitem__(self, rows: slice) -> DeviceArray:
+        start, stop, _ = rows.indices(len(self))
+        skipped = start * math.prod(self.shape[1:]) * self.dtype.itemsize
+        return DeviceArray(self.address + skipped, (max(stop - start, 0), *self.shape[1:]), self.dtype, self.owner)
+
+
+Argument = DeviceArray | int | float | np.float32 | np.int32
+
+
+class Variant(NamedTuple):
+    """One compiled form of a kernel. `name` is "file.operation"; `types` are Triton's, one per run-time argument."""
+
+    name: str
+    types: tuple[str, ...]
+    constants: tuple[tuple[str, Constant], ...]
+    warps: int
+
+
+class Device(ABC):
+    """Use it inside `with device:`. Work is queued in order, and `download` waits for it."""
+
+    name: str
+    multiprocessors: int
+    fast_float64: bool
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        return None
+
+    def empty(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
+        shape = (shape,) if isinstance(shape, int) else shape
+        address, owner = self._allocate(max(math.prod(shape) * np.dtype(dtype).itemsize, 16))
+        return DeviceArray(address, shape, dtype, owner)
+
+    def zeros(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
+        array = self.empty(shape, dtype)
+        self.fill_bytes(array, 0)
+        return array
+
+    def upload(self, host: NDArray[Any], dtype: DTypeLike | None = None) -> DeviceArray:
+        array = self.empty(host.shape, dtype or host.dtype)
+        self.write([(array, host)]).result()
+        return array
+
+    def launch(self, name: str, programs: int, *arguments: Argument, warps: int = 4, **constants: Constant) -> None:
+        self.bind(name, programs, *arguments, warps=warps, **constants)()
+
+    def bind(
+        self, name: str, programs: int, *arguments: Argument, warps: int = 4, **constants: Constant
+    ) -> Callable[[], None]:
+        """A launch that can be repeated. Python ints travel as int64, floats as float64 and bools as int32."""
+        types = tuple(_POINTERS[a.dtype] if isinstance(a, DeviceArray) else _SCALARS[type(a)] for a in arguments)
+        return self._bind(Variant(name, types, tuple(constants.items()), warps), max(programs, 1), arguments)
+
+    @abstractmethod
+    def fill_bytes(self, array: DeviceArray, byte: int) -> None: ...
+
+    @abstractmethod
+    def write(self, copies: Sequence[tuple[DeviceArray, NDArray[Any]]]) -> Future[None]:
+        """Copy host arrays of any layout and type in. Wait for the result before a launch that reads them."""
+
+    @abstractmethod
+    def download(self, array: DeviceArray) -> NDArray[Any]: ...
+
+    @abstractmethod
+    def _allocate(self, size: int) -> tuple[int, object]: ...
+
+    @abstractmethod
+    def _bind(self, variant: Variant, programs: int, arguments: Sequence[Argument]) -> Callable[[], None]: ...
+
+
+def finished() -> Future[None]:
+    future: Future[None] = Future()
+    future.set_result(None)
+    return future

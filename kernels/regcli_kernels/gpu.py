@@ -1,0 +1,100 @@
+"""A real GPU as a `Device`: one stream of work on one card."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from ctypes import c_float, c_uint64, c_void_p
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from regcli_kernels.card import card
+from regcli_kernels.device import Argument, Device, DeviceArray, Variant, finished
+from regcli_kernels.driver import GpuError, call, get
+from regcli_kernels.staging import stager
+
+STAGED_BYTES = 8 << 20  # smaller uploads do not repay the threads
+
+
+class _Allocation:
+    __slots__ = ("address", "gpu")
+
+    def __init__(self, gpu: Gpu, address: int) -> None:
+        self.gpu, self.address = gpu, address
+
+    def __del__(self) -> None:
+        with contextlib.suppress(Exception), self.gpu.card:  # the context may be broken, or Python exiting
+            call("cuMemFreeAsync", self.address, self.gpu.stream)
+
+
+class Gpu(Device):
+    """`before_compiling` hears the name of each kernel that the cache lacks, and may raise `GpuError` to decline."""
+
+    def __init__(
+        self, ordinal: int = 0, stream: int | None = None, before_compiling: Callable[[str], None] = lambda _: None
+    ) -> None:
+        self.card, self.stream, self._before_compiling = card(ordinal), stream, before_compiling
+        self.name = f"cuda:{ordinal}"
+        self.multiprocessors, self.fast_float64 = self.card.multiprocessors, self.card.fast_float64
+
+    def __enter__(self) -> Self:
+        self.card.__enter__()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.card.__exit__()
+
+    def synchronize(self) -> None:
+        call("cuStreamSynchronize", self.stream)
+
+    def fill_bytes(self, array: DeviceArray, byte: int) -> None:
+        call("cuMemsetD8Async", array.address, byte, array.nbytes, self.stream)
+
+    def copy(self, destination: DeviceArray, source: DeviceArray) -> None:
+        call("cuMemcpyDtoDAsync_v2", destination.address, source.address, source.nbytes, self.stream)
+
+    def write(self, copies: Sequence[tuple[DeviceArray, NDArray[Any]]]) -> Future[None]:
+        if sum(array.nbytes for array, _ in copies) >= STAGED_BYTES:
+            self.synchronize()  # the allocations must exist before other streams write to them
+            return stager(self.card).write(copies)
+        for array, host in copies:  # the driver has read ordinary memory by the time that this call returns
+            packed = np.ascontiguousarray(host, array.dtype)
+            call("cuMemcpyHtoDAsync_v2", array.address, packed.ctypes.data, packed.nbytes, self.stream)
+        return finished()
+
+    def download(self, array: DeviceArray) -> NDArray[Any]:
+        host = np.empty(array.shape, array.dtype)
+        call("cuMemcpyDtoHAsync_v2", host.ctypes.data, array.address, host.nbytes, self.stream)
+        self.synchronize()
+        return host
+
+    def seconds(self, work: Callable[[], object]) -> float:
+        """The time that this stream spends on what `work` queues."""
+        start, stop = (get(c_void_p, "cuEventCreate", 0) for _ in range(2))
+        try:
+            call("cuEventRecord", start, self.stream)
+            work()
+            call("cuEventRecord", stop, self.stream)
+            call("cuEventSynchronize", stop)
+            return get(c_float, "cuEventElapsedTime", start, stop) / 1e3
+        finally:
+            for event in (start, stop):
+                call("cuEventDestroy_v2", event)
+
+    def _allocate(self, size: int) -> tuple[int, object]:
+        try:
+            address = get(c_uint64, "cuMemAllocFromPoolAsync", size, self.card.pool, self.stream)
+        except GpuError as error:
+            raise GpuError(f"{self.name} cannot provide another {size / 1e6:,.0f} MB: {error}") from None
+        return address, _Allocation(self, address)
+
+    def _bind(self, variant: Variant, programs: int, arguments: Sequence[Argument]) -> Callable[[], None]:
+        function = self.card.function(variant, self._before_compiling)
+
+        def launch() -> None:  # holds `arguments`, and so their memory
+            function.launch(programs, [a.address if isinstance(a, DeviceArray) else a for a in arguments], self.stream)
+
+        return launch
