@@ -1,0 +1,1 @@
+"""Where the arithmetic runs. A backend owns the data and a loop's state, and offers the loop's steps."""

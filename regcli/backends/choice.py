@@ -1,0 +1,88 @@
+"""Which device does a job, and what happens when the GPU lets it down."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from regcli.backends.pairs import PairBackend, Pairs
+from regcli.core.errors import InputError, MachineError
+from regcli.core.stages import Listener
+from regcli_kernels.device import Device
+from regcli_kernels.driver import GpuError, NoGpuError
+
+R = TypeVar("R")
+
+# Starting CUDA or Numba takes about as long as NumPy needs for this many pairs.
+LARGE_ROWS = 500_000
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a job runs: on `device`, or else on the CPU, with Numba's loops if `compiled`."""
+
+    device: Device | None = None
+    compiled: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.device.name if self.device else "cpu"
+
+    def pairs(self, pairs: Pairs) -> PairBackend:
+        if self.device:
+            from regcli.backends.pairs_triton import TritonPairs
+
+            return TritonPairs(pairs, self.device)
+        if self.compiled:
+            from regcli.backends.pairs_numba import NumbaPairs
+
+            return NumbaPairs(pairs)
+        from regcli.backends.pairs_numpy import NumpyPairs
+
+        return NumpyPairs(pairs)
+
+
+@dataclass(frozen=True)
+class Request:
+    """A parsed `--device`. `stream` is the caller's CUDA stream, where the data is already on a GPU."""
+
+    kind: str
+    ordinal: int | None = None
+    stream: int | None = None
+
+    @classmethod
+    def parse(cls, text: object) -> Request:
+        found = re.fullmatch(r"(auto|cpu|numpy|numba|cuda)|cuda:([0-9]{1,4})", str(text).strip().lower())
+        if not found:
+            raise InputError(
+                f"--device (or REGCLI_DEVICE) cannot be {str(text)!r}; choose from auto, cuda[:N], cpu, numba, numpy"
+            )
+        return cls(found[1]) if found[1] else cls("cuda", int(found[2]))
+
+
+def run(job: Callable[[Place], R], request: Request, large: bool, tell: Listener, warn: Listener) -> R:
+    """Run `job` where `request` says. Under `auto`, a GPU failure is passed to `warn` and the CPU does the job."""
+    if request.kind == "cuda" or (request.kind == "auto" and large):
+        try:
+            with _open_gpu(request, tell) as gpu:
+                return job(Place(gpu))
+        except GpuError as error:
+            if request.kind == "cuda":
+                raise MachineError(f"cannot use the GPU: {error}; see `regcli doctor`, or use --device cpu") from error
+            if not isinstance(error, NoGpuError):
+                warn(f"the GPU is unusable, so the CPU did the work: {error}")
+    return job(Place(compiled=request.kind == "numba" or (large and request.kind != "numpy")))
+
+
+def _open_gpu(request: Request, tell: Listener) -> Device:
+    from regcli_kernels import cache
+    from regcli_kernels.gpu import Gpu
+
+    def before_compiling(kernel: str) -> None:
+        if request.kind == "auto" and (problem := cache.why_unwritable()):
+            raise GpuError(problem)  # compiling on every run would be slower than the CPU
+        tell(f"compiling {kernel} (first use only)")
+
+    return Gpu(request.ordinal or 0, request.stream, before_compiling)

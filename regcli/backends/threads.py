@@ -1,0 +1,32 @@
+"""The CPU's worker threads."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+def thread_count() -> int:
+    """`REGCLI_THREADS`, else the cores that this process may use."""
+    if (chosen := os.environ.get("REGCLI_THREADS", "")).isdecimal() and int(chosen) > 0:
+        return int(chosen)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:  # a forked child needs threads of its own
+    return ThreadPoolExecutor(threads, "regcli")
+
+
+def in_parallel(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Results come in order, so a sum over them has the same bits on any number of threads."""
+    items = list(items)
+    if len(items) < 2 or thread_count() == 1:
+        return [work(item) for item in items]
+    return list(_pool(thread_count(), os.getpid()).map(work, items))

@@ -1,0 +1,103 @@
+"""The settings of an alignment: `regcli align`'s flags, checked."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+from dataclasses import dataclass, replace
+from typing import Any
+
+from regcli.core.errors import InputError
+from regcli.core.losses import LOSSES
+from regcli.core.procrustes import Model
+
+CHOICES = {
+    "pairing": ("auto", "rows"),
+    "model": (None, "sim3", "se3", "scale+se3"),
+    "up": ("x", "y", "z"),
+    "loss": ("auto", *LOSSES),
+    "scale_rule": ("symmetric", "umeyama"),
+}
+NAMED_STARTS = ("auto", "lsq", "identity")
+
+
+@dataclass(frozen=True)
+class Options:
+    pairing: str = "auto"
+    model: str | None = None
+    scale: float | None = None
+    scale_range: tuple[float, float] | None = None
+    scale_rule: str = "symmetric"
+    yaw_only: bool = False
+    up: str = "z"
+    init: Any = "auto"  # a name, a path, a matrix or a Sim3
+    loss: str = "auto"
+    delta: float | str = "auto"
+    max_iters: int = 50
+    tol: float = 1e-7
+    seed: int = 0
+    device: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, allowed in CHOICES.items():
+            if getattr(self, name) not in allowed:
+                listed = ", ".join(filter(None, allowed))
+                raise InputError(f"{_flag(name)} cannot be {getattr(self, name)!r}; choose from {listed}")
+        for name in ("max_iters", "seed"):
+            if not isinstance(value := getattr(self, name), numbers.Integral) or int(value) < 0:
+                raise InputError(f"{_flag(name)} must be a whole number, 0 or more, and not {value!r}")
+        if not (isinstance(self.tol, numbers.Real) and 0 <= float(self.tol) < math.inf):
+            raise InputError(f"--tol must be a number, 0 or more, and not {self.tol!r}")
+        for name in ("delta",):
+            if getattr(self, name) != "auto":
+                object.__setattr__(self, name, _positive(name, getattr(self, name), " or 'auto'"))
+        object.__setattr__(self, "device", self.device or os.environ.get("REGCLI_DEVICE") or "auto")
+        self._check_scale()
+
+    def _check_scale(self) -> None:
+        if self.scale is not None:
+            object.__setattr__(self, "scale", _positive("scale", self.scale))
+            if self.model not in (None, "scale+se3") or self.scale_range is not None:
+                raise InputError("--scale holds the scale: use it with --model scale+se3, and without --scale-range")
+            object.__setattr__(self, "model", "scale+se3")
+        if self.scale_range is not None:
+            if len(self.scale_range) != 2 or not 0 <= self.scale_range[0] <= self.scale_range[1] > 0:
+                raise InputError(f"--scale-range needs 0 <= LO <= HI and HI > 0, not {tuple(self.scale_range)}")
+            _positive("scale_range", self.scale_range[0] or 1)
+            if self.model == "se3":
+                raise InputError("--scale-range bounds a scale that --model se3 holds at 1; use --model sim3")
+            object.__setattr__(self, "model", self.model or "sim3")
+
+    def for_pairing(self, pairing: str) -> Options:
+        """With the defaults that depend on the pairing filled in."""
+        return replace(
+            self,
+            pairing=pairing,
+            model=self.model or ("sim3" if pairing == "rows" else "se3"),
+            loss="tukey" if self.loss == "auto" else self.loss,
+        )
+
+    @property
+    def named_start(self) -> str | None:
+        return self.init if isinstance(self.init, str) and self.init in NAMED_STARTS else None
+
+    @property
+    def transforms(self) -> Model:
+        """The transforms allowed. `scale+se3` without `scale` is still free here: its scale is yet to be estimated."""
+        held = 1.0 if self.model == "se3" else self.scale
+        low, high = (held, held) if held else self.scale_range or (0.0, math.inf)
+        return Model(low, high, self.scale_rule == "umeyama", "xyz".index(self.up) if self.yaw_only else None)
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _positive(name: str, value: Any, otherwise: str = "") -> float:
+    try:
+        if 0 < float(value) < math.inf:
+            return float(value)
+    except (TypeError, ValueError):
+        pass
+    raise InputError(f"{_flag(name)} must be a positive number{otherwise}, and not {value!r}")

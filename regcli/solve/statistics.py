@@ -1,0 +1,59 @@
+"""Residual statistics from a backend's tallies. Quantiles are exact to float32, and no residual is ever stored."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from regcli.backends.pairs import Tally
+from regcli.core.arrays import Array
+from regcli.core.result import Histogram, Residuals
+from regcli_kernels import layout
+
+_BINS = 16
+
+
+def summarise(tally: Callable[[float, Sequence[int]], Tally], threshold: float) -> tuple[Residuals | None, Array]:
+    """The statistics (None without a usable row), and the number of rows by cause."""
+    sums, (counts,) = tally(threshold, ())
+    causes, used = sums[: layout.INLIERS].astype(np.int64), int(sums[layout.USED])
+    if used == 0:
+        return None, causes
+    below = np.cumsum(counts)
+    places = np.array([0.5, 0.95]) * (used - 1)
+    ranks = np.concatenate([np.floor(places), np.ceil(places)]).astype(np.int64)
+    buckets = np.searchsorted(below, ranks, side="right")
+    distinct = sorted(set(buckets.tolist()))
+    within = dict(zip(distinct, np.cumsum(tally(threshold, distinct).counts, axis=1), strict=True))
+    rests = ranks - (below - counts)[buckets]
+    values = _value(
+        buckets, np.array([np.searchsorted(within[b], r, "right") for b, r in zip(buckets, rests, strict=True)])
+    )
+    largest, inliers = float(sums[layout.LARGEST]), sums[layout.INLIERS]
+    median, p95 = np.minimum(values[:2] + (values[2:] - values[:2]) * (places % 1), largest).tolist()
+    statistics = Residuals(
+        rmse=float(np.sqrt(sums[layout.RESIDUAL_SQUARES] / used)),
+        mean=float(sums[layout.RESIDUAL_SUM] / used),
+        median=median,
+        p95=p95,
+        max=largest,
+        threshold=threshold,
+        inlier_fraction=float(inliers / used),
+        inlier_rmse=float(np.sqrt(sums[layout.INLIER_SQUARES] / max(inliers, 1))),
+        histogram=_histogram(below),
+    )
+    return statistics, causes
+
+
+def _value(buckets: Array, rests: Array | int = 0) -> Array:
+    return (buckets << 16 | rests).astype(np.uint32).view(np.float32).astype(np.float64)
+
+
+def _histogram(below: Array) -> Histogram:
+    """Edges lie on bucket boundaries, so that the counts are exact. The first bin takes the smallest per cent."""
+    top = np.searchsorted(below, below[-1]) + 1
+    bottom = min(np.searchsorted(below, below[0] + 0.01 * (below[-1] - below[0]), side="right") + 1, top)
+    values = np.geomspace(*_value(np.array([bottom, top])), _BINS)
+    edges = np.array(sorted({*(values.astype(np.float32).view(np.uint32) >> 16).tolist()}))
+    return Histogram([0.0, *_value(edges).tolist()], np.diff(below[edges - 1], prepend=0).tolist())
