@@ -1,0 +1,151 @@
+"""NumPy's NPZ: choosing the array that is meant, and keeping the others."""
+
+from __future__ import annotations
+
+import io
+import lzma
+import math
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import BinaryIO, NamedTuple
+
+import numpy as np
+
+from regcli.core.arrays import Array
+from regcli.core.cloud import Cloud
+from regcli.core.errors import InputError
+from regcli.io import npy
+from regcli.io.arrays import cloud_from_array, point_axis
+from regcli.io.files import Buffer
+
+_USUAL_KEYS = (
+    "points",
+    "xyz",
+    "world_points",
+    "pts3d",
+    "pts",
+    "vertices",
+    "positions",
+    "point_map",
+    "pointmap",
+    "cloud",
+)
+_NEVER_POINTS = ("color", "colour", "rgb", "normal", "image", "intrinsic", "extrinsic", "pose", "conf", "face")
+_DEFLATE_RATIO = 1100  # the most that deflate can expand, with a margin
+
+
+class Others(NamedTuple):
+    key: str  # of the points
+    arrays: dict[str, Array]  # those that are not per point
+
+
+class _Reader(io.RawIOBase):
+    """A file over a buffer that, unlike BytesIO, does not copy a memory map."""
+
+    def __init__(self, data: Buffer) -> None:
+        self._data, self._at = data, 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self._at = max((0, self._at, len(self._data))[whence] + offset, 0)
+        return self._at
+
+    def read(self, size: int = -1) -> bytes:
+        chunk = self._data[self._at : self._at + size if size >= 0 else None]
+        self._at += len(chunk)
+        return chunk
+
+
+@contextmanager
+def _zip_errors() -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        lzma.LZMAError,
+        struct.error,
+        EOFError,
+        OSError,
+        RuntimeError,
+        ValueError,
+    ) as e:
+        raise InputError(f"the archive is damaged or truncated ({e}); copy it again") from None
+
+
+class Archive:
+    def __init__(self, data: Buffer) -> None:
+        self._data, self.headers = data, {}
+        with _zip_errors():
+            self._zip = zipfile.ZipFile(_Reader(data))
+            for name in self._zip.namelist():
+                if name.endswith(".npy"):
+                    with self._zip.open(name) as member:
+                        self.headers[name[:-4]] = npy.read_header(member)
+        self.keys = list(self.headers)
+
+    def choose(self, key: str | None, usual: Sequence[str], candidates: Sequence[str]) -> str:
+        """`key`; else the only candidate, or the only one with a usual name."""
+        if key in self.headers:
+            return str(key)
+        named = [name for name in candidates if name.lower() in usual] or candidates
+        if key is None and len(named) == 1:
+            return named[0]
+        listed = ", ".join(f"{name} {self.headers[name].shape}" for name in self.keys[:20]) or "no NPY arrays"
+        problem = (
+            f"there is no array {key!r}" if key else "several arrays could be meant" if named else "no array suits"
+        )
+        raise InputError(f"{problem}; it holds {listed}; name one as FILE.npz:KEY")
+
+    def load(self, key: str) -> Array:
+        entry = self._zip.getinfo(key + ".npy")
+        npy.check_size(self.headers[key], entry.file_size)
+        with _zip_errors():
+            if entry.compress_type == zipfile.ZIP_STORED:  # in place
+                start = entry.header_offset + 30 + sum(struct.unpack_from("<2H", self._data, entry.header_offset + 26))
+                stored = memoryview(self._data)[start : start + entry.file_size]
+                if zlib.crc32(stored) != entry.CRC:
+                    raise zipfile.BadZipFile(f"bad checksum of {key}")
+                return npy.parse(stored)  # type: ignore[arg-type]
+            if entry.file_size > _DEFLATE_RATIO * len(self._data):
+                raise zipfile.BadZipFile(f"{key} declares {entry.file_size:,} bytes")
+            return npy.parse(self._zip.read(entry))
+
+
+def read(data: Buffer, key: str | None, whole: bool) -> Cloud:
+    archive = Archive(data)
+    clouds = [name for name, header in archive.headers.items() if point_axis(header.shape, header.dtype) is not None]
+    likely = [name for name in clouds if not any(word in name.lower() for word in _NEVER_POINTS)]
+    key = archive.choose(key, _USUAL_KEYS, archive.keys if len(archive.keys) == 1 else likely)
+    cloud = cloud_from_array(archive.load(key), "npz")
+    if not whole:
+        return cloud
+    fields, others, leading = dict(cloud.fields), {}, cloud.grid or (len(cloud),)
+    pickles = [name for name, header in archive.headers.items() if header.dtype.hasobject]
+    for name in archive.keys:
+        if name != key and name not in pickles:
+            array = archive.load(name)
+            if array.shape[: len(leading)] == leading and array.dtype.kind in "fiub" and name not in fields:
+                fields[name] = array.reshape(len(cloud), *array.shape[len(leading) :])
+            else:
+                others[name] = array
+    return replace(cloud, fields=fields, native=Others(key, others), native_parts=(*others, *pickles))
+
+
+def write(file: BinaryIO, cloud: Cloud, encoding: str | None) -> list[str]:
+    kept = cloud.native if isinstance(cloud.native, Others) else Others("points", {})
+    leading = cloud.grid if math.prod(cloud.grid) == len(cloud) and cloud.grid else (len(cloud),)
+    arrays = {name: values.reshape(*leading, *values.shape[1:]) for name, values in cloud.fields.items()} | kept.arrays
+    with zipfile.ZipFile(file, "w") as archive:
+        for name, array in (arrays | {kept.key: cloud.points.reshape(*leading, 3)}).items():
+            with archive.open(name + ".npy", "w", force_zip64=True) as member:
+                npy.write_array(member, array, cloud.storage_type() if name == kept.key else np.dtype(array.dtype))
+    return [part for part in cloud.native_parts if part not in kept.arrays] + [kept.key] * (kept.key in arrays)
