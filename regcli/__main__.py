@@ -1,0 +1,4 @@
+from regcli.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Benchmarks, each beside its peers and its physical limit. docs/benchmarks.md has the method and the figures."""

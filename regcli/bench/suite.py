@@ -1,0 +1,64 @@
+"""Running the benchmarks that were asked for, and gathering their figures."""
+
+from __future__ import annotations
+
+import importlib
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from regcli.backends import choice, machine
+from regcli.bench.measure import Bench, Row
+from regcli.core.errors import InputError
+from regcli.core.options import Options
+from regcli.core.stages import Listener
+from regcli_kernels.gpu import Gpu
+
+NAMES = ("align",)  # a module of each name has run(bench) -> its size in points, and its rows
+
+
+def run(
+    names: Sequence[str], points: int | None, repeats: int, against: str | None, device: str | None, tell: Listener
+) -> dict[str, Any]:
+    if unknown := [name for name in names if name not in NAMES]:
+        raise InputError(f"there is no benchmark {unknown[0]!r}; choose from {', '.join(NAMES)}")
+    if against is not None and not os.path.isfile(against):
+        raise InputError(f"--against: {against}: no such file; check the path")
+
+    def job(place: choice.Place) -> dict[str, Any]:
+        gpu = place.device if isinstance(place.device, Gpu) else None
+        bench = Bench(points, repeats, against, gpu, tell)
+        copy_rate, results = bench.copy_rate(), {}
+        for name in names or NAMES:
+            size, rows = importlib.import_module(f"regcli.bench.{name}").run(bench)
+            results[name] = {"points": size, "rows": [_figures(row, rows, copy_rate) for row in rows]}
+        return {
+            "device": bench.device,
+            "hardware": {"cpu": machine.cpu(), "gpu": machine.gpu(gpu.card.ordinal) if gpu else None},
+            "versions": machine.versions(),
+            "copy_gb_per_s": copy_rate / 1e9,
+            "benchmarks": results,
+        }
+
+    warnings: list[str] = []
+    measured = choice.run(job, choice.Request.parse(Options(device=device).device), True, tell, warnings.append)
+    return measured | {"warnings": warnings}
+
+
+def _figures(row: Row, rows: Sequence[Row], copy_rate: float) -> dict[str, Any]:
+    figures: dict[str, Any] = {"job": row.job, "name": row.name, "runs": len(row.seconds), "note": row.note}
+    if row.seconds:
+        low, median, high = np.percentile(row.seconds, [10, 50, 90]).tolist()
+        ours = next(other for other in rows if other.job == row.job)
+        figures |= {"median_ms": 1e3 * median, "p10_ms": 1e3 * low, "p90_ms": 1e3 * high, "error": row.error}
+        figures["times_ours"] = median / float(np.median(ours.seconds))
+        if row.bytes_moved:
+            figures |= {
+                "gb_per_s": row.bytes_moved / median / 1e9,
+                "of_copy_rate": row.bytes_moved / median / copy_rate,
+            }
+    if row.memory is not None:
+        figures["memory_mb"] = row.memory / 1e6
+    return figures

@@ -1,0 +1,102 @@
+"""`regcli align`."""
+
+from __future__ import annotations
+
+import os
+import re
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from regcli.cli.common import Device, Json, Quiet, print_bytes, print_json, warn
+
+
+def align(
+    context: typer.Context,
+    source: Annotated[str, Argument(metavar="SOURCE", help="The cloud to move; - for standard input.")],
+    target: Annotated[str, Argument(metavar="TARGET", help="The cloud to move it onto.")],
+    pairing: Annotated[str, Option(metavar="auto|rows", help="Whether row i matches row i.")] = "auto",
+    model: Annotated[
+        str | None, Option(metavar="sim3|se3|scale+se3", help="With scale, rigid, or a held scale.  [default: sim3]")
+    ] = None,
+    scale: Annotated[float | None, Option(metavar="S", help="The scale to hold; else one robust estimate.")] = None,
+    scale_range: Annotated[tuple[float, float] | None, Option(metavar="LO HI", help="Bound the scale.")] = None,
+    scale_rule: Annotated[
+        str, Option(metavar="symmetric|umeyama", help="Ratio of RMS radii, or least squares as evo has it.")
+    ] = "symmetric",
+    yaw_only: Annotated[bool, Option("--yaw-only", help="Rotate about the up axis only.")] = False,
+    up: Annotated[str, Option(metavar="x|y|z", help="The up axis.")] = "z",
+    init: Annotated[str, Option(metavar="auto|lsq|identity|FILE", help="The start; auto searches for it.")] = "auto",
+    loss: Annotated[
+        str, Option(metavar="auto|l2|huber|cauchy|tukey|gm", help="The robust loss; auto rejects outliers fully.")
+    ] = "auto",
+    delta: Annotated[str, Option(metavar="auto|D", help="The loss's width, in target units.")] = "auto",
+    max_iters: Annotated[int, Option(metavar="N", help="Refits after the first fit, at most.")] = 50,
+    tol: Annotated[
+        float, Option(metavar="T", help="Stop when a refit moves points by this share of the scene.")
+    ] = 1e-7,
+    weights: Annotated[str | None, Option(metavar="FILE", help="A weight per pair: NPY, NPZ or text.")] = None,
+    source_conf: Annotated[str | None, Option(metavar="FILE", help="The source's confidence map.")] = None,
+    target_conf: Annotated[str | None, Option(metavar="FILE", help="The target's confidence map.")] = None,
+    seed: Annotated[int, Option(metavar="N", help="Seeds the search.")] = 0,
+    device: Device = None,
+    output: Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Write the transform.")] = None,
+    format: Annotated[
+        str | None,
+        Option(metavar="matrix|json|npy|colmap|pdal", help="The form of -o (else by its extension), or of stdout."),
+    ] = None,
+    json: Json = False,
+    report: Annotated[str | None, Option(metavar="FILE.json", help="Write the report, also on a refusal.")] = None,
+    residuals: Annotated[str | None, Option(metavar="FILE", help="A residual per point: .npy .txt .csv .ply.")] = None,
+    aligned: Annotated[str | None, Option(metavar="FILE", help="Write the moved source.")] = None,
+    force: Annotated[bool, Option("--force", help="Give the best transform even on a refusal; exit stays 3.")] = False,
+    quiet: Quiet = False,
+) -> None:
+    """Find the transform that moves SOURCE onto TARGET.
+
+    Prints the 4x4 matrix of target = s R source + t, or exits with 3 and the reason.
+
+    \b
+    Examples:
+      regcli align src.ply tgt.ply -o transform.txt --aligned moved.ply
+      regcli align a.npz:world_points b.npz:world_points --json | jq .scale
+    """
+    _wake_gpu(device, source)
+    from regcli import api
+    from regcli.core.errors import AlignmentError, InputError
+    from regcli.report import document, outputs
+    from regcli.report.plain import Progress, say
+
+    keywords: dict[str, Any] = {key: value for key, value in context.params.items() if key not in ("json", "quiet")}
+    if output == "-":
+        keywords["output"] = output = None
+    if json and output is None and format not in (None, "json"):
+        raise InputError(f"--json and --format {format} both set what standard output carries; add -o FILE")
+    try:
+        with Progress(quiet) as progress:
+            result = api.align(**keywords | {"scale_range": scale_range}, progress=progress)
+    except AlignmentError as refusal:
+        result = refusal.result
+    if json:
+        print_json(document.as_dict(result))
+    elif result.transform:
+        print_bytes(outputs.encode_transform(result, format if format and output is None else "matrix"))
+    if result.transform and not quiet:
+        from regcli.report.terminal import print_summary
+
+        print_summary(result)
+    warn(result.warnings)
+    if result.reason:
+        say("failed", result.reason)
+        raise typer.Exit(AlignmentError.exit_code)
+
+
+def _wake_gpu(device: str | None, source: str) -> None:
+    """CUDA takes longer to start than anything else here, so it starts while NumPy loads."""
+    device = device or os.environ.get("REGCLI_DEVICE") or "auto"
+    forced = re.fullmatch(r"cuda(?::([0-9]{1,4}))?", device)
+    if forced or (device == "auto" and os.path.isfile(source) and os.path.getsize(source) > 32 << 20):
+        from regcli_kernels.driver import wake
+
+        wake(int(forced[1] or 0) if forced else 0)

@@ -1,0 +1,32 @@
+"""`regcli apply`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from regcli.cli.common import Json
+from regcli.cli.convert import Destination, Encoding, Format, Source, rewrite
+
+
+def apply(
+    transform: Annotated[
+        str, Argument(metavar="TRANSFORM", help="Anything that `align` prints or writes; - for a pipe.")
+    ],
+    source: Source,
+    out: Destination,
+    inverse: Annotated[bool, Option("--inverse", help="Move the other way: target onto source.")] = False,
+    format: Format = None,
+    encoding: Encoding = None,
+    json: Json = False,
+) -> None:
+    """Move a cloud by a transform.
+
+    Rows keep their order and their fields, and normals turn with the points.
+
+    \b
+    Example:
+      regcli align src.ply tgt.ply | regcli apply - src.ply moved.ply
+    """
+    rewrite(source, out, format, encoding, json, transform, inverse)

@@ -1,0 +1,39 @@
+"""`regcli bench`."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from regcli.cli.common import Device, Json, print_json
+
+
+def bench(
+    names: Annotated[list[str] | None, Argument(metavar="[NAME...]", help="align; all if none is named.")] = None,
+    points: Annotated[int | None, Option(metavar="N", min=1000, help="The size, in place of each one's own.")] = None,
+    repeats: Annotated[int, Option(metavar="N", min=1, help="Timed runs per row; slow rows get fewer.")] = 20,
+    against: Annotated[
+        str | None,
+        Option(metavar="FILE.py", help="Also run and time this file's robust_weighted_estimate_sim3_triton."),
+    ] = None,
+    device: Device = None,
+    json: Json = False,
+) -> None:
+    """Measure speed and accuracy on this machine.
+
+    Each benchmark runs beside its peers and the machine's physical limit.
+
+    \b
+    Example:
+      regcli bench align --points 1000000
+    """
+    from regcli.bench import suite, table
+    from regcli.report.plain import Progress
+
+    with Progress() as progress:
+        measured = suite.run(names or [], points, repeats, against, device, progress)
+    if json:
+        print_json(measured)
+    else:
+        table.show(measured)

@@ -1,0 +1,81 @@
+"""The files that an alignment writes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from regcli.core.cloud import Cloud
+from regcli.core.errors import InputError
+from regcli.core.result import Result
+from regcli.core.stages import Stages
+from regcli.io import clouds, npy, transforms
+from regcli.io.files import PathLike, check_outputs, suffix, writing
+from regcli.io.values import write_values_as_text
+from regcli.report import document
+
+_RESIDUAL_FORMS = (".npy", ".txt", ".csv", ".ply")
+
+
+def encode_transform(result: Result, format: str) -> bytes:
+    """As JSON, the transform is the whole report."""
+    assert result.transform is not None
+    return (
+        document.encode(document.as_dict(result)) if format == "json" else transforms.encode(result.transform, format)
+    )
+
+
+@dataclass(frozen=True)
+class Outputs:
+    output: PathLike | None = None
+    format: str | None = None
+    report: PathLike | None = None
+    residuals: PathLike | None = None
+    aligned: PathLike | None = None
+
+    @property
+    def need_source(self) -> bool:
+        return self.aligned is not None or suffix(self.residuals or "") == ".ply"
+
+    def check(self, inputs: Sequence[PathLike]) -> None:
+        """Refuse now what could not be written at the end."""
+        paths = [path for path in (self.output, self.report, self.residuals, self.aligned) if path is not None]
+        if "-" in paths:
+            raise InputError("standard output carries the transform, so an output file cannot be '-'; name a file")
+        check_outputs(paths, inputs)
+        transforms.output_format(self.output, self.format)
+        if self.report is not None and suffix(self.report) not in (".json", ""):
+            raise InputError(f"{self.report}: --report writes JSON; end the name in .json")
+        if self.residuals is not None and suffix(self.residuals) not in _RESIDUAL_FORMS:
+            raise InputError(f"{self.residuals}: --residuals writes {', '.join(_RESIDUAL_FORMS)}; end the name in one")
+        if self.aligned is not None:
+            clouds.output_format(self.aligned)
+
+    def write(self, result: Result, source: Cloud | None, stages: Stages) -> None:
+        """Without a transform, only the report is written."""
+        if result.transform and (self.aligned or self.residuals):
+            with stages("write", "writing"):
+                moved = source and source.moved(result.transform)
+                if self.aligned and moved:
+                    result.warnings += clouds.write_cloud(self.aligned, moved)
+                if self.residuals:
+                    _write_residuals(self.residuals, result, moved)
+        if result.transform and self.output:
+            with writing(self.output) as file:
+                file.write(encode_transform(result, transforms.output_format(self.output, self.format)))
+        if self.report:
+            with writing(self.report) as file:
+                file.write(document.encode(document.as_dict(result)))
+
+
+def _write_residuals(path: PathLike, result: Result, moved: Cloud | None) -> None:
+    values = result.point_residuals
+    assert values is not None
+    if suffix(path) == ".ply" and moved:
+        result.warnings += clouds.write_cloud(path, replace(moved, fields=moved.fields | {"residual": values}))
+        return
+    with writing(path) as file:
+        if suffix(path) == ".npy":
+            npy.write_array(file, values)
+        else:
+            write_values_as_text(file, values, "residual" if suffix(path) == ".csv" else None)

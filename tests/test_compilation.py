@@ -1,0 +1,90 @@
+"""Every kernel compiles for the oldest and a recent GPU, and the cache survives misuse. No GPU is needed."""
+
+import os
+import pickle
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from helpers import ROOT, pair
+from regcli.backends import pairs_triton
+from regcli.backends.pairs import Pairs
+from regcli.core.losses import LOSSES
+from regcli.core.procrustes import Model
+from regcli.solve.irls import irls
+from regcli_kernels import cache
+from regcli_kernels.device import Variant
+
+KERNELS = ROOT / "kernels" / "regcli_kernels"
+COMPILE = """
+import pickle, sys
+from regcli_kernels.compiler import build
+for variant in pickle.load(sys.stdin.buffer):
+    assert build(variant, int(sys.argv[1])).cubin.startswith(b"\\x7fELF")
+"""
+
+
+def launch_every_kernel(device, monkeypatch):
+    source, target = pair(count=50)
+    monkeypatch.setattr(pairs_triton, "SINGLE_FROM_ROWS", 0)
+    for arrays in ((source, target), (source.astype("f4"), target.astype("f4"), np.ones(50, "f4"))):
+        backend = pairs_triton.TritonPairs(Pairs(*map(device.upload, arrays)), device)
+        irls(backend, None, LOSSES["l2"], 1.0, Model(), 0, 0.0)
+        backend.tally(1.0), backend.residuals(), backend.take(slice(3))
+
+
+def test_every_kernel_compiles_for_sm_75_and_sm_90(interpreter, monkeypatch):
+    device = type(interpreter)()
+    launch_every_kernel(device, monkeypatch)
+    sources = {file.stem: file.read_text() for file in (KERNELS / "jit").glob("*.py")}
+    written = {f"{stem}.{name}" for stem, text in sources.items() for name in re.findall(r"def (\w+)_kernel\(", text)}
+    assert {variant.name for variant in device.launched} == written
+    monkeypatch.delenv("TRITON_INTERPRET")
+    compilers = [subprocess.Popen([sys.executable, "-c", COMPILE, sm], stdin=subprocess.PIPE) for sm in ("75", "90")]
+    for compiler in compilers:
+        with compiler.stdin as pipe:
+            pickle.dump(device.launched, pipe)
+    assert [compiler.wait() for compiler in compilers] == [0, 0]
+
+
+def test_the_launcher_imports_neither_torch_nor_triton():
+    program = (
+        "import sys, regcli.api, regcli.backends.pairs_triton, regcli_kernels.gpu as g, regcli_kernels.cache as c;"
+    )
+    program += "c.triton_version(); print(sorted({'torch', 'triton', 'numba', 'open3d'} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+VARIANT, BINARY = Variant("a.b", ("*fp32",), (("BLOCK", 4),), 4), cache.Binary("b_kernel", 128, 0, b"\x7fELF\n\0code")
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("REGCLI_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_an_entry_belongs_to_one_variant_gpu_and_triton(folder, monkeypatch):
+    cache.store(VARIANT, 90, BINARY)
+    assert cache.load(VARIANT, 90) == BINARY
+    assert cache.load(VARIANT, 75) is None
+    assert cache.load(VARIANT._replace(warps=8), 90) is None
+    monkeypatch.setattr(cache, "triton_version", lambda: "0.0")
+    assert cache.load(VARIANT, 90) is None
+
+
+def test_a_damaged_entry_is_a_miss(folder):
+    cache.store(VARIANT, 90, BINARY)
+    (entry,) = folder.iterdir()
+    os.truncate(entry, entry.stat().st_size - 1)
+    assert cache.load(VARIANT, 90) is None
+
+
+def test_an_unwritable_cache_is_explained_and_harmless(folder):
+    folder.write_text("a file where the folder should be")
+    cache.store(VARIANT, 90, BINARY)
+    assert cache.load(VARIANT, 90) is None
+    assert "REGCLI_CACHE" in cache.why_unwritable()
