@@ -17,7 +17,7 @@ OLDEST_CAPABILITY = 75
 KEPT_BYTES = 512 << 20  # freed memory that the pool keeps for the next job; the rest goes back to the driver
 
 # Values of the driver's enumerations.
-_MULTIPROCESSORS, _MAJOR, _MINOR, _FLOAT32_PER_FLOAT64 = 16, 75, 76, 87
+_MULTIPROCESSORS, _MAJOR, _MINOR = 16, 75, 76
 _RELEASE_THRESHOLD, _RESERVED_HIGH = 4, 6
 _MAX_DYNAMIC_SHARED = 8
 
@@ -62,7 +62,6 @@ class Card:
 
         self.capability = 10 * attribute(_MAJOR) + attribute(_MINOR)
         self.multiprocessors = attribute(_MULTIPROCESSORS)
-        self.fast_float64 = attribute(_FLOAT32_PER_FLOAT64) <= 4
         if self.capability < OLDEST_CAPABILITY:
             raise GpuError(f"the {self.name} is too old: it is sm_{self.capability}, and the kernels need sm_75")
         self._functions: dict[Variant, Function] = {}

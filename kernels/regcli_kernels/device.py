@@ -60,7 +60,6 @@ class Device(ABC):
 
     name: str
     multiprocessors: int
-    fast_float64: bool
 
     def __enter__(self) -> Self:
         return self

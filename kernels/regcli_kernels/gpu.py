@@ -38,7 +38,7 @@ class Gpu(Device):
     ) -> None:
         self.card, self.stream, self._before_compiling = card(ordinal), stream, before_compiling
         self.name = f"cuda:{ordinal}"
-        self.multiprocessors, self.fast_float64 = self.card.multiprocessors, self.card.fast_float64
+        self.multiprocessors = self.card.multiprocessors
 
     def __enter__(self) -> Self:
         self.card.__enter__()

@@ -23,7 +23,7 @@ _TRITON_NAMES = {"i32": "int32", "i64": "int64", "u8": "uint8"}
 
 
 def _view(array: DeviceArray) -> NDArray[Any]:
-    return np.ndarray(array.shape, array.dtype, (ctypes.c_char * array.nbytes).from_address(array.address))
+    return np.ndarray(array.shape, array.dtype, memoryview((ctypes.c_char * array.nbytes).from_address(array.address)))
 
 
 def _typed(kind: str, argument: Argument) -> Any:
@@ -41,8 +41,7 @@ class Interpreter(Device):
     name = "interpreter"
     multiprocessors = 1
 
-    def __init__(self, fast_float64: bool = True) -> None:
-        self.fast_float64 = fast_float64
+    def __init__(self) -> None:
         self.launched: set[Variant] = set()
 
     def fill_bytes(self, array: DeviceArray, byte: int) -> None:

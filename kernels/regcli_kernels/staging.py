@@ -20,8 +20,9 @@ from regcli_kernels.card import Card
 from regcli_kernels.device import DeviceArray
 from regcli_kernels.driver import call, get
 
-CHUNK_BYTES = 2 << 20
-THREADS = 8
+# More threads or larger chunks upload a little faster, but pinning their buffers costs a command more than that.
+CHUNK_BYTES = 4 << 20
+THREADS = 6
 _NON_BLOCKING, _NO_TIMING = 1, 2
 
 Copy = tuple[DeviceArray, NDArray[Any]]
@@ -42,7 +43,7 @@ class _Lane:
                 for turn, (array, host) in enumerate(chunks):
                     buffer, sent = self._buffers[turn % 2], self._sent[turn % 2]
                     call("cuEventSynchronize", sent)
-                    np.copyto(np.ndarray(array.shape, array.dtype, buffer), host, casting="unsafe")
+                    np.copyto(np.ndarray(array.shape, array.dtype, memoryview(buffer)), host, casting="unsafe")
                     call("cuMemcpyHtoDAsync_v2", array.address, buffer, array.nbytes, self._stream)
                     call("cuEventRecord", sent, self._stream)
             finally:

@@ -46,8 +46,8 @@ def to_host(value: Any, role: str) -> Array:
         if hasattr(value, "point"):  # the tensor API's cloud
             value = value.point.positions
         value = value.cpu().numpy() if hasattr(value, "numpy") else getattr(value, "points", value)
-    if isinstance(value, np.ma.MaskedArray):
-        value = value.astype(np.result_type(value.dtype, np.float32)).filled(np.nan)
+    if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
+        value = np.where(np.ma.getmaskarray(value), np.nan, value.data)
     try:
         array = np.asarray(value)
     except ValueError as error:

@@ -34,7 +34,7 @@ class NumbaPairs(NumpyPairs):
             return [loops.tally(self._residuals(rows), threshold, chosen, counts) for rows in task], counts
 
         partials, counts = zip(*in_parallel(count, self._tasks(max(_TASK, len(self.pairs) // 16))), strict=True)
-        return Tally(add_tallies(np.concatenate(partials)), np.sum(counts, axis=0, dtype=np.int64))
+        return Tally(add_tallies(np.concatenate(partials)), np.array(counts).sum(axis=0, dtype=np.int64))
 
     def _moments(self, loss: Loss, delta: float) -> Array:
         def add(task: list[slice]) -> Array:

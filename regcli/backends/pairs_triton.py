@@ -13,7 +13,7 @@ from regcli.core.procrustes import Model
 from regcli_kernels import layout
 from regcli_kernels.device import Argument, Constant, Device, DeviceArray
 
-BLOCK, WARPS, PROGRAMS_PER_MULTIPROCESSOR = 256, 4, 4
+BLOCK, WARPS = 512, 8  # the best of nine shapes tried on Hopper
 SINGLE_FROM_ROWS = 1 << 18  # with this many rows, float32 rounding averages out far below the stopping tolerance
 _RESIDUALS_AT_ONCE = 1 << 22
 
@@ -32,8 +32,9 @@ class TritonPairs(PairBackend):
         ]
         copies = zip(self._arrays, pairs.arrays, strict=True)
         self._upload = device.write([(array, host) for array, host in copies if isinstance(host, np.ndarray)])
-        self._programs = max(min(device.multiprocessors * PROGRAMS_PER_MULTIPROCESSOR, -(-len(pairs) // BLOCK)), 1)
         self._single = len(pairs) >= SINGLE_FROM_ROWS and all(array.dtype == np.float32 for array in self._arrays)
+        resident = 2 if self._single else 1  # programs that one multiprocessor has the registers for
+        self._programs = max(min(device.multiprocessors * resident, -(-len(pairs) // BLOCK)), 1)
         self._state = device.empty(layout.STATE, np.float64)
         self._partials = device.empty((self._programs + 1, layout.MOMENTS_STRIDE), np.float64)
 
@@ -69,11 +70,12 @@ class TritonPairs(PairBackend):
 
     def tally(self, threshold: float, buckets: Sequence[int] = ()) -> Tally:
         device = self._device
-        partials = device.empty((self._programs, layout.TALLY), np.float64)
-        counts = device.zeros((max(len(buckets), 1), layout.BUCKETS), np.int32)
+        programs, rows = min(8 * device.multiprocessors, len(self.pairs) // 256 + 1), max(len(buckets), 1)
+        partials, counts = device.empty((programs, layout.TALLY), np.float64), device.zeros((rows, 256, 256), np.int32)
         named = [np.int32(bucket) for bucket in (*buckets, *[-1] * layout.FINE_BUCKETS)][: layout.FINE_BUCKETS]
-        self._over_rows("residuals.tally", self._programs, float(threshold), *named, partials, counts, BLOCK=256)
-        return Tally(add_tallies(device.download(partials)), device.download(counts).view(np.uint32).astype(np.int64))
+        self._over_rows("residuals.tally", programs, float(threshold), *named, partials, counts, BLOCK=256)
+        in_order = device.download(counts).view(np.uint32).transpose(0, 2, 1).astype(np.int64, order="C")
+        return Tally(add_tallies(device.download(partials)), in_order.reshape(rows, layout.BUCKETS))
 
     def residuals(self) -> Array:
         out = np.empty(len(self.pairs), np.float32)

@@ -69,13 +69,14 @@ def align(
     from regcli.report.plain import Progress, say
 
     keywords: dict[str, Any] = {key: value for key, value in context.params.items() if key not in ("json", "quiet")}
+    keywords["scale_range"] = scale_range
     if output == "-":
         keywords["output"] = output = None
     if json and output is None and format not in (None, "json"):
         raise InputError(f"--json and --format {format} both set what standard output carries; add -o FILE")
     try:
         with Progress(quiet) as progress:
-            result = api.align(**keywords | {"scale_range": scale_range}, progress=progress)
+            result = api.align(**keywords, progress=progress)
     except AlignmentError as refusal:
         result = refusal.result
     if json:

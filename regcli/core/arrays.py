@@ -45,4 +45,4 @@ def packed(rows: Array) -> Array:
     if rows.ndim == 2 and rows.dtype == dtype and rows.strides[1] == dtype.itemsize and not rows.flags.c_contiguous:
         # Coordinates within wider records: moving whole rows is several times faster than moving numbers.
         return rows.view(f"V{rows.shape[1] * dtype.itemsize}").copy().view(dtype)
-    return np.require(rows, dtype, "CAE")
+    return np.require(rows, dtype, ["C", "A", "E"])

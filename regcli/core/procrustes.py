@@ -43,7 +43,7 @@ class Fits(NamedTuple):
     determined: Array
 
     def sim3(self, index: int | tuple[()] = ()) -> Sim3:
-        return Sim3.through(*(part[index] for part in self[:4]))
+        return Sim3.through(float(self.scale[index]), *(part[index] for part in self[1:4]))
 
 
 def moments(source: Array, target: Array, weights: Array) -> Array:

@@ -90,5 +90,5 @@ def encode(transform: Sim3, format: str) -> bytes:
     if format == "json":
         return (json.dumps(as_dict(transform)) + "\n").encode()
     colmap = [transform.scale, *transform.quaternion_xyzw[[3, 0, 1, 2]], *transform.translation]
-    rows = {"matrix": transform.matrix, "pdal": [transform.matrix.ravel()], "colmap": [colmap]}[format]
+    rows: Any = {"matrix": transform.matrix, "pdal": [transform.matrix.ravel()], "colmap": [colmap]}[format]
     return "".join(" ".join(f"{value + 0.0:.17g}" for value in row) + "\n" for row in rows).encode()

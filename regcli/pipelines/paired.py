@@ -85,7 +85,8 @@ def _start(options: Options, given: Sim3 | None, judge: Judge | None, support: S
         # The automatic delta is as narrow as the noise, so a rough start is first walked in on the sample.
         rough = sample.from_world(given) if given else _least_squares(sample, judge.model) or support.transform
         transform = sample.to_world(judge.refine(rough).transform)
-    return transform and State.at(transform, sample.source_origin + sample.source[support.inliers].mean(axis=0))
+    centre = sample.source_origin + sample.source[support.inliers].mean(axis=0)
+    return State.at(transform, centre) if transform else None
 
 
 def _least_squares(sample: Sample, model: Model) -> Sim3 | None:

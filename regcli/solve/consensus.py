@@ -74,7 +74,7 @@ def tighter_group(judge: Judge, loose: Support, rng: np.random.Generator) -> Sup
         if inliers.sum() < core:
             return None
         median = max(np.sort(errors[inliers])[inliers.sum() // 2], inside.rounding(fits.scale[0]))
-    radius, count = float(3 * median), np.count_nonzero(errors <= 3 * median)
+    radius, count = float(3 * median), int(np.count_nonzero(errors <= 3 * median))
     if median > 0.5 * loose.median or np.count_nonzero(errors <= 5 * median) > 1.03 * count:
         return None
     surprise = judge.surprise(count, len(errors), judge.log_chance(radius))

@@ -54,6 +54,7 @@ def _histogram(below: Array) -> Histogram:
     """Edges lie on bucket boundaries, so that the counts are exact. The first bin takes the smallest per cent."""
     top = np.searchsorted(below, below[-1]) + 1
     bottom = min(np.searchsorted(below, below[0] + 0.01 * (below[-1] - below[0]), side="right") + 1, top)
-    values = np.geomspace(*_value(np.array([bottom, top])), _BINS)
+    low, high = np.log(_value(np.array([bottom, top])))
+    values = np.exp(np.linspace(low, high, _BINS))
     edges = np.array(sorted({*(values.astype(np.float32).view(np.uint32) >> 16).tolist()}))
     return Histogram([0.0, *_value(edges).tolist()], np.diff(below[edges - 1], prepend=0).tolist())

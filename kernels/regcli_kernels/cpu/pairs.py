@@ -49,14 +49,28 @@ def _squared_error(s: Vec, t: Vec, a: tuple[float, ...]) -> float:
 
 
 @helper
-def _robust_weight(loss: int, u: float) -> float:
+def _split(points: Array, size: int, tile: Array) -> None:
+    for i in range(size):
+        tile[i], tile[_TILE + i], tile[2 * _TILE + i] = _row(points, i)
+
+
+@helper
+def _column(tile: Array, first: int, i: int) -> Vec:
+    return tile[first * _TILE + i], tile[(first + 1) * _TILE + i], tile[(first + 2) * _TILE + i]
+
+
+@helper
+def _weigh(loss: int, u: Array, weights: Array) -> None:
+    """One loop per loss: in a shared one, every row would pay for every loss's root or division."""
     if loss == layout.TUKEY:
-        return max(1.0 - u, 0.0) ** 2
-    if loss == layout.HUBER:
-        return 1.0 / np.sqrt(max(u, 1.0))
-    if loss == layout.CAUCHY:
-        return 1.0 / (1.0 + u)
-    return 1.0 / (1.0 + u) ** 2 if loss == layout.GM else 1.0
+        for i in range(len(u)):
+            weights[i] *= (1.0 - u[i]) * (1.0 - u[i]) if u[i] < 1.0 else 0.0
+    elif loss == layout.HUBER:
+        for i in range(len(u)):
+            weights[i] /= np.sqrt(u[i] if u[i] > 1.0 else 1.0)
+    elif loss != layout.L2:
+        for i in range(len(u)):
+            weights[i] /= (1.0 + u[i]) * (1.0 + u[i] if loss == layout.GM else 1.0)
 
 
 @loop
@@ -66,23 +80,22 @@ def accumulate(
 ) -> Array:  # fmt: skip
     """The `layout.MOMENTS` sums about the state's centres."""
     sums = np.zeros(layout.MOMENTS)
-    tile = np.empty(8 * _TILE)  # columns s, t, u and weight: short loops over them keep their sums in registers
+    tile = np.empty(8 * _TILE)  # columns s, t, u and weight: short loops over them keep their values in registers
     for first in range(0, len(weights), _TILE):
         size = min(_TILE, len(weights) - first)
-        source_rows, target_rows, priors = source[3 * first :], target[3 * first :], weights[first:]
+        _split(source[3 * first :], size, tile)
+        _split(target[3 * first :], size, tile[3 * _TILE :])
+        priors = weights[first:]
         for i in range(size):
-            s, t, prior = _row(source_rows, i), _row(target_rows, i), np.float64(priors[i])
+            s, t, prior = _column(tile, 0, i), _column(tile, 3, i), np.float64(priors[i])
             used = _classify(s, t, prior, holes) == layout.USED
             s, t = _centred(s, state, layout.SOURCE_CENTRE, used), _centred(t, state, layout.TARGET_CENTRE, used)
             tile[i], tile[_TILE + i], tile[2 * _TILE + i] = s
             tile[3 * _TILE + i], tile[4 * _TILE + i], tile[5 * _TILE + i] = t
             tile[7 * _TILE + i] = prior if used else 0.0
         for i in range(size):
-            s = tile[i], tile[_TILE + i], tile[2 * _TILE + i]
-            t = tile[3 * _TILE + i], tile[4 * _TILE + i], tile[5 * _TILE + i]
-            tile[6 * _TILE + i] = _squared_error(s, t, state) * inverse_delta * inverse_delta
-        for i in range(size):
-            tile[7 * _TILE + i] *= _robust_weight(loss, tile[6 * _TILE + i])
+            tile[6 * _TILE + i] = _squared_error(_column(tile, 0, i), _column(tile, 3, i), state) * inverse_delta**2
+        _weigh(loss, tile[6 * _TILE : 6 * _TILE + size], tile[7 * _TILE :])
         for axis in range(3):
             own_s, own_t = tile[axis * _TILE :], tile[(3 + axis) * _TILE :]
             w_sum = s_sum = t_sum = s_squares = t_squares = x = y = z = 0.0

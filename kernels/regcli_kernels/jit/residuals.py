@@ -50,8 +50,10 @@ def tally_kernel(
         high = (bits >> 16) & 0xFFFF
         slot = tl.where(high == bucket2, 2, tl.where(high == bucket3, 3, -1))
         slot = tl.where(high == bucket0, 0, tl.where(high == bucket1, 1, slot))
-        index = tl.where(bucket0 < 0, high, slot * layout.BUCKETS + (bits & 0xFFFF))
-        tl.atomic_add(counts_ptr + index, 1, used & (index >= 0), sem="relaxed")
+        slot, key = tl.where(bucket0 < 0, 0, slot), tl.where(bucket0 < 0, high, bits & 0xFFFF)
+        # A key's two bytes are swapped: atomics on one cache line queue up, and the busy keys are neighbours.
+        index = slot * layout.BUCKETS + (key & 0xFF) * 256 + (key >> 8)
+        tl.atomic_add(counts_ptr + index, 1, used & (slot >= 0), sem="relaxed")
         first += tl.num_programs(0) * BLOCK
 
     out = partials_ptr + tl.program_id(0) * layout.TALLY
