@@ -5,13 +5,16 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from regcli.backends.pairs import PairBackend, Pairs
 from regcli.core.errors import InputError, MachineError
 from regcli.core.stages import Listener
 from regcli_kernels.device import Device
 from regcli_kernels.driver import GpuError, NoGpuError
+
+if TYPE_CHECKING:
+    from regcli.backends.scans import ScanBackend
 
 R = TypeVar("R")
 
@@ -42,6 +45,16 @@ class Place:
         from regcli.backends.pairs_numpy import NumpyPairs
 
         return NumpyPairs(pairs)
+
+    def scans(self) -> ScanBackend:
+        """There is no NumPy path: neighbour searches in it would take longer than Numba takes to start."""
+        if self.device:
+            from regcli.backends.scans_triton import TritonScans
+
+            return TritonScans(self.device)
+        from regcli.backends.scans_numba import NumbaScans
+
+        return NumbaScans()
 
 
 @dataclass(frozen=True)

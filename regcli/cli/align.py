@@ -16,9 +16,15 @@ def align(
     context: typer.Context,
     source: Annotated[str, Argument(metavar="SOURCE", help="The cloud to move; - for standard input.")],
     target: Annotated[str, Argument(metavar="TARGET", help="The cloud to move it onto.")],
-    pairing: Annotated[str, Option(metavar="auto|rows", help="Whether row i matches row i.")] = "auto",
+    pairing: Annotated[
+        str, Option(metavar="auto|rows|none", help="Whether row i matches row i; auto tests it.")
+    ] = "auto",
     model: Annotated[
-        str | None, Option(metavar="sim3|se3|scale+se3", help="With scale, rigid, or a held scale.  [default: sim3]")
+        str | None,
+        Option(
+            metavar="sim3|se3|scale+se3",
+            help="With scale, rigid, or a held scale.  [default: sim3 for paired rows, else se3]",
+        ),
     ] = None,
     scale: Annotated[float | None, Option(metavar="S", help="The scale to hold; else one robust estimate.")] = None,
     scale_range: Annotated[tuple[float, float] | None, Option(metavar="LO HI", help="Bound the scale.")] = None,
@@ -34,11 +40,25 @@ def align(
     delta: Annotated[str, Option(metavar="auto|D", help="The loss's width, in target units.")] = "auto",
     max_iters: Annotated[int, Option(metavar="N", help="Refits after the first fit, at most.")] = 50,
     tol: Annotated[
-        float, Option(metavar="T", help="Stop when a refit moves points by this share of the scene.")
-    ] = 1e-7,
+        float | None,
+        Option(
+            metavar="T",
+            help="Stop when a refit moves points by this share of the scene.  [default: 1e-7 by rows, else 1e-4]",
+        ),
+    ] = None,
     weights: Annotated[str | None, Option(metavar="FILE", help="A weight per pair: NPY, NPZ or text.")] = None,
     source_conf: Annotated[str | None, Option(metavar="FILE", help="The source's confidence map.")] = None,
     target_conf: Annotated[str | None, Option(metavar="FILE", help="The target's confidence map.")] = None,
+    method: Annotated[
+        str, Option(metavar="gicp|plane|point", help="Without pairs: the error that ICP minimises.")
+    ] = "gicp",
+    voxel: Annotated[
+        str, Option(metavar="auto|V", help="Without pairs: the voxel of the last stage, in target units.")
+    ] = "auto",
+    max_distance: Annotated[
+        str,
+        Option(metavar="auto|D", help="Without pairs: how near a partner must be, in the last stage and for fitness."),
+    ] = "auto",
     seed: Annotated[int, Option(metavar="N", help="Seeds the search.")] = 0,
     device: Device = None,
     output: Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Write the transform.")] = None,
@@ -60,6 +80,7 @@ def align(
     \b
     Examples:
       regcli align src.ply tgt.ply -o transform.txt --aligned moved.ply
+      regcli align scan.ply map.ply --model sim3
       regcli align a.npz:world_points b.npz:world_points --json | jq .scale
     """
     _wake_gpu(device, source)

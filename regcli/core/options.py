@@ -13,12 +13,14 @@ from regcli.core.losses import LOSSES
 from regcli.core.procrustes import Model
 
 CHOICES = {
-    "pairing": ("auto", "rows"),
+    "pairing": ("auto", "rows", "none"),
+    "method": ("gicp", "plane", "point"),
     "model": (None, "sim3", "se3", "scale+se3"),
     "up": ("x", "y", "z"),
     "loss": ("auto", *LOSSES),
     "scale_rule": ("symmetric", "umeyama"),
 }
+TOLERANCES = {"rows": 1e-7, "none": 1e-4}  # nearest neighbours change with every step, so ICP never settles as far
 NAMED_STARTS = ("auto", "lsq", "identity")
 
 
@@ -35,9 +37,12 @@ class Options:
     loss: str = "auto"
     delta: float | str = "auto"
     max_iters: int = 50
-    tol: float = 1e-7
+    tol: float | None = None
     seed: int = 0
     device: str | None = None
+    method: str = "gicp"
+    voxel: float | str = "auto"
+    max_distance: float | str = "auto"
 
     def __post_init__(self) -> None:
         for name, allowed in CHOICES.items():
@@ -47,9 +52,9 @@ class Options:
         for name in ("max_iters", "seed"):
             if not isinstance(value := getattr(self, name), numbers.Integral) or int(value) < 0:
                 raise InputError(f"{_flag(name)} must be a whole number, 0 or more, and not {value!r}")
-        if not (isinstance(self.tol, numbers.Real) and 0 <= float(self.tol) < math.inf):
+        if self.tol is not None and not (isinstance(self.tol, numbers.Real) and 0 <= float(self.tol) < math.inf):
             raise InputError(f"--tol must be a number, 0 or more, and not {self.tol!r}")
-        for name in ("delta",):
+        for name in ("delta", "voxel", "max_distance"):
             if getattr(self, name) != "auto":
                 object.__setattr__(self, name, _positive(name, getattr(self, name), " or 'auto'"))
         object.__setattr__(self, "device", self.device or os.environ.get("REGCLI_DEVICE") or "auto")
@@ -76,7 +81,13 @@ class Options:
             pairing=pairing,
             model=self.model or ("sim3" if pairing == "rows" else "se3"),
             loss="tukey" if self.loss == "auto" else self.loss,
+            tol=TOLERANCES[pairing] if self.tol is None else self.tol,
         )
+
+    @property
+    def tolerance(self) -> float:
+        assert self.tol is not None, "it depends on the pairing"
+        return self.tol
 
     @property
     def named_start(self) -> str | None:

@@ -51,6 +51,8 @@ class Result:
     evidence: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
     timings: dict[str, float] = field(default_factory=dict)
+    fitness: float | None = None  # without pairs: the share of source points that have a target point nearby
+    information: Array | None = field(default=None, repr=False)  # without pairs: 6x6, rotation first
     point_residuals: Array | None = field(default=None, repr=False)  # per source row, on request; NaN if left out
 
     @property

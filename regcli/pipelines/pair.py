@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 from regcli.backends import choice, foreign
-from regcli.backends.pairs import Pairs
 from regcli.core.errors import InputError
 from regcli.core.options import Options
 from regcli.core.result import Result
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
 from regcli.pipelines.inputs import Inputs, is_path, load_points, load_start, load_weights, name_of
-from regcli.pipelines.paired import align_rows
+from regcli.pipelines.pairing import Job
 
 
 def align_pair(inputs: Inputs, options: Options, stages: Stages, per_point: bool = False) -> Result:
@@ -20,25 +20,34 @@ def align_pair(inputs: Inputs, options: Options, stages: Stages, per_point: bool
     with stages("read", "reading the clouds"):
         start = load_start(options)
         source, target = load_points(inputs.source, "source", request), load_points(inputs.target, "target", request)
-        if len(source) != len(target):
-            raise InputError(
-                f"{name_of(inputs.source, 'source')} and {name_of(inputs.target, 'target')} have different numbers of "
-                f"rows ({len(source):,} and {len(target):,}), so they cannot be paired; filter both with one mask"
-            )
-        pairs = Pairs(source, target, load_weights(inputs, len(source), request))
-    options = options.for_pairing("rows")
-
-    def job(place: choice.Place) -> Result:
-        result = align_rows(place.pairs(pairs), options, start, stages, per_point)
-        result.device = place.name
-        return result
-
-    notes: list[str] = []
-    result = choice.run(job, request, len(pairs) >= choice.LARGE_ROWS, stages.tell, notes.append)
-    result.warnings[:0] = notes
-    result.pairing, result.model, result.timings = options.pairing, str(options.model), stages.seconds
-    result.settings = _settings(inputs, options, start) | result.settings
+        options = replace(options, pairing=_pairing(inputs, options, len(source), len(target)))
+        weights = load_weights(inputs, len(source), request)
+    job = Job(source, target, weights, options, start, request, stages, per_point)
+    result = {"rows": job.by_rows, "none": job.by_shape, "auto": job.by_either}[options.pairing]()
+    result.warnings[:0] = dict.fromkeys(job.notes)
+    result.timings = stages.seconds
+    result.settings = _settings(inputs, job.resolved(result.pairing), start) | result.settings
     return result
+
+
+def _pairing(inputs: Inputs, options: Options, source_rows: int, target_rows: int) -> str:
+    """The pairing, as far as the flags and the counts settle it."""
+    needs_rows = {
+        "--pairing rows": options.pairing == "rows",
+        "--weights": inputs.weights is not None,
+        "--source-conf": inputs.source_conf is not None,
+        "--init lsq": options.named_start == "lsq",
+    }
+    flag = next((flag for flag, given in needs_rows.items() if given), None)
+    if flag and options.pairing == "none":
+        raise InputError(f"{flag} is for paired rows, and --pairing none says that there are none; drop one of them")
+    if flag and source_rows != target_rows:
+        raise InputError(
+            f"{name_of(inputs.source, 'source')} and {name_of(inputs.target, 'target')} have different numbers of "
+            f"rows ({source_rows:,} and {target_rows:,}), so they cannot be paired; filter both with one mask, "
+            f"or drop {flag}"
+        )
+    return "rows" if flag else "none" if source_rows != target_rows else options.pairing
 
 
 def _settings(inputs: Inputs, options: Options, start: Sim3 | None) -> dict[str, Any]:

@@ -3,38 +3,67 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from regcli.backends.pairs import PairBackend, State
+from regcli.backends.scans import ScanBackend
 from regcli.core import procrustes
 from regcli.core.errors import InputError
 from regcli.core.losses import LOSSES
-from regcli.core.options import Options
+from regcli.core.options import TOLERANCES, Options
 from regcli.core.procrustes import Model
 from regcli.core.result import Result
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
 from regcli.solve.agreement import agree, freer_model_hint
+from regcli.solve.consensus import EFFORTS, Effort, utmost
 from regcli.solve.irls import irls
-from regcli.solve.sample import Sample, draw, find_holes
+from regcli.solve.sample import SMALL_SET, Sample, draw, find_holes
 from regcli.solve.statistics import summarise
 from regcli.solve.support import Judge, Support
 from regcli.solve.verdict import LOOSE, Verdict, degenerate, examine
 from regcli_kernels import layout
 
 SAMPLE_ROWS = 2048
+_WIDEST_GROUP = 0.12  # wrong matches are often roughly right (floor to floor), which would outweigh the few exact ones
+_FEW = 0.1  # of the sample: random triples may have missed a larger group than this
 _DROPPED = {"non_finite": layout.NON_FINITE, "no_return": layout.NO_RETURN, "zero_weight": layout.ZERO_WEIGHT}
 
 
-def align_rows(backend: PairBackend, options: Options, given: Sim3 | None, stages: Stages, per_point: bool) -> Result:
-    """`given` is the user's start, if any. A refusal is a result too, and keeps whatever transform was found."""
-    rng, model, loss = np.random.default_rng(options.seed), options.transforms, LOSSES[options.loss]
-    with stages("consensus", "searching for pairs that agree"):
-        backend.holes = find_holes(backend)
-        sample = draw(backend, SAMPLE_ROWS, rng)
-        judge = None if degenerate(sample) else Judge(sample, model)
-        verdict = _consensus(judge, given, rng) if judge else Verdict(reason=degenerate(sample))
+class Consensus(NamedTuple):
+    sample: Sample
+    judge: Judge | None
+    verdict: Verdict
+
+    @property
+    def weak(self) -> bool:
+        """Whether a harder search might find more."""
+        verdict, rows = self.verdict, len(self.sample)
+        if verdict.support is None or rows <= SMALL_SET:
+            return False
+        return verdict.unpaired or verdict.slender or verdict.support.count < _FEW * rows
+
+
+def find_consensus(
+    backend: PairBackend, options: Options, given: Sim3 | None, graph: ScanBackend | None = None
+) -> Consensus:
+    """`given` is the user's start, if any. With `graph`, the search is the utmost, and on more rows."""
+    rng = np.random.default_rng(options.seed)
+    backend.holes = find_holes(backend)
+    sample = draw(backend, 4 * SAMPLE_ROWS if graph else SAMPLE_ROWS, rng)
+    if reason := degenerate(sample):
+        return Consensus(sample, None, Verdict(reason=reason))
+    judge = Judge(sample, options.transforms, _WIDEST_GROUP if graph else np.inf)
+    return Consensus(sample, judge, _consensus(judge, given, (utmost(graph),) if graph else EFFORTS, rng))
+
+
+def align_rows(
+    backend: PairBackend, found: Consensus, options: Options, given: Sim3 | None, stages: Stages, per_point: bool
+) -> Result:
+    """A refusal is a result too, and keeps whatever transform was found."""
+    (sample, judge, verdict), model, loss = found, options.transforms, LOSSES[options.loss]
     support = verdict.support
     threshold = support.threshold if support else max(sample.spread, 1e-30)
     delta = loss.delta_share * threshold if isinstance(options.delta, str) else options.delta
@@ -43,9 +72,10 @@ def align_rows(backend: PairBackend, options: Options, given: Sim3 | None, stage
 
     with stages("irls", "refining the fit"):
         start = _start(options, given, judge, support)
-        state = irls(backend, start, loss, delta, model, options.max_iters, options.tol)
+        state = irls(backend, start, loss, delta, model, options.max_iters, options.tolerance)
     result = Result(
         transform=state.transform,
+        model=str(options.model),
         backend=backend.name,
         iterations=max(state.steps - (start is None), 0),
         converged=state.status == layout.CONVERGED,
@@ -61,15 +91,15 @@ def align_rows(backend: PairBackend, options: Options, given: Sim3 | None, stage
     return result
 
 
-def _consensus(judge: Judge, given: Sim3 | None, rng: np.random.Generator) -> Verdict:
-    verdict = agree(judge, rng)
+def _consensus(judge: Judge, given: Sim3 | None, efforts: tuple[Effort, ...], rng: np.random.Generator) -> Verdict:
+    verdict = agree(judge, rng, efforts)
     if given and (verdict.reason is None or "rival" in verdict.evidence):
         chosen = examine(judge, judge.refine(judge.sample.from_world(given)))
         if chosen.reason is None and "rival" in verdict.evidence:  # the start picks one of the groups
             verdict = chosen
     if hint := freer_model_hint(judge.sample, judge.model, verdict, rng):
         if verdict.reason:
-            verdict.reason = f"no transform within the model's limits fits, but {hint}"
+            verdict.reason, verdict.unpaired = f"no transform within the model's limits fits, but {hint}", False
         else:
             verdict.warnings.append(hint)
     return verdict
@@ -134,7 +164,11 @@ def _check_fit(judge: Judge, verdict: Verdict, state: State, options: Options) -
         warn(f"only {len(inliers)} pairs support the fit, which leaves little to check it against")
     if (rounding := float(sample.rounding(fitted.scale))) > 0.01 * sample.spread:
         warn(f"the coordinates' number type rounds them by up to {rounding / 2:.2g}; save them as float64")
-    if state.status != layout.CONVERGED and options.max_iters >= Options.max_iters and options.tol >= Options.tol:
+    if (
+        state.status != layout.CONVERGED
+        and options.max_iters >= Options.max_iters
+        and options.tolerance >= TOLERANCES["rows"]
+    ):
         warn(f"the fit was still moving after {options.max_iters} refits; raise --max-iters")
 
 

@@ -35,9 +35,9 @@ def print_summary(result: Result) -> None:
         ("scale", f"{transform.scale:.9g}"),
         ("rotation", f"{transform.degrees:.6g} degrees"),
         ("translation", "  ".join(f"{value:.10g}" for value in transform.translation)),
-        ("pairs", f"{result.pairs:,} used{dropped}"),
+        ("pairs", f"{result.pairs:,} {'used' if result.pairing == 'rows' else 'nearest neighbours'}{dropped}"),
         (
-            "inliers",
+            "inliers" if result.pairing == "rows" else "fitness",
             f"{residuals.inlier_fraction:.1%} within {residuals.threshold:.3g}, RMSE {residuals.inlier_rmse:.3g}",
         ),
         ("residuals", f"median {residuals.median:.3g}, p95 {residuals.p95:.3g}, max {residuals.max:.3g}"),

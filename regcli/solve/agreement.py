@@ -31,7 +31,7 @@ def agree(judge: Judge, rng: np.random.Generator, efforts: tuple[Effort, ...] = 
             best = found
         verdict = examine(judge, best)
         if _mirror_fits_better(judge, verdict, effort, rng):
-            return replace(verdict, reason=MIRRORED)
+            return replace(verdict, reason=MIRRORED, unpaired=False)
         if best and verdict.reason is None and best.count >= effort.enough_share * len(judge.sample):
             break
     if best is None or verdict.reason:
@@ -53,7 +53,9 @@ def _mirror_fits_better(judge: Judge, verdict: Verdict, effort: Effort, rng: np.
         fit = procrustes.fit(twin.sample.source, sample.target, sample.weights * proper.inliers, judge.model)
         near = fit.determined and twin.support(fit.sim3()).surprise > 0.7 * proper.surprise
         mirror = twin.refine(fit.sim3()) if near else None
-    if mirror is None or mirror.surprise < 0.95 * proper.surprise or examine(twin, mirror).reason:
+    if mirror is None or mirror.surprise < 0.95 * proper.surprise:
+        return False
+    if (mirrored := examine(twin, mirror)).reason or mirrored.slender:
         return False
     errors, mirror_errors = sample.residuals(proper.transform), twin.sample.residuals(mirror.transform)
 

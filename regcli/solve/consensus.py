@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from regcli.backends.scans import ScanBackend
 from regcli.core import procrustes
 from regcli.core.arrays import Array, blocks
 from regcli.core.procrustes import Fits, Model
-from regcli.solve.proposals import similar_triangles
+from regcli.solve.proposals import compatible_groups, similar_triangles
 from regcli.solve.sample import Sample
 from regcli.solve.support import Judge, Support
 
@@ -21,9 +22,15 @@ class Effort(NamedTuple):
     scored_rows: int
     refined: int
     enough_share: float  # with this share of inliers, a better group would hardly have been missed
+    graph: ScanBackend | None = None  # grows compatible groups, in place of drawing triples
 
 
 EFFORTS = (Effort(256, 32, 256, 1, 0.4), Effort(16_000, 128, 1024, 3, 0.12), Effort(300_000, 512, 8192, 6, 0.0))
+
+
+def utmost(backend: ScanBackend) -> Effort:
+    """Finds one right pair in a hundred, where a right triple is one in a million."""
+    return Effort(0, 64, 8192, 4, 0.0, backend)
 
 
 def search(judge: Judge, effort: Effort, rng: np.random.Generator) -> Support | None:
@@ -35,11 +42,13 @@ def search(judge: Judge, effort: Effort, rng: np.random.Generator) -> Support | 
 def _promising(judge: Judge, effort: Effort, rng: np.random.Generator) -> Iterator[tuple[Fits, int]]:
     sample, model = judge.sample, judge.model
     scored = sample[: effort.scored_rows]
-    triples = similar_triangles(sample, model, effort.triples, effort.fitted, rng)
-    fits = _joined(
-        _fit_groups(sample.source[triples], sample.target[triples], model),
-        _fit_groups(scored.source[None], scored.target[None], model),  # drift has no small group that fits it well
-    )
+    if effort.graph:
+        fits = compatible_groups(sample, model, effort.graph, effort.fitted, rng)
+    else:
+        triples = similar_triangles(sample, model, effort.triples, effort.fitted, rng)
+        fits = _fit_groups(sample.source[triples], sample.target[triples], model)
+    whole = _fit_groups(scored.source[None], scored.target[None], model)  # drift has no small group that fits it well
+    fits = _joined(fits, whole)
     surprises = np.full(len(fits.scale), -np.inf)
     usable = np.flatnonzero(fits.determined)
     for some in blocks(len(usable), 64):

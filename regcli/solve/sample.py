@@ -65,8 +65,8 @@ def draw(backend: PairBackend, size: int, rng: np.random.Generator) -> Sample:
     keep = _by_weight(weights, rng)[:size]
     keep = keep[_few_repeats(source[keep], target[keep])]
     source, target, weights = source[keep], target[keep], weights[keep]
-    source_origin, source_spread = _middle(source)
-    target_origin, spread = _middle(target)
+    source_origin, source_spread = middle(source)
+    target_origin, spread = middle(target)
     return Sample(
         source - source_origin,
         target - target_origin,
@@ -79,13 +79,19 @@ def draw(backend: PairBackend, size: int, rng: np.random.Generator) -> Sample:
     )
 
 
+def one_per_stretch(count: int, stretches: int, rng: np.random.Generator) -> Array:
+    """A random row from each of up to this many equal stretches."""
+    stretches = min(stretches, count)
+    edges = np.arange(stretches + 1) * count // max(stretches, 1)
+    return rng.integers(edges[:-1], edges[1:])
+
+
 def _usable_rows(backend: PairBackend, size: int, rng: np.random.Generator) -> list[Array]:
-    """One random row from each stretch of the input; from shorter stretches while too few are usable."""
+    """Rows from all over the input; from shorter stretches while too few are usable."""
     count, tried = len(backend.pairs), size + size // 2
     while True:
         tried = min(tried, count)
-        edges = np.arange(tried + 1) * count // max(tried, 1)
-        rows = rng.integers(edges[:-1], edges[1:])
+        rows = one_per_stretch(count, tried, rng)
         found = [backend.take(slice(0))]
         for some in blocks(tried, 1 << 18):
             source, target, weights = backend.take(rows[some])
@@ -132,7 +138,7 @@ def _rank(keys: Array) -> Array:
     return rank
 
 
-def _middle(points: Array) -> tuple[Array, float]:
+def middle(points: Array) -> tuple[Array, float]:
     """The median point and the median distance from it, which sky pixels do not move."""
     if len(points) == 0:
         return np.zeros(3), 0.0

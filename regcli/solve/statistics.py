@@ -46,15 +46,37 @@ def summarise(tally: Callable[[float, Sequence[int]], Tally], threshold: float) 
     return statistics, causes
 
 
+def summarise_values(values: Array, threshold: float, total: int) -> tuple[Residuals | None, int]:
+    """The same for float32 distances that are NaN beyond `threshold`, out of `total`; and how many there are."""
+    ordered = np.sort(values)
+    found = ordered[: np.searchsorted(ordered, np.float32(np.inf))]
+    if len(found) == 0:
+        return None, 0
+    wide = found.astype(np.float64)
+    rmse, places = float(np.sqrt(wide @ wide / len(found))), np.array([0.5, 0.95]) * (len(found) - 1)
+    lower, upper = wide[np.floor(places).astype(int)], wide[np.ceil(places).astype(int)]
+    median, p95 = (lower + (upper - lower) * (places % 1)).tolist()
+    tiny = int(np.searchsorted(found, _value(np.array(1)).astype(np.float32)))
+    first = min(tiny + (len(found) - tiny) // 100, len(found) - 1)
+    edges = _value(_edges(*((found[[first, -1]].view(np.uint32) >> 16) + 1)))
+    histogram = Histogram([0.0, *edges.tolist()], np.diff(np.searchsorted(wide, edges), prepend=0).tolist())
+    statistics = rmse, float(wide.mean()), median, p95, float(wide[-1]), threshold, len(found) / total, rmse
+    return Residuals(*statistics, histogram), len(found)
+
+
 def _value(buckets: Array, rests: Array | int = 0) -> Array:
     return (buckets << 16 | rests).astype(np.uint32).view(np.float32).astype(np.float64)
+
+
+def _edges(bottom: int | np.integer, top: int | np.integer) -> Array:
+    """Buckets at about equal ratios."""
+    low, high = np.log(_value(np.array([bottom, top])))
+    values = np.exp(np.linspace(low, high, _BINS))
+    return np.array(sorted({*(values.astype(np.float32).view(np.uint32) >> 16).tolist()}))
 
 
 def _histogram(below: Array) -> Histogram:
     """Edges lie on bucket boundaries, so that the counts are exact. The first bin takes the smallest per cent."""
     top = np.searchsorted(below, below[-1]) + 1
-    bottom = min(np.searchsorted(below, below[0] + 0.01 * (below[-1] - below[0]), side="right") + 1, top)
-    low, high = np.log(_value(np.array([bottom, top])))
-    values = np.exp(np.linspace(low, high, _BINS))
-    edges = np.array(sorted({*(values.astype(np.float32).view(np.uint32) >> 16).tolist()}))
+    edges = _edges(min(np.searchsorted(below, below[0] + 0.01 * (below[-1] - below[0]), side="right") + 1, top), top)
     return Histogram([0.0, *_value(edges).tolist()], np.diff(below[edges - 1], prepend=0).tolist())

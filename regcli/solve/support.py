@@ -40,10 +40,10 @@ class Support:
 
 
 class Judge:
-    """Scores transforms on one sample."""
+    """Scores transforms on one sample. Inliers beyond the first three lie within `widest` times its spread."""
 
-    def __init__(self, sample: Sample, model: Model) -> None:
-        self.sample, self.model = sample, model
+    def __init__(self, sample: Sample, model: Model, widest: float = np.inf) -> None:
+        self.sample, self.model, self._widest = sample, model, widest * sample.spread
         count = len(sample)
         shifts = np.arange(1, min(count // 2, -(-_DISTANCES // count)) + 1)
         distances = lengths(sample.target[(np.arange(count) + shifts[:, None]) % count] - sample.target).ravel()
@@ -80,6 +80,7 @@ class Judge:
         counts = np.arange(3, rows + 1) if rows <= 64 else _some_counts(rows)
         radii = np.maximum(np.sort(residuals, axis=-1)[..., counts - 1], self.sample.rounding(scale)[..., None])
         surprises = self.surprise(counts, rows, self.log_chance(radii))
+        surprises[..., 1:][radii[..., 1:] > self._widest] = -np.inf
         return np.take_along_axis(radii, surprises.argmax(axis=-1)[..., None], -1)[..., 0], surprises.max(axis=-1)
 
     def support(self, transform: Sim3) -> Support:

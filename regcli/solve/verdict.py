@@ -19,7 +19,7 @@ _ROLL_ALLOWED = np.radians(5)  # standard error of the rotation about the points
 
 NO_CONSENSUS = (
     "too few pairs agree on any transform, so the rows do not correspond; "
-    "check that both clouds list the same points in the same order"
+    "check that both clouds list the same points in the same order, or use --pairing none"
 )
 
 
@@ -29,6 +29,12 @@ class Verdict:
     reason: str | None = None
     warnings: list[str] = field(default_factory=list)
     evidence: dict[str, Any] = field(default_factory=dict)
+    unpaired: bool = False  # whether the reason is that the rows do not correspond
+
+    @property
+    def slender(self) -> bool:
+        """Whether only a minority agrees, and only roughly. Patches of wrong feature matches do that too."""
+        return bool(self.evidence["agreeing"] < 0.4 * self.evidence["sampled"] and self.evidence["looseness"] > 0.015)
 
 
 def degenerate(sample: Sample) -> str | None:
@@ -53,11 +59,12 @@ def examine(judge: Judge, support: Support | None) -> Verdict:
     evidence = {"sampled": len(sample), "agreeing": len(inliers), "surprise": float(surprise), "looseness": looseness}
     verdict = Verdict(support, evidence=evidence)
     if surprise < (_SURPRISE_OF_ALL if len(inliers) == len(sample) else _SURPRISE_OF_SOME):
-        verdict.reason = NO_CONSENSUS
+        verdict.reason, verdict.unpaired = NO_CONSENSUS, True
     elif looseness > _TOO_LOOSE:
+        verdict.unpaired = True
         verdict.reason = (
             f"the rows do not correspond: the best fit leaves residuals of {looseness:.0%} of the scene's radius; "
-            "check that both clouds list the same points in the same order"
+            "check that both clouds list the same points in the same order, or use --pairing none"
         )
     elif not _holds_rotation(moved, inliers.target, float(sample.rounding(support.transform.scale)), judge.model.up):
         verdict.reason = _open_rotation(judge)

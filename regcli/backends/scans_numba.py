@@ -1,0 +1,178 @@
+"""Clouds without pairs on all the CPU's cores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from regcli.backends import newton
+from regcli.backends.pairs import Data
+from regcli.backends.scans import Compatibility, Descent, Grid, Order, ScanBackend, Shape, Surface
+from regcli.backends.threads import in_parallel, thread_count
+from regcli.core import poses as pose_rows
+from regcli.core import procrustes
+from regcli.core.arrays import Array, blocks, packed
+from regcli.core.procrustes import Model
+from regcli_kernels import layout
+from regcli_kernels.cpu import descriptors, grid, groups, icp, matches, normals, scores, voxels
+
+R = TypeVar("R")
+
+
+def _each(work: Callable[[slice], R], count: int, size: int) -> list[R]:
+    """Blocks of a fixed size, so that sums have the same bits on any number of threads."""
+    return in_parallel(work, blocks(count, size))
+
+
+def _plain(of: Grid) -> Any:
+    return of.points, of.starts, tuple(of.shape)
+
+
+class NumbaScans(ScanBackend):
+    name = "numba"
+
+    def take(self, data: Data, rows: Array) -> Array:
+        assert isinstance(data, np.ndarray)
+        return data[rows]
+
+    def load(self, data: Data, origin: Array, unit: float) -> tuple[Array, Callable[[], Array]]:
+        assert isinstance(data, np.ndarray)
+        out = np.empty(data.shape, np.float32)
+
+        def normalise(rows: slice) -> tuple[int, int]:  # through float64, so that one compiled form serves
+            return voxels.normalise(np.array(packed(data[rows]), np.float64), origin, 1 / unit, out[rows])
+
+        left_out = _each(normalise, len(data), 1 << 15)
+        return out, lambda: np.sum(left_out, axis=0)
+
+    def occupancy(self, points: Array, stride: int, voxel: float) -> Array:
+        return voxels.occupy(points, stride, 1 / voxel)
+
+    def thin(self, points: Array, voxel: float) -> Array:
+        enough = 2 << len(points).bit_length()
+        slots = min(enough, 1 << 19)  # a table that fits the cache is tried first
+        while True:
+            centroids, fitted = voxels.thin(points, 1 / voxel, slots)
+            if fitted:
+                return centroids
+            slots = min(8 * slots, enough)
+
+    def grid(self, points: Array, cell: float, stable: bool = True) -> Grid:
+        shape = Shape.of(len(points), cell)
+        return Grid(*grid.build(points, tuple(shape)), shape)
+
+    def neighbours(self, of: Grid, radius: float) -> Array:
+        out = np.empty((len(of.points), layout.NEIGHBOURS), np.int32)
+        _each(lambda rows: grid.neighbours(of.points[rows], radius, _plain(of), out[rows]), len(out), 1024)
+        return out
+
+    def normals(self, of: Grid, neighbours: Array) -> Array:
+        out = np.empty_like(of.points)
+        _each(lambda rows: normals.fit(of.points, neighbours[rows], out[rows]), len(out), 2048)
+        return out
+
+    def describe(self, surface: Surface) -> Array:
+        out = np.empty((len(surface), layout.DESCRIPTOR), np.float32)
+        radius, own = layout.GRID_REACH * layout.CELL_VOXELS * surface.voxel, surface.normals
+
+        def describe(rows: slice) -> None:
+            descriptors.describe(surface.grid.points[rows], own[rows], radius, own, _plain(surface.grid), out[rows])
+
+        _each(describe, len(out), 512)
+        return out
+
+    def match(self, source: Surface, target: Surface, descriptors: tuple[Array, Array], order: Order) -> Array:
+        if len(source) >= len(target):
+            forward, backward = _most_similar(*descriptors)
+        else:
+            backward, forward = _most_similar(*descriptors[::-1])
+        queries = order.first + (np.arange(order.count) * order.step + order.offset) % order.count
+        i = np.concatenate([np.arange(len(source)), backward])[queries]
+        j = np.concatenate([forward, np.arange(len(target))])[queries]
+        table = np.hstack([source.grid.points[i], source.normals[i], target.grid.points[j], target.normals[j]])
+        table[~(table[:, 3:6].any(axis=1) & table[:, 9:].any(axis=1))] = np.nan
+        return np.ascontiguousarray(table.T)
+
+    def put(self, host: Array) -> Array:
+        return np.array(host, np.float32, order="C")
+
+    def propose(self, matches: Array, scales: Array, rule: Compatibility, model: Model) -> tuple[Array, Array]:
+        seeds, tried = np.arange(len(scales)) % matches.shape[1], self.put(scales)
+
+        def grow(some: slice) -> tuple[Array, Array]:
+            sums = np.empty((some.stop - some.start, layout.MOMENTS))
+            groups.grow(matches, seeds[some], tried[some], rule.tolerance, rule.stretch, rule.most, sums)
+            poses = pose_rows.of_fits(procrustes.solve(sums, model))
+            poses[sums[:, layout.WEIGHT] < 3] = np.nan
+            return poses, self._agree(matches, poses, 2 * rule.tolerance, 1)[1]
+
+        poses, counts = zip(*_each(grow, len(scales), 256), strict=True)
+        return np.concatenate(poses), np.concatenate(counts)
+
+    def agreeing(self, matches: Array, poses: Array, radius: float) -> Array:
+        return self._agree(matches, poses, radius, len(poses))[0] != 0
+
+    def _agree(self, matches: Array, poses: Array, radius: float, rows: int) -> tuple[Array, Array]:
+        flags, counts = np.zeros((rows, matches.shape[1]), np.int32), np.empty(len(poses), np.int32)
+        scores.agreeing(matches, self.put(poses), radius, flags, counts)
+        return flags, counts
+
+    def contact(self, source: Surface, target: Surface, poses: Array, stride: int) -> Array:
+        def meet(pose: Array) -> Array:
+            points, onto = source.grid.points, _plain(target.grid)
+            return scores.contact(points, source.normals, stride, pose, target.normals, onto, target.voxel)
+
+        return np.array(in_parallel(meet, poses))
+
+    def begin(self, descent: Descent, poses: Array) -> None:
+        self._descent, self._poses = descent, poses.copy()
+
+    def step(self) -> None:
+        running = self._poses[:, layout.POSE_STATUS] == layout.RUNNING
+        self._poses[running] = newton.update(self._poses[running], self.sums(), self._descent)
+
+    def poses(self) -> Array:
+        return self._poses.copy()
+
+    def sums(self) -> Array:
+        d, poses = self._descent, self._poses[self._poses[:, layout.POSE_STATUS] == layout.RUNNING]
+        parts = list(blocks(len(d.source), 2048 * d.stride))
+
+        def add(task: tuple[Array, slice]) -> Array:
+            return icp.accumulate(
+                d.source.grid.points, d.source.normals, task[1].start, task[1].stop, d.stride, task[0],
+                d.target.normals, _plain(d.target.grid), d.reach, d.method, d.loss.code, d.loss.delta_share,
+            )  # fmt: skip
+
+        partials = in_parallel(add, [(pose, part) for pose in poses for part in parts])
+        return np.reshape(partials, (len(poses), len(parts), layout.ICP_SUMS)).sum(axis=1)
+
+    def distances(self, source: Array, target: Array, pose: Array, radii: list[float]) -> tuple[Array, Array]:
+        out = np.full(len(source), np.nan, np.float32)
+
+        def search(radius: float) -> Array:
+            onto = _plain(self.grid(target, radius))
+            return np.sum(
+                _each(lambda rows: grid.reach(source[rows], pose, radius, onto, out[rows]), len(out), 8192), 0
+            )
+
+        return out, np.sum([search(radius) for radius in radii], axis=0)
+
+
+def _most_similar(many: Array, few: Array) -> tuple[Array, Array]:
+    """For each row of one, the row of the other with the greatest dot product; the first, among equals."""
+    best = np.empty(len(many), np.int32)
+
+    def compare(share: slice) -> tuple[Array, Array]:
+        bits, rows = np.full(len(few), -1, np.int32), np.zeros(len(few), np.int32)
+        products = np.empty((256, len(few)), np.float32)
+        for first in range(share.start, share.stop, len(products)):
+            some = many[first : min(first + len(products), share.stop)]
+            similar = np.matmul(some, few.T, out=products[: len(some)])
+            matches.keep_best(similar.view(np.int32), first, best[first:], bits, rows)
+        return bits, rows
+
+    bits, rows = zip(*_each(compare, len(many), 256 * -(-len(many) // (256 * thread_count()))), strict=True)
+    return best, np.take_along_axis(np.array(rows), np.argmax(bits, axis=0)[None], 0)[0]

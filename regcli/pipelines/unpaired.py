@@ -1,0 +1,150 @@
+"""Aligning clouds whose rows do not correspond."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from regcli.backends.scans import Descent, Surface
+from regcli.core import poses as pose_rows
+from regcli.core import procrustes
+from regcli.core.arrays import Array
+from regcli.core.options import Options
+from regcli.core.procrustes import Model
+from regcli.core.result import Result
+from regcli.core.sim3 import Sim3
+from regcli.core.stages import Stages
+from regcli.solve import choosing, fine, holding, overlap
+from regcli.solve.choosing import Choice
+from regcli.solve.icp import icp
+from regcli.solve.level import Level
+from regcli.solve.scan import Scan
+from regcli.solve.search import Search, free_scale
+from regcli.solve.statistics import summarise_values
+from regcli_kernels import layout
+
+
+def align_scans(
+    source: Scan, target: Scan, options: Options, given: Sim3 | None, stages: Stages, rows_say: Sim3 | None = None
+) -> Result:
+    """`given` is the user's start, if any; `rows_say` is the fit of the rows as pairs, to be tried and compared."""
+    result = Result(pairing="none", model=str(options.model), backend=source.backend.name)
+    if reason := choosing.degenerate(source, "source") or choosing.degenerate(target, "target"):
+        result.reason = reason
+        return result
+    search = Search(source, target, _local_model(options, source, target), np.random.default_rng(options.seed), stages)
+    choice = _choose(search, given, rows_say)
+    result.reason, result.warnings, result.evidence = choice.reason, choice.warnings, choice.evidence
+    if choice.unheld:
+        result.warnings.append(f"the geometry does not hold {holding.in_words(choice.unheld)}")
+    if choice.pose is None or choice.level is None:
+        return result
+
+    model, coarse = search.model, choice.level
+    if options.model == "scale+se3":
+        model = replace(model, scale_low=choice.pose[layout.POSE_SCALE], scale_high=choice.pose[layout.POSE_SCALE])
+    with stages("fine", "refining the fit"):
+        finest = fine.finest_level(replace(coarse, scale=float(choice.pose[layout.POSE_SCALE])), options)
+        pose, descent = fine.refine(replace(coarse, scale=finest.scale), finest, choice.pose, model, options)
+        result.iterations, result.converged = int(pose[layout.POSE_STEPS]), pose[layout.POSE_STATUS] == layout.CONVERGED
+    with stages("verify", "checking the fit"):
+        _, (purity,), (shared,) = coarse.contact(pose[None])
+        result.evidence |= {"purity": float(purity), "overlap": float(shared), "unheld": choice.unheld}
+        if rows_say:
+            both = np.array([pose, to_local(rows_say, source, target, Model())])
+            result.evidence |= dict(zip(("misfit", "misfit_by_rows"), _misfits(finest, both), strict=True))
+        if result.ok:
+            _check_fit(result, coarse, choice.pose, pose, model, options)
+    with stages("residuals", "measuring the residuals"):
+        pose = _measure(result, finest, pose, descent, options)
+    result.transform = _to_world(pose, source, target, options.transforms)
+    result.settings |= {"voxel": finest.voxel * target.unit, "scale": result.scale if model.holds_scale else None}
+    return result
+
+
+def to_local(transform: Sim3, source: Scan, target: Scan, model: Model) -> Array:
+    """The pose within `model` that is nearest to `transform`, as the source's points see it."""
+    points = source.sample[:256]
+    moved = (target.to_world.inverse() @ transform @ source.to_world).apply(points)
+    middle = moved.mean(axis=0)
+    fitted = procrustes.fit(points, moved - middle, np.ones(len(points)), model).sim3()
+    return pose_rows.of([Sim3(translation=middle) @ fitted])[0]
+
+
+def _local_model(options: Options, source: Scan, target: Scan) -> Model:
+    model, units = options.transforms, source.unit / target.unit
+    return replace(model, scale_low=model.scale_low * units, scale_high=model.scale_high * units)
+
+
+def _to_world(pose: Array, source: Scan, target: Scan, model: Model) -> Sim3:
+    local = pose_rows.sim3(pose)
+    scale = np.clip(local.scale * target.unit / source.unit, model.scale_low, model.scale_high)
+    return Sim3.through(scale, local.rotation, source.origin, target.to_world.apply(local.translation))
+
+
+def _choose(search: Search, given: Sim3 | None, rows_say: Sim3 | None) -> Choice:
+    def local(transform: Sim3) -> Array:
+        return to_local(transform, search.source, search.target, search.model)
+
+    if given:
+        choice = choosing.from_start(search, local(given))
+    else:
+        same_units = search.model.scale_low <= search.source.unit / search.target.unit <= search.model.scale_high
+        hinted = np.reshape([local(rows_say)] if rows_say else [], (-1, layout.POSE))
+        choice = choosing.globally(search, local(Sim3()) if same_units else None, hinted)
+    if choice.reason and not (search.trusted or rows_say) and (hint := choosing.scale_hint(search)):
+        choice.reason = f"no transform within the model's limits fits, but {hint}"
+    return choice
+
+
+def _check_fit(result: Result, coarse: Level, chosen: Array, pose: Array, model: Model, options: Options) -> None:
+    """The clouds have an answer. Check that these settings kept to it, and note what the user should know."""
+    if pose[layout.POSE_STATUS] == layout.STALLED or choosing.apart(coarse, chosen, pose) > 2:
+        result.reason = (
+            "the last stage lost a fit that the coarse one had; "
+            "check --voxel, --max-distance, --method, --loss and --delta, whose defaults follow the data"
+        )
+    elif not result.converged and options.max_iters >= Options.max_iters:
+        result.warnings.append(f"the fit was still moving after {options.max_iters} steps; raise --max-iters")
+    if model.holds_scale and options.model != "scale+se3" and holding.scale_pulls(coarse, pose, model):
+        both = np.vstack([pose, coarse.roughly_refined(pose[None], free_scale(model), 25)])
+        (held, freed), scale = coarse.contact(both).hits, both[1, layout.POSE_SCALE] / model.scale_low
+        if freed > 1.12 * held and abs(np.log(scale)) > 0.01:
+            result.warnings.append(f"a scale of about {scale:.3f} fits clearly better; use --model sim3")
+
+
+def _misfits(level: Level, poses: Array) -> list[float]:
+    """For each pose, the share of the surface that the better one overlaps which it does not hit."""
+    hits, _, shared = level.contact(poses)
+    return np.maximum(1 - hits / max(shared.max(), hits.max(), 1e-9), 0).tolist()
+
+
+def _measure(result: Result, finest: Level, pose: Array, descent: Descent, options: Options) -> Array:
+    """Returns the pose, which is made exact if the clouds turn out to hold the same points."""
+    source, target = finest.source, finest.target
+    radius = options.max_distance
+    if isinstance(radius, str):
+        spacing = max(finest.scale * source.spacing, target.spacing)
+        radius = target.unit * max(2 * spacing, min(2 * finest.voxel, float(pose[layout.WIDTH])))
+    dropped = source.dropped()
+    usable = source.rows - sum(dropped.values())
+    for exact in (False, True):
+        distances, result.information = overlap.measure(source, target, pose, radius)
+        result.residuals, result.pairs = summarise_values(distances, radius, usable)
+        same_points = result.residuals and result.residuals.median < 0.05 * target.spacing * target.unit
+        if exact or not (same_points and result.ok and options.max_iters):
+            break
+        pose = _on_every_point(finest, pose, descent)
+    result.fitness, result.point_residuals = result.pairs / usable, distances
+    result.dropped = dropped | {"no_neighbour": usable - result.pairs}
+    result.settings = {"max_distance": radius, "delta": descent.loss.delta_share * pose[layout.WIDTH] * target.unit}
+    return pose
+
+
+def _on_every_point(finest: Level, pose: Array, descent: Descent) -> Array:
+    backend, reach = finest.source.backend, finest.target.spacing / 2
+    grids = (backend.grid(scan.points, reach, stable=False) for scan in (finest.source, finest.target))
+    source, target = (Surface(grid, grid.points, reach) for grid in grids)
+    exact = replace(descent, source=source, target=target, method=layout.POINT, reach=reach, widths=(reach / 50, reach))
+    return icp(backend, exact, pose[None], reach, 8)[0]

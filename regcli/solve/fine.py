@@ -1,0 +1,70 @@
+"""Fine registration: ICP from a coarse voxel down to the finest that the clouds resolve."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from regcli.backends.scans import Descent
+from regcli.core.arrays import Array
+from regcli.core.losses import LOSSES
+from regcli.core.options import Options
+from regcli.core.procrustes import Model
+from regcli.solve.icp import icp
+from regcli.solve.level import Level
+from regcli_kernels import layout
+
+METHODS = {"gicp": layout.GICP, "plane": layout.PLANE, "point": layout.POINT}
+
+_POINTS, _MOST_POINTS = 100_000, 2_000_000
+_LARGEST_STRIDE = 5.0  # between the voxels of two levels in a row
+_SURFACE_GROWTH = 2.3  # halving the voxel gives 4 times the points on a surface, and 2 times on a LiDAR's rings
+
+
+def finest_level(coarse: Level, options: Options) -> Level:
+    """As fine as the clouds still look like surfaces, within a budget of points; or as `--voxel` says."""
+    if not isinstance(options.voxel, str):
+        return coarse.resized(options.voxel / coarse.target.unit)
+    level = Level.of(coarse.source, coarse.target, coarse.scale, _POINTS, _MOST_POINTS)
+    while 2 * level.voxel < coarse.voxel:
+        if (np.divide(level.counts, level.resized(2 * level.voxel).counts) >= _SURFACE_GROWTH).all():
+            break
+        level = level.resized(1.3 * level.voxel)
+    return level.resized(min(level.voxel, coarse.voxel))
+
+
+def walk_in(coarse: Level, start: Array, model: Model) -> Array:
+    """A start's nearest good pose. Larger voxels reach further, but can lead away where the overlap is small."""
+    starts = start[None]
+    if min((wide := coarse.resized(2.5 * coarse.voxel)).counts) > 100:
+        starts = np.concatenate([starts, wide.roughly_refined(starts, model, 15)])
+    poses = coarse.roughly_refined(starts, model, 25)
+    hits, purity, _ = coarse.contact(poses)
+    merit = hits * purity**4
+    return poses[-1] if merit[-1] > 1.1 * merit[0] else poses[0]
+
+
+def refine(coarse: Level, finest: Level, pose: Array, model: Model, options: Options) -> tuple[Array, Descent]:
+    """The pose, with its steps and status at the finest level, and how that level was run."""
+    between = max(int(np.ceil(np.log(coarse.voxel / finest.voxel) / np.log(_LARGEST_STRIDE))) - 1, 0)
+    poses = pose[None]
+    for voxel in np.geomspace(coarse.voxel, finest.voxel, between + 2)[1:-1].tolist():
+        level = coarse.resized(voxel)
+        descent = replace(level.descent(model), tolerance=voxel / 30)
+        poses = icp(level.source.backend, descent, poses, 2 * voxel, 8)
+    descent = _as_asked(finest, model, options)
+    width = max(2 * finest.voxel if isinstance(options.delta, str) else 0, descent.widths[1])
+    return icp(finest.source.backend, descent, poses, width, options.max_iters)[0], descent
+
+
+def _as_asked(level: Level, model: Model, options: Options) -> Descent:
+    descent, loss, unit = level.descent(model), LOSSES[options.loss], level.target.unit
+    descent = replace(descent, method=METHODS[options.method], loss=loss, tolerance=options.tolerance)
+    if options.method == "point":  # its errors include the gaps between points
+        descent = replace(descent, widths=(descent.widths[0], 2 * level.voxel))
+    if not isinstance(options.max_distance, str):
+        descent = replace(descent, reach=min(descent.reach, options.max_distance / unit))
+    if not isinstance(options.delta, str):
+        descent = replace(descent, widths=(options.delta / unit / loss.delta_share,) * 2)
+    return descent

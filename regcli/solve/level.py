@@ -1,0 +1,93 @@
+"""Two scans thinned to voxels of one size: how poses are refined, measured and told apart there."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from regcli.backends.scans import Descent, Surface
+from regcli.core import poses as pose_rows
+from regcli.core.arrays import Array
+from regcli.core.losses import LOSSES
+from regcli.core.procrustes import Model
+from regcli.solve.icp import icp
+from regcli.solve.scan import Scan
+from regcli_kernels import layout
+
+_MOST_POINTS = 300_000  # of a large map at the voxel that a small scan asks for
+_ROUGH_POINTS = 800  # suffice to bring a pose into its basin
+_SCALE_LEEWAY = 1.5
+
+
+class Contact(NamedTuple):
+    """How two surfaces meet under each of some poses; see `layout.CONTACT`."""
+
+    hits: Array  # as a share of the smaller surface
+    purity: Array  # hits, as a share of hits and clashes
+    overlap: Array  # the covered share of the smaller surface
+
+
+@dataclass(frozen=True)
+class Level:
+    source: Scan
+    target: Scan
+    voxel: float  # in the target's unit
+    scale: float  # at which the source's voxels are as large
+
+    @classmethod
+    def of(cls, source: Scan, target: Scan, scale: float, points: float, most: float = _MOST_POINTS) -> Level:
+        """About `points` in each cloud. Where their sizes differ, the smaller keeps half of that at least."""
+
+        def voxels(count: float) -> list[float]:
+            return [scale * source.voxel_for(count), target.voxel_for(count)]
+
+        voxel = min(float(np.sqrt(np.prod(voxels(points)))), *voxels(points / 2))
+        return cls(source, target, max(voxel, *voxels(most)), scale)
+
+    def resized(self, voxel: float) -> Level:
+        return replace(self, voxel=voxel)
+
+    @property
+    def surfaces(self) -> tuple[Surface, Surface]:
+        return self.source.surface(self.voxel / self.scale), self.target.surface(self.voxel)
+
+    @property
+    def counts(self) -> tuple[float, float]:
+        """About how many points the surfaces have, without making them."""
+        return self.source.count_at(self.voxel / self.scale), self.target.count_at(self.voxel)
+
+    def descent(self, model: Model) -> Descent:
+        """Tukey's GICP over all points. A free scale stays near this level's, so that no cloud can collapse."""
+        low, high = np.clip([self.scale / _SCALE_LEEWAY, self.scale * _SCALE_LEEWAY], model.scale_low, model.scale_high)
+        model, v = replace(model, scale_low=float(low), scale_high=float(high)), self.voxel
+        return Descent(*self.surfaces, model, layout.GICP, LOSSES["tukey"], layout.CELL_VOXELS * v, (v / 5, v), v / 500)
+
+    def roughly_refined(self, poses: Array, model: Model, steps: int = 10) -> Array:
+        stride, v = max(min(map(len, self.surfaces)) // _ROUGH_POINTS, 1), self.voxel
+        descent = replace(self.descent(model), stride=stride, widths=(v, 1.5 * v), tolerance=v / 30)
+        return icp(self.source.backend, descent, poses, descent.reach, steps)
+
+    def contact(self, poses: Array) -> Contact:
+        (source, target), backend = self.surfaces, self.source.backend
+        smaller = max(min(len(source), len(target)), 1)
+        stride = max(smaller // 2500, 1)
+        sums = np.array(
+            [
+                backend.contact(source, target, poses, stride),
+                backend.contact(target, source, pose_rows.inverse(poses), stride),
+            ]
+        )
+        hits, clashes = sums[..., layout.HITS].sum(axis=0), sums[..., layout.CLASHES].sum(axis=0)
+        overlap = np.minimum(sums[..., layout.COVERED].min(axis=0) * stride / smaller, 1)
+        return Contact(hits * stride / (2 * smaller), hits / np.maximum(hits + clashes, 1), overlap)
+
+    def places(self, poses: Array) -> Array:
+        """A vector per pose. The distance between two is how far apart they put the smaller cloud, in voxels."""
+        source, target = self.counts
+        scan, voxel = (self.source, self.voxel) if source <= target else (self.target, self.voxel / self.scale)
+        poses = poses if scan is self.source else pose_rows.inverse(poses)
+        moved = poses[:, :9].reshape(-1, 3) @ scan.anchors[:3]
+        moved[:, 3] += poses[:, layout.SHIFT : layout.POSE_SCALE].ravel()
+        return moved.reshape(len(poses), 12) / voxel

@@ -1,0 +1,117 @@
+"""A cloud without pairs, made ready: centred, in a unit of its own, and thinned on demand."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from regcli.backends.pairs import Data
+from regcli.backends.scans import ScanBackend, Surface
+from regcli.core.arrays import Array, lengths
+from regcli.core.sim3 import Sim3
+from regcli.solve.sample import middle, one_per_stretch
+from regcli_kernels import layout
+
+_SAMPLE_ROWS = 2048
+_COUNTED_ROWS = 1 << 17  # occupancy is counted on this many rows at most, or up to twice as many
+_FINEST_VOXEL = 2.0**-13
+_RESOLVED = 0.6  # with more voxels per point than this, a voxel is smaller than the gaps between points
+_BASE_POINTS = 150_000
+
+
+class Scan:
+    """Lengths are in `unit`, the median distance from the median point, and so are free of the input's unit."""
+
+    def __init__(self, backend: ScanBackend, data: Data) -> None:
+        self.backend, self.rows = backend, len(data)
+        sample, usable_share = _usable_sample(backend, data)
+        self.origin, spread = middle(sample)
+        self.unit = spread or 1.0
+        self.sample = (sample - self.origin) / self.unit
+        self.usable = usable_share * len(data) if spread else 0.0  # an estimate, above `_SAMPLE_ROWS`
+        self.points, self._left_out = backend.load(data, self.origin, self.unit)
+        self._stride = max(self.rows // _COUNTED_ROWS, 1)
+        self._surfaces: dict[float, Surface] = {}
+        self._descriptors: dict[float, Any] = {}
+
+    @property
+    def to_world(self) -> Sim3:
+        return Sim3(self.unit, translation=self.origin)
+
+    def dropped(self) -> dict[str, int]:
+        return dict(zip(("non_finite", "no_return"), self._left_out().tolist(), strict=True))
+
+    def voxel_for(self, count: float) -> float:
+        """The voxel that leaves about `count` points, or as many as the cloud resolves."""
+        log_counts, log_voxels, counted = self._occupancy
+        count = max(min(count, _RESOLVED * counted * self._stride), 1)
+        seen = min(count, _RESOLVED * counted)
+        return float(np.exp(np.interp(-np.log(seen), -log_counts, log_voxels)) * np.sqrt(seen / count))
+
+    def count_at(self, voxel: float) -> float:
+        """The inverse of `voxel_for`."""
+        log_counts, log_voxels, counted = self._occupancy
+        seen = max(voxel, self.voxel_for(_RESOLVED * counted))
+        count = np.exp(np.interp(np.log(seen), log_voxels, log_counts)) * (seen / voxel) ** 2
+        return float(min(count, counted * self._stride))
+
+    @functools.cached_property
+    def spacing(self) -> float:
+        return self.voxel_for(np.inf)
+
+    def surface(self, voxel: float) -> Surface:
+        if voxel not in self._surfaces:
+            self._surfaces[voxel] = self.backend.surface(self._thinned(voxel), voxel)
+        return self._surfaces[voxel]
+
+    def descriptors(self, voxel: float) -> Any:
+        if voxel not in self._descriptors:
+            self._descriptors[voxel] = self.backend.describe(self.surface(voxel))
+        return self._descriptors[voxel]
+
+    @functools.cached_property
+    def anchors(self) -> Array:
+        """(4, 4) columns such that |(A - B) anchors| is how far apart two 3x4 transforms put the points, as an RMS."""
+        near = self.sample[lengths(self.sample) <= 5]
+        values, vectors = np.linalg.eigh(np.cov(near.T, bias=True))
+        anchors = np.eye(4)
+        anchors[:3, :3], anchors[:3, 3] = vectors * np.sqrt(np.maximum(values, 0)), near.mean(axis=0)
+        return anchors
+
+    def crowding(self, cell: float) -> float:
+        """How many points share a typical point's cell."""
+        keys = np.floor(self.sample / cell) @ [1.0, np.pi * 1e3, np.e * 1e7]
+        sizes = np.unique(keys, return_counts=True)[1]
+        return float(self.usable * (sizes @ (sizes - 1)) / len(keys) ** 2)
+
+    def _thinned(self, voxel: float) -> Any:
+        """A large cloud is read once, into a base that all the coarser voxels start from."""
+        from_base = self.rows > 4 * _BASE_POINTS and voxel >= 2.5 * self.voxel_for(_BASE_POINTS)
+        return self.backend.thin(self._base if from_base else self.points, voxel)
+
+    @functools.cached_property
+    def _base(self) -> Any:
+        return self.backend.thin(self.points, self.voxel_for(_BASE_POINTS))
+
+    @functools.cached_property
+    def _occupancy(self) -> tuple[Array, Array, float]:
+        """Logs of voxel counts, falling, and of their voxels; and how many distinct points were counted."""
+        marked = self.backend.occupancy(self.points, self._stride, _FINEST_VOXEL)
+        counts = -layout.OCTAVE_SLOTS * np.log1p(-np.maximum(marked, 1) / layout.OCTAVE_SLOTS)  # undo the collisions
+        counts = np.maximum.accumulate(counts[::-1])[::-1]
+        octaves = np.arange(layout.OCTAVES)
+        return np.log(counts) - 1e-9 * octaves, np.log(_FINEST_VOXEL * 2.0**octaves), float(counts[0])
+
+
+def _usable_sample(backend: ScanBackend, data: Data) -> tuple[Array, float]:
+    """Some usable rows in float64, and their share of those tried."""
+    rng, tried = np.random.default_rng(0), _SAMPLE_ROWS
+    while True:
+        rows = backend.take(data, one_per_stretch(len(data), tried, rng)).astype(np.float64)
+        sizes = np.abs(rows) @ np.ones(3)
+        usable = rows[(sizes > 0) & (sizes < layout.HUGE)]
+        if 2 * len(usable) >= _SAMPLE_ROWS or tried >= len(data):
+            return usable, len(usable) / len(rows)
+        tried *= 8
