@@ -10,10 +10,14 @@ import numpy as np
 import pytest
 
 from helpers import ROOT, pair
-from regcli.backends import pairs_triton
+from regcli.backends import pairs_triton, scans_triton
 from regcli.backends.pairs import Pairs
+from regcli.backends.scans import Compatibility, Descent, Order
+from regcli.core import poses
 from regcli.core.losses import LOSSES
 from regcli.core.procrustes import Model
+from regcli.core.sim3 import Sim3
+from regcli.solve.icp import icp
 from regcli.solve.irls import irls
 from regcli_kernels import cache
 from regcli_kernels.device import Variant
@@ -34,6 +38,14 @@ def launch_every_kernel(device, monkeypatch):
         backend = pairs_triton.TritonPairs(Pairs(*map(device.upload, arrays)), device)
         irls(backend, None, LOSSES["l2"], 1.0, Model(), 0, 0.0)
         backend.tally(1.0), backend.residuals(), backend.take(slice(3))
+    monkeypatch.setattr(scans_triton, "_SHORT_PREFIX", 0)
+    scans, pose = scans_triton.TritonScans(device), poses.of([Sim3()])
+    points, _ = scans.load(source[:4], np.zeros(3), 1.0)
+    surface = scans.surface(scans.thin(points, 0.1), 20.0)
+    matches = scans.match(surface, surface, (scans.describe(surface),) * 2, Order(0, 8, 1, 0))
+    scans.occupancy(points, 1, 0.1), scans.propose(matches, np.ones(1), Compatibility(0.1), Model())
+    scans.contact(surface, surface, pose, 1), scans.distances(points, points, pose[0], [1.0])
+    icp(scans, Descent(surface, surface, Model(), 0, LOSSES["l2"], 1.0, (1.0, 1.0), 0.0), pose, 1.0, 1)
 
 
 def test_every_kernel_compiles_for_sm_75_and_sm_90(interpreter, monkeypatch):

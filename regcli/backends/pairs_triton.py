@@ -18,6 +18,26 @@ SINGLE_FROM_ROWS = 1 << 18  # with this many rows, float32 rounding averages out
 _RESIDUALS_AT_ONCE = 1 << 22
 
 
+def gather(device: Device, array: Data, rows: Array | slice) -> Array:
+    """Rows of a host or device array, on the host."""
+    if isinstance(array, np.ndarray):
+        return array[rows]
+    chosen = np.arange(*rows.indices(len(array))) if isinstance(rows, slice) else rows
+    out, width = device.empty((len(chosen), *array.shape[1:]), array.dtype), 3 if len(array.shape) == 2 else 1
+    programs = -(-len(chosen) * width // 256)
+    device.launch("pairs.gather", programs, array, device.upload(chosen, "i8"), out, len(chosen), width, BLOCK=256)
+    return device.download(out)
+
+
+def model_arguments(model: Model) -> tuple[Argument, ...]:
+    return (
+        float(model.scale_low),
+        float(model.scale_high),
+        model.umeyama,
+        np.int32(-1 if model.up is None else model.up),
+    )
+
+
 class TritonPairs(PairBackend):
     name = "triton"
     steps_per_look = 8
@@ -39,14 +59,7 @@ class TritonPairs(PairBackend):
         self._partials = device.empty((self._programs + 1, layout.MOMENTS_STRIDE), np.float64)
 
     def _take(self, array: Data, rows: Array | slice) -> Array:
-        if isinstance(array, np.ndarray):
-            return array[rows]
-        chosen = np.arange(*rows.indices(len(array))) if isinstance(rows, slice) else rows
-        device, width = self._device, 3 if len(array.shape) == 2 else 1
-        out = device.empty((len(chosen), *array.shape[1:]), array.dtype)
-        programs = -(-len(chosen) * width // 256)
-        device.launch("pairs.gather", programs, array, device.upload(chosen, "i8"), out, len(chosen), width, BLOCK=256)
-        return device.download(out)
+        return gather(self._device, array, rows)
 
     def begin(self, start: State | None) -> None:
         if start is None:
@@ -61,8 +74,7 @@ class TritonPairs(PairBackend):
         )  # fmt: skip
         self._device.launch(
             "update.refit", 1, self._partials, np.int32(self._programs), self._state,
-            float(model.scale_low), float(model.scale_high), model.umeyama,
-            np.int32(-1 if model.up is None else model.up), float(tolerance), warps=8, ROWS=256,
+            *model_arguments(model), float(tolerance), warps=8, ROWS=256,
         )  # fmt: skip
 
     def state(self) -> State:

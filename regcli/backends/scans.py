@@ -93,6 +93,15 @@ class Descent:
 class ScanBackend(ABC):
     name: str  # as the report gives it
     steps_per_look = 1  # how many steps are worth queueing before the poses are read
+    _first_slots: int  # most voxel sizes leave few points, so a small table is tried first
+
+    def thin(self, points: Any, voxel: float) -> Any:
+        """The centroid of each voxel, in order of first appearance."""
+        enough = 2 << len(points).bit_length()
+        slots = min(enough, self._first_slots)
+        while (centroids := self._thin(points, voxel, slots)) is None:
+            slots = min(8 * slots, max(enough, 2 * slots))
+        return centroids
 
     def surface(self, points: Any, voxel: float) -> Surface:
         """For points that are thinned already."""
@@ -113,12 +122,15 @@ class ScanBackend(ABC):
         """Slots marked at each octave from `voxel` up, by one point from each `stride`; see `layout.OCTAVES`."""
 
     @abstractmethod
-    def thin(self, points: Any, voxel: float) -> Any:
-        """The centroid of each voxel, in order of first appearance."""
+    def _thin(self, points: Any, voxel: float, slots: int) -> Any | None:
+        """None if a hash table of this size is too small."""
 
     @abstractmethod
     def grid(self, points: Any, cell: float, stable: bool = True) -> Grid:
-        """Without `stable`, a cell's points may come in any order, and NaN rows may be among `points`."""
+        """Without `stable`, a cell's points may come in any order, and `points` may have NaN rows.
+
+        Those are in no bucket, and the grid may end in as many unused rows.
+        """
 
     @abstractmethod
     def neighbours(self, grid: Grid, radius: float) -> Any:

@@ -32,6 +32,7 @@ def _plain(of: Grid) -> Any:
 
 class NumbaScans(ScanBackend):
     name = "numba"
+    _first_slots = 1 << 19
 
     def take(self, data: Data, rows: Array) -> Array:
         assert isinstance(data, np.ndarray)
@@ -50,14 +51,9 @@ class NumbaScans(ScanBackend):
     def occupancy(self, points: Array, stride: int, voxel: float) -> Array:
         return voxels.occupy(points, stride, 1 / voxel)
 
-    def thin(self, points: Array, voxel: float) -> Array:
-        enough = 2 << len(points).bit_length()
-        slots = min(enough, 1 << 19)  # a table that fits the cache is tried first
-        while True:
-            centroids, fitted = voxels.thin(points, 1 / voxel, slots)
-            if fitted:
-                return centroids
-            slots = min(8 * slots, enough)
+    def _thin(self, points: Array, voxel: float, slots: int) -> Array | None:
+        centroids, fitted = voxels.thin(points, 1 / voxel, slots)
+        return centroids if fitted else None
 
     def grid(self, points: Array, cell: float, stable: bool = True) -> Grid:
         shape = Shape.of(len(points), cell)

@@ -16,8 +16,8 @@ from regcli import api, compat
 from regcli.backends.choice import Place
 from regcli.backends.pairs import Pairs, State
 from regcli.bench import align_peers as peers
-from regcli.bench.measure import Bench, Row, run_python
-from regcli.core.arrays import Array, lengths
+from regcli.bench.measure import Bench, Row, miss, run_python
+from regcli.core.arrays import Array
 from regcli.core.losses import LOSSES
 from regcli.core.procrustes import Model
 from regcli.core.sim3 import Sim3, rotation_about
@@ -57,12 +57,7 @@ def make_pairs(count: int) -> Arrays:
 
 def run(bench: Bench) -> tuple[int, list[Row]]:
     arrays = make_pairs(bench.points or POINTS)
-    probes = arrays[0][:1000]
-
-    def error(matrix: Array) -> float:
-        moved, due = probes @ matrix[:3, :3].T + matrix[:3, 3], TRUTH.apply(probes)
-        return float(lengths(moved - due).max() / np.sqrt(due.var(axis=0).sum()))
-
+    error = functools.partial(miss, TRUTH, arrays[0][:1000])
     jobs = (_resident, _from_numpy, _whole_process)
     return len(arrays[0]), [row for job in jobs for row in job(bench, arrays, error)]
 
@@ -146,4 +141,4 @@ def _whole_process(bench: Bench, arrays: Arrays, error: Error) -> Iterator[Row]:
         yield row
         if against := bench.against:
             program = functools.partial(run_python, ["-c", peers.PROGRAM, against, *files])
-            yield bench.peer(job, os.path.basename(against), lambda: program, printed_error)
+            yield bench.ready_peer(job, os.path.basename(against), program, printed_error)

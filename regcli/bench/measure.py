@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from regcli.backends.threads import in_parallel, thread_count
-from regcli.core.arrays import blocks
+from regcli.core.arrays import Array, blocks, lengths
 from regcli.core.errors import MachineError
+from regcli.core.sim3 import Sim3
 from regcli.core.stages import Listener
 from regcli_kernels.gpu import Gpu
 
@@ -33,6 +34,16 @@ class Row:
     memory: int | None = None
     note: str | None = None
 
+    @classmethod
+    def not_run(cls, job: str, name: str, problem: Exception) -> Row:
+        return cls(job, name, note=f"not run: {type(problem).__name__}: {problem}".splitlines()[0][:160])
+
+
+def miss(truth: Sim3, probes: Array, matrix: Array) -> float:
+    """How far from the truth `matrix` puts the worst probe, over the scene's radius."""
+    due = truth.apply(probes)
+    return float(lengths(probes @ matrix[:3, :3].T + matrix[:3, 3] - due).max() / np.sqrt(due.var(axis=0).sum()))
+
 
 def wall_clock(work: Callable[[], object]) -> float:
     began = time.perf_counter()
@@ -47,6 +58,7 @@ class Bench:
     against: str | None
     gpu: Gpu | None
     tell: Listener
+    cases: str | None = None
 
     @property
     def device(self) -> str:
@@ -75,7 +87,10 @@ class Bench:
         try:
             return self.time(job, name, prepare(), error)
         except Exception as problem:
-            return Row(job, name, note=f"not run: {type(problem).__name__}: {problem}".splitlines()[0][:160])
+            return Row.not_run(job, name, problem)
+
+    def ready_peer(self, job: str, name: str, work: Callable[[], Any], error: Callable[[Any], float]) -> Row:
+        return self.peer(job, name, lambda: work, error)
 
     def copy_rate(self) -> float:
         """Bytes read plus bytes written per second, by a large copy within the device's memory."""

@@ -16,11 +16,17 @@ from regcli.core.options import Options
 from regcli.core.stages import Listener
 from regcli_kernels.gpu import Gpu
 
-NAMES = ("align",)  # a module of each name has run(bench) -> its size in points, and its rows
+NAMES = ("align", "icp", "global")  # a module of each name has run(bench) -> its size in points, and its rows
 
 
 def run(
-    names: Sequence[str], points: int | None, repeats: int, against: str | None, device: str | None, tell: Listener
+    names: Sequence[str],
+    points: int | None,
+    repeats: int,
+    against: str | None,
+    device: str | None,
+    tell: Listener,
+    cases: str | None = None,
 ) -> dict[str, Any]:
     if unknown := [name for name in names if name not in NAMES]:
         raise InputError(f"there is no benchmark {unknown[0]!r}; choose from {', '.join(NAMES)}")
@@ -29,7 +35,7 @@ def run(
 
     def job(place: choice.Place) -> dict[str, Any]:
         gpu = place.device if isinstance(place.device, Gpu) else None
-        bench = Bench(points, repeats, against, gpu, tell)
+        bench = Bench(points, repeats, against, gpu, tell, cases)
         copy_rate, results = bench.copy_rate(), {}
         for name in names or NAMES:
             size, rows = importlib.import_module(f"regcli.bench.{name}").run(bench)

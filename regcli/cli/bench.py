@@ -10,12 +10,18 @@ from regcli.cli.common import Device, Json, print_json
 
 
 def bench(
-    names: Annotated[list[str] | None, Argument(metavar="[NAME...]", help="align; all if none is named.")] = None,
+    names: Annotated[
+        list[str] | None, Argument(metavar="[NAME...]", help="align, icp, global; all if none is named.")
+    ] = None,
     points: Annotated[int | None, Option(metavar="N", min=1000, help="The size, in place of each one's own.")] = None,
     repeats: Annotated[int, Option(metavar="N", min=1, help="Timed runs per row; slow rows get fewer.")] = 20,
     against: Annotated[
         str | None,
         Option(metavar="FILE.py", help="Also run and time this file's robust_weighted_estimate_sim3_triton."),
+    ] = None,
+    cases: Annotated[
+        str | None,
+        Option(metavar="FILE.json", help="For global: scan pairs with their truth, in place of simulated ones."),
     ] = None,
     device: Device = None,
     json: Json = False,
@@ -32,7 +38,7 @@ def bench(
     from regcli.report.plain import Progress
 
     with Progress() as progress:
-        measured = suite.run(names or [], points, repeats, against, device, progress)
+        measured = suite.run(names or [], points, repeats, against, device, progress, cases)
     if json:
         print_json(measured)
     else:

@@ -144,7 +144,7 @@ def _measure(result: Result, finest: Level, pose: Array, descent: Descent, optio
 
 def _on_every_point(finest: Level, pose: Array, descent: Descent) -> Array:
     backend, reach = finest.source.backend, finest.target.spacing / 2
-    grids = (backend.grid(scan.points, reach, stable=False) for scan in (finest.source, finest.target))
-    source, target = (Surface(grid, grid.points, reach) for grid in grids)
+    onto = backend.grid(finest.target.points, reach, stable=False)
+    source, target = (Surface(grid, grid.points, reach) for grid in (onto._replace(points=finest.source.points), onto))
     exact = replace(descent, source=source, target=target, method=layout.POINT, reach=reach, widths=(reach / 50, reach))
     return icp(backend, exact, pose[None], reach, 8)[0]

@@ -6,6 +6,7 @@ import triton.language as tl
 from regcli_kernels import layout
 from regcli_kernels.jit.pairs import classify, load_pairs
 from regcli_kernels.jit.vec3 import (
+    Mat,
     Vec,
     add_outer,
     add_times,
@@ -43,6 +44,18 @@ def robust_weight(loss: tl.tensor, u: tl.tensor) -> tl.tensor:
         weight = 1.0 / (1.0 + u)
         weight = tl.where(loss == layout.GM, weight * weight, weight)
     return weight
+
+
+@triton.jit
+def store_moments(out: tl.tensor, scalars: Vec, source_sum: Vec, target_sum: Vec, cross: Mat) -> None:
+    """Add up blocks of moments. `scalars` are the weights, the source's squares and the target's."""
+    scalars = total(scalars)
+    tl.store(out + layout.WEIGHT, scalars[0])
+    tl.store(out + layout.SOURCE_SQUARES, scalars[1])
+    tl.store(out + layout.TARGET_SQUARES, scalars[2])
+    store3(out + layout.SOURCE_SUM, total(source_sum))
+    store3(out + layout.TARGET_SUM, total(target_sum))
+    store33(out + layout.CROSS, (total(cross[0]), total(cross[1]), total(cross[2])))
 
 
 @triton.jit
@@ -119,10 +132,4 @@ def accumulate_kernel(
             target_squares += dot(weighted_t, t)
 
         out = partials_ptr + tl.program_id(0) * layout.MOMENTS_STRIDE
-        scalars = total((weight_sum, source_squares, target_squares))
-        tl.store(out + layout.WEIGHT, scalars[0])
-        tl.store(out + layout.SOURCE_SQUARES, scalars[1])
-        tl.store(out + layout.TARGET_SQUARES, scalars[2])
-        store3(out + layout.SOURCE_SUM, total(source_sum))
-        store3(out + layout.TARGET_SUM, total(target_sum))
-        store33(out + layout.CROSS, (total(cross[0]), total(cross[1]), total(cross[2])))
+        store_moments(out, (weight_sum, source_squares, target_squares), source_sum, target_sum, cross)

@@ -6,7 +6,7 @@ import triton.language as tl
 from regcli_kernels import layout
 from regcli_kernels.jit.moments import origin_near
 from regcli_kernels.jit.rotation import best_rotation, best_yaw
-from regcli_kernels.jit.vec3 import add, add_outer, apply, dot, inner, load3, load33, store3, store33, sub, times
+from regcli_kernels.jit.vec3 import Tuple, add, add_outer, apply, dot, inner, load3, load33, store3, store33, sub, times
 
 STRIDE = tl.constexpr(layout.MOMENTS_STRIDE)
 
@@ -28,6 +28,34 @@ def add_partials(partials_ptr: tl.tensor, programs: tl.tensor, ROWS: tl.constexp
 
 
 @triton.jit
+def fit_moments(
+    sums_ptr: tl.tensor, scale_low: tl.tensor, scale_high: tl.tensor, umeyama: tl.tensor, up: tl.tensor
+) -> Tuple:
+    """The closed-form fit to one row of moments, or to a block of rows.
+
+    Gives the linear part, the scale, both means, both variances, and whether the fit is determined.
+    """
+    share = 1.0 / tl.load(sums_ptr + layout.WEIGHT)
+    s, t = times(load3(sums_ptr + layout.SOURCE_SUM), share), times(load3(sums_ptr + layout.TARGET_SUM), share)
+    source_variance = tl.load(sums_ptr + layout.SOURCE_SQUARES) * share - dot(s, s)
+    target_variance = tl.load(sums_ptr + layout.TARGET_SQUARES) * share - dot(t, t)
+    per_source, per_target = tl.rsqrt(source_variance), tl.rsqrt(target_variance)
+    norm = per_source * per_target
+    raw = load33(sums_ptr + layout.CROSS)
+    h = times(raw[0], share * norm), times(raw[1], share * norm), times(raw[2], share * norm)
+    h = add_outer(h, times(t, -norm), s)
+    if up < 0:
+        rotation, ranked = best_rotation(h)
+    else:
+        rotation, ranked = best_yaw(h, up)
+    scale = target_variance * norm * tl.where(umeyama != 0, inner(rotation, h), 1.0)
+    scale = tl.minimum(tl.maximum(scale, scale_low), scale_high)
+    linear = times(rotation[0], scale), times(rotation[1], scale), times(rotation[2], scale)
+    determined = ranked & (source_variance > 0) & (target_variance > 0) & (scale > 0)
+    return linear, scale, s, t, source_variance, target_variance, determined
+
+
+@triton.jit
 def refit_kernel(
     partials_ptr: tl.tensor, programs: tl.tensor, state_ptr: tl.tensor,
     scale_low: tl.tensor, scale_high: tl.tensor, umeyama: tl.tensor, up: tl.tensor, tolerance: tl.tensor,
@@ -41,22 +69,9 @@ def refit_kernel(
         sums_ptr = add_partials(partials_ptr, programs, ROWS)
 
         weight = tl.load(sums_ptr + layout.WEIGHT)
-        share = 1.0 / weight
-        s, t = times(load3(sums_ptr + layout.SOURCE_SUM), share), times(load3(sums_ptr + layout.TARGET_SUM), share)
-        source_variance = tl.load(sums_ptr + layout.SOURCE_SQUARES) * share - dot(s, s)
-        target_variance = tl.load(sums_ptr + layout.TARGET_SQUARES) * share - dot(t, t)
-        per_source, per_target = tl.rsqrt(source_variance), tl.rsqrt(target_variance)
-        norm = per_source * per_target
-        raw = load33(sums_ptr + layout.CROSS)
-        h = times(raw[0], share * norm), times(raw[1], share * norm), times(raw[2], share * norm)
-        h = add_outer(h, times(t, -norm), s)
-        if up < 0:
-            rotation, ranked = best_rotation(h)
-        else:
-            rotation, ranked = best_yaw(h, up)
-        scale = target_variance * norm * tl.where(umeyama != 0, inner(rotation, h), 1.0)
-        scale = tl.minimum(tl.maximum(scale, scale_low), scale_high)
-        linear = times(rotation[0], scale), times(rotation[1], scale), times(rotation[2], scale)
+        linear, scale, s, t, source_variance, target_variance, determined = fit_moments(
+            sums_ptr, scale_low, scale_high, umeyama, up
+        )
         source_centre, target_centre = add(origin_near(old_source), s), add(origin_near(old_target), t)
 
         turn = sub(linear[0], old[0]), sub(linear[1], old[1]), sub(linear[2], old[2])
@@ -65,7 +80,7 @@ def refit_kernel(
         status = tl.where(moved < tolerance * tolerance * target_variance, layout.CONVERGED, layout.RUNNING)
         if steps == 0:
             tl.store(state_ptr + layout.FIRST_WEIGHT, weight)
-        if ranked & (source_variance > 0) & (target_variance > 0) & (scale > 0):
+        if determined:
             store33(state_ptr + layout.LINEAR, linear)
             store3(state_ptr + layout.SOURCE_CENTRE, source_centre)
             store3(state_ptr + layout.TARGET_CENTRE, target_centre)

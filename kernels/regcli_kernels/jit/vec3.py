@@ -1,6 +1,6 @@
 """Three-vectors as tuples of scalars or of blocks; a matrix is a tuple of its rows."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import triton
 import triton.language as tl
@@ -8,8 +8,9 @@ import triton.language as tl
 if TYPE_CHECKING:
     Vec = tuple[tl.tensor, tl.tensor, tl.tensor]
     Mat = tuple[Vec, Vec, Vec]
+    Tuple = tuple[Any, ...]
 else:  # Triton evaluates annotations, and accepts only its own types
-    Vec = Mat = tl.tuple
+    Vec = Mat = Tuple = tl.tuple
 
 
 @triton.jit
@@ -27,6 +28,12 @@ def load_rows(ptr: tl.tensor, rows: tl.tensor, mask: tl.tensor) -> Vec:
     """Rows of an (N, 3) array; zeros where masked."""
     first = ptr + rows * 3
     return tl.load(first, mask, other=0.0), tl.load(first + 1, mask, other=0.0), tl.load(first + 2, mask, other=0.0)
+
+
+@triton.jit
+def store_rows(ptr: tl.tensor, rows: tl.tensor, a: Vec, mask: tl.tensor) -> None:
+    for axis in tl.static_range(3):
+        tl.store(ptr + rows * 3 + axis, a[axis], mask)
 
 
 @triton.jit
