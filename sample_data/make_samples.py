@@ -5,6 +5,8 @@
 src.ply and tgt.ply are two estimates of one depth image, as two overlapping runs of a monocular reconstruction give
 them: row i of each is the same pixel. Depth noise grows with range, pixels at depth edges float between the surfaces,
 glass returns nothing, some depths are wild, and a box has moved. truth.txt maps src.ply onto tgt.ply.
+
+scan_a.ply and scan_b.ply are seen from two places, so their rows do not match. scan_truth.txt maps a onto b.
 """
 
 from __future__ import annotations
@@ -14,13 +16,14 @@ from pathlib import Path
 
 import numpy as np
 
+from regcli.bench.scenes import World, camera
 from regcli.core.arrays import Array
 from regcli.core.cloud import Cloud
 from regcli.core.sim3 import Sim3, rotation_about
 from regcli.io import transforms
 from regcli.io.clouds import write_cloud
 
-ROOM = ((0.0, 0.0, 0.0), (7.0, 5.0, 2.8))
+ROOM = (7.0, 5.0, 2.8)
 BOXES = [
     ((4.2, 0.0, 0.0), (6.4, 0.7, 0.9)),  # a counter
     ((6.4, 1.4, 0.0), (7.0, 2.6, 2.1)),  # a cupboard
@@ -35,19 +38,9 @@ BALLS = [((4.4, 2.7, 0.98), 0.2), ((6.1, 4.2, 0.45), 0.45), ((5.0, 0.35, 1.15), 
 TRUTH = Sim3(1.35, rotation_about([0.1, -0.25, 0.6]), np.array([2.0, -1.0, 0.4]))
 
 
-def cast(eye: Array, rays: Array, boxes: list[tuple[tuple[float, ...], tuple[float, ...]]]) -> Array:
-    """The distance along each unit ray to the first surface."""
-    with np.errstate(all="ignore"):
-        nearest = ((np.array(ROOM)[:, None] - eye) / rays).max(axis=0).min(axis=1)
-        for box in boxes:
-            crossings = (np.array(box)[:, None] - eye) / rays
-            enter, leave = crossings.min(axis=0).max(axis=1), crossings.max(axis=0).min(axis=1)
-            nearest = np.where((enter < leave) & (enter > 0), np.minimum(nearest, enter), nearest)
-        for centre, radius in BALLS:
-            along = rays @ (centre - eye)
-            enter = along - np.sqrt(along**2 - np.sum((centre - eye) ** 2) + radius**2)
-            nearest = np.where(enter > 0, np.minimum(nearest, enter), nearest)
-    return nearest
+def room(boxes: list[tuple[tuple[float, ...], tuple[float, ...]]]) -> World:
+    upright = [(np.mean(box, axis=0), np.ptp(box, axis=0) / 2, np.eye(3)) for box in boxes]
+    return World(ROOM, upright, [(np.array(centre), radius) for centre, radius in BALLS])
 
 
 def camera_rays(width: int, height: int, yaw: float) -> Array:
@@ -62,7 +55,7 @@ def camera_rays(width: int, height: int, yaw: float) -> Array:
 
 def depth_estimate(crate_at: float, rng: np.random.Generator) -> Array:
     eye, rays = np.array([0.9, 2.2, 1.5]), camera_rays(128, 96, 0.1)
-    depth = cast(eye, rays, [*BOXES, ((crate_at, 1.0, 0.0), (crate_at + 0.6, 1.6, 0.6))])
+    depth = room([*BOXES, ((crate_at, 1.0, 0.0), (crate_at + 0.6, 1.6, 0.6))]).depths(eye, rays)
     step = np.roll(depth, 1) - depth
     depth += np.where(np.abs(step) > 0.3, step * rng.random(len(depth)), 0)
     depth *= rng.normal(1, 0.002, len(depth)) * np.where(
@@ -78,6 +71,10 @@ def write_samples(folder: Path) -> None:
     write_cloud(folder / "src.ply", Cloud(TRUTH.inverse().apply(depth_estimate(3.0, rng)), single=True))
     write_cloud(folder / "tgt.ply", Cloud(depth_estimate(3.5, rng), single=True))
     (folder / "truth.txt").write_bytes(transforms.encode(TRUTH, "matrix"))
+    source, target, truth = room(BOXES).pair([(1.6, 3.7, 1.7), (0.9, 1.5, 1.5)], camera(128, 96), (-0.5, 0.25))
+    for name, points in (("scan_a.ply", source), ("scan_b.ply", target)):
+        write_cloud(folder / name, Cloud(points[rng.random(len(points)) < 0.95], single=True))
+    (folder / "scan_truth.txt").write_bytes(transforms.encode(truth, "matrix"))
 
 
 if __name__ == "__main__":

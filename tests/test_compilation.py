@@ -12,7 +12,7 @@ import pytest
 from helpers import ROOT, pair
 from regcli.backends import pairs_triton, scans_triton
 from regcli.backends.pairs import Pairs
-from regcli.backends.scans import Compatibility, Descent, Order
+from regcli.backends.scans import Compatibility, Descent, Order, Surface
 from regcli.core import poses
 from regcli.core.losses import LOSSES
 from regcli.core.procrustes import Model
@@ -42,7 +42,8 @@ def launch_every_kernel(device, monkeypatch):
     scans, pose = scans_triton.TritonScans(device), poses.of([Sim3()])
     points, _ = scans.load(source[:4], np.zeros(3), 1.0)
     surface = scans.surface(scans.thin(points, 0.1), 20.0)
-    matches = scans.match(surface, surface, (scans.describe(surface),) * 2, Order(0, 8, 1, 0))
+    surface = Surface(surface.grid, surface.normals, 20.0, *scans.describe(surface))
+    (matches,) = scans.match(surface, surface, Order(0, 8, 1, 0))
     scans.occupancy(points, 1, 0.1), scans.propose(matches, np.ones(1), Compatibility(0.1), Model())
     scans.contact(surface, surface, pose, 1), scans.distances(points, points, pose[0], [1.0])
     icp(scans, Descent(surface, surface, Model(), 0, LOSSES["l2"], 1.0, (1.0, 1.0), 0.0), pose, 1.0, 1)

@@ -18,7 +18,6 @@ from regcli.core.procrustes import RIGID, Model
 from regcli.core.sim3 import Sim3, rotation_about
 from regcli.solve.icp import icp
 from regcli_kernels import layout
-from regcli_kernels.device import DeviceArray
 
 CPU, VOXEL = NumbaScans(), 0.025
 MOVE = Sim3(1.0, rotation_about([0, 0, 0.03]), np.array([0.004, -0.006, 0.003]))
@@ -31,18 +30,15 @@ def backend(request, monkeypatch):
     return CPU if request.param == "numba" else TritonScans(request.getfixturevalue(request.param))
 
 
-def host(backend, array):
-    return backend._device.download(array) if isinstance(array, DeviceArray) else array
-
-
 def patch(seed, count=700):
     return (terrain(count, seed, size=(0.25, 0.25)) - (0.12, 0.12, 0)).astype("f4")
 
 
 def surfaces(backend):
-    """A pair that `MOVE` aligns."""
+    """A pair that `MOVE` aligns, with a made-up relief."""
     clouds = MOVE.inverse().apply(patch(1)), patch(2)
-    return [backend.surface(backend.put(CPU.thin(cloud.astype("f4"), VOXEL)), VOXEL) for cloud in clouds]
+    pair = [backend.surface(backend.put(CPU.thin(cloud.astype("f4"), VOXEL)), VOXEL) for cloud in clouds]
+    return [replace(surface, relief=backend.put(np.linspace(0, 1, len(surface)))) for surface in pair]
 
 
 def apart(a, b):
@@ -67,7 +63,7 @@ def test_loading_centres_and_counts_what_is_left_out(backend, dtype):
     expected = np.where(
         (np.isfinite(data).all(axis=1) & data.any(axis=1))[:, None], (data - [500, 400, 300]) / 50, np.nan
     )
-    np.testing.assert_allclose(host(backend, points), expected, rtol=1e-6)
+    np.testing.assert_allclose(backend.host(points), expected, rtol=1e-6)
     assert left_out().tolist() == [0 if dtype == "i2" else 2, 3]
 
 
@@ -90,7 +86,7 @@ def test_thinning_gives_centroids_in_order_of_first_appearance(backend, slots, m
     usable = points[np.abs(points[:, 0]) < 1]
     cells = np.floor(usable * np.float32(1 / VOXEL))
     expected = [usable[(cells == cells[k]).all(axis=1)].mean(axis=0) for k in sorted(np.unique(cells, True, axis=0)[1])]
-    np.testing.assert_allclose(host(backend, backend.thin(backend.put(points), VOXEL)), expected, atol=1e-7)
+    np.testing.assert_allclose(backend.host(backend.thin(backend.put(points), VOXEL)), expected, atol=1e-7)
 
 
 def test_prefix_sums_span_blocks(device, monkeypatch):
@@ -105,7 +101,7 @@ def test_prefix_sums_span_blocks(device, monkeypatch):
 
 def check_neighbours(backend, points, radius):
     grid = backend.grid(backend.put(points), radius)
-    ordered, found = host(backend, grid.points), host(backend, backend.neighbours(grid, radius))
+    ordered, found = backend.host(grid.points), backend.host(backend.neighbours(grid, radius))
     np.testing.assert_array_equal(ordered, CPU.grid(points, radius).points)
     distances = np.pad(apart(ordered, ordered), ((0, 0), (0, layout.NEIGHBOURS)), constant_values=np.inf)
     expected = np.sort(distances, axis=1)[:, : layout.NEIGHBOURS]
@@ -138,8 +134,8 @@ def test_a_normal_is_the_thinnest_axis_and_a_line_has_none(backend):
     points = np.vstack([patch(0, 100), np.linspace((1, 1, 1), (1.1, 1, 1), 9), [[5, 5, 5]]]).astype("f4")
     grid = backend.grid(backend.put(points), 0.08)
     neighbours = backend.neighbours(grid, 0.08)
-    normals, ordered = host(backend, backend.normals(grid, neighbours)), host(backend, grid.points)
-    for point, rows, normal in zip(ordered, host(backend, neighbours), normals, strict=True):
+    normals, ordered = backend.host(backend.normals(grid, neighbours)), backend.host(grid.points)
+    for point, rows, normal in zip(ordered, backend.host(neighbours), normals, strict=True):
         if point[0] > 0.9 or (rows >= 0).sum() < layout.FEWEST_NEIGHBOURS:
             assert not normal.any()
         else:
@@ -151,29 +147,37 @@ def test_descriptors_ignore_the_pose_and_the_signs_of_normals():
     turned = CPU.surface(turn.apply(surface.grid.points).astype("f4"), VOXEL)
     turned.normals[::2] *= -1
     same_point = apart(turn.apply(surface.grid.points), turned.grid.points).argmin(axis=1)
-    np.testing.assert_allclose(CPU.describe(turned)[same_point], CPU.describe(surface), atol=0.01)
-    np.testing.assert_allclose(np.linalg.norm(CPU.describe(surface), axis=1), 1, atol=1e-4)
+    (descriptors, relief), (same, same_relief) = CPU.describe(surface), CPU.describe(turned)
+    np.testing.assert_allclose(same[same_point], descriptors, atol=0.01)
+    np.testing.assert_allclose(same_relief[same_point], relief, atol=0.001)
+    np.testing.assert_allclose(np.linalg.norm(descriptors, axis=1), 1, atol=1e-4)
+
+
+def test_a_plane_has_no_relief():
+    flat = CPU.surface(CPU.thin(patch(0) * np.float32([1, 1, 0]), VOXEL), VOXEL)
+    assert CPU.describe(flat)[1].max() < 0.003 < np.median(CPU.describe(surfaces(CPU)[0])[1])
 
 
 def test_descriptors_equal_the_cpus(device):
     backend, points = TritonScans(device), np.vstack([CPU.thin(patch(0), 0.04), np.ones((1, 3), "f4")])
-    found = backend.describe(backend.surface(backend.put(points), 0.02))
-    np.testing.assert_allclose(
-        device.download(found).astype("f4") ** 2, CPU.describe(CPU.surface(points, 0.02)) ** 2, atol=3e-4
-    )
+    found = backend.describe(backend.surface(backend.put(points), 0.025))
+    for ours, expected in zip(found, CPU.describe(CPU.surface(points, 0.025)), strict=True):
+        assert expected.any()
+        np.testing.assert_allclose(device.download(ours).astype("f4") ** 2, expected**2, atol=5e-4)
 
 
 def test_each_query_gets_its_most_similar_descriptor(backend):
     pair, rng = surfaces(backend), np.random.default_rng(0)
-    (p, n), (q, m) = ((host(backend, s.grid.points), host(backend, s.normals)) for s in pair)
+    (p, n), (q, m) = ((backend.host(s.grid.points), backend.host(s.normals)) for s in pair)
     a, b = (rng.integers(8, size=(len(s), layout.DESCRIPTOR)).astype("f2") for s in pair)  # exact sums, with ties
     described = tuple(x.astype("f4") if backend is CPU else backend._device.upload(x) for x in (a, b))
+    pair = [replace(surface, descriptors=own) for surface, own in zip(pair, described, strict=True)]
     similar = a.astype(float) @ b.T
     i, j = np.r_[np.arange(len(a)), similar.argmax(axis=0)], np.r_[similar.argmax(axis=1), np.arange(len(b))]
     for order in (Order(0, len(i), 1, 5), Order(len(a), len(b), len(b) - 1, 0)):
         queries = order.first + (np.arange(order.count) * order.step + order.offset) % order.count
         expected = np.hstack([p[i], n[i], q[j], m[j]])[queries].T
-        np.testing.assert_array_equal(host(backend, backend.match(*pair, described, order)), expected)
+        np.testing.assert_array_equal(backend.host(backend.match(*pair, order)[0]), expected)
 
 
 @pytest.mark.parametrize("model", [RIGID, Model(), Model(up=2)], ids=["se3", "sim3", "yaw"])

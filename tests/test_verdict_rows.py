@@ -61,7 +61,7 @@ def test_unrelated_rows(count, seed):
 
 def test_separately_sorted_clouds():
     a, b = (points[points[:, 0].argsort()] for points in (pair(0, 3000)[0], pair(1, 3000)[0]))
-    assert "rows do not correspond" in refusal(a, b)
+    assert "rows do not correspond" in refusal(a, b, pairing="rows")
 
 
 def test_a_shuffled_grid_has_only_chance_coincidences():

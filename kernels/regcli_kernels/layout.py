@@ -30,11 +30,13 @@ OCTAVES, OCTAVE_SLOTS = 16, 1 << 18  # occupancy is counted at doubling voxel si
 # A neighbour grid puts cell (x, y, z) in bucket x + (y * step_y + z * step_z) % rows, so cells along x are one run.
 GRID_REACH = 3  # within this many cells of a query, no two runs overlap
 CELL_VOXELS = 3  # the cell of a thinned cloud's grid, and so the reach of its normals and of ICP
-NEIGHBOURS, FEWEST_NEIGHBOURS = 16, 4  # points that a normal is fitted to
+NEIGHBOURS, FEWEST_NEIGHBOURS = 16, 9  # that a normal is fitted to; a lone LiDAR ring has fewer within reach
 
 # A descriptor counts neighbours by distance, by their slope to the line of sight, and by their elevation.
 SHELLS, SLOPES, ELEVATIONS = 4, 4, 8
 DESCRIPTOR = SHELLS * SLOPES * ELEVATIONS
+# A point's relief is (FLAT_RELIEF - the share of its neighbours in the two middle slopes and elevations) squared.
+FLAT_RELIEF = 1.05
 
 # A match is a column of (MATCH, M): source point and normal, then target point and normal.
 MATCH = 12
@@ -60,7 +62,8 @@ WIDTH_PER_RMS, WIDTH_DECAY = 4.0, 0.7
 
 # How a moved surface meets another, in points. One that is within a voxel of a neighbour's normal line is COVERED.
 # Of those, one is a HIT if it also lies on the neighbour's plane, and a CLASH if it is a voxel or more off it.
-COVERED, HITS, CLASHES, CONTACT = range(4)
+# Both are summed again by each point's relief, and only within HIT_HEIGHT of the line, which leaves out most edges.
+COVERED, HITS, CLASHES, RELIEF_HITS, RELIEF_CLASHES, CONTACT = range(6)
 HIT_HEIGHT, HIT_COSINE = 0.6, 0.85
 # Sums over points q: 1, then x y z, then xx xy xz yy yz zz.
 SPREAD = 10

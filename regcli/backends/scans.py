@@ -51,6 +51,8 @@ class Surface:
     grid: Grid
     normals: Any
     voxel: float
+    descriptors: Any = None
+    relief: Any = None
 
     def __len__(self) -> int:
         return len(self.grid.points)
@@ -140,16 +142,19 @@ class ScanBackend(ABC):
     def normals(self, grid: Grid, neighbours: Any) -> Any: ...
 
     @abstractmethod
-    def describe(self, surface: Surface) -> Any:
-        """A `layout.DESCRIPTOR` of each point's surroundings, out to `layout.GRID_REACH` cells."""
+    def describe(self, surface: Surface) -> tuple[Any, Any]:
+        """A `layout.DESCRIPTOR` of each point's surroundings, and their relief, out to `layout.GRID_REACH` cells."""
 
     @abstractmethod
-    def match(self, source: Surface, target: Surface, descriptors: tuple[Any, Any], order: Order) -> Any:
-        """A table of `layout.MATCH`: points with the most similar descriptor. One that has none is NaN."""
+    def match(self, source: Surface, target: Surface, *orders: Order) -> list[Any]:
+        """Tables of `layout.MATCH`: points with the most similar descriptor. One that has none is NaN."""
 
     @abstractmethod
     def put(self, host: Array) -> Any:
         """A float32 copy in the backend's memory."""
+
+    @abstractmethod
+    def host(self, array: Any) -> Array: ...
 
     @abstractmethod
     def propose(self, matches: Any, scales: Array, rule: Compatibility, model: Model) -> tuple[Array, Array]:

@@ -69,30 +69,33 @@ class NumbaScans(ScanBackend):
         _each(lambda rows: normals.fit(of.points, neighbours[rows], out[rows]), len(out), 2048)
         return out
 
-    def describe(self, surface: Surface) -> Array:
-        out = np.empty((len(surface), layout.DESCRIPTOR), np.float32)
+    def describe(self, surface: Surface) -> tuple[Array, Array]:
+        out, relief = np.empty((len(surface), layout.DESCRIPTOR), np.float32), np.empty(len(surface), np.float32)
         radius, own = layout.GRID_REACH * layout.CELL_VOXELS * surface.voxel, surface.normals
 
         def describe(rows: slice) -> None:
-            descriptors.describe(surface.grid.points[rows], own[rows], radius, own, _plain(surface.grid), out[rows])
+            descriptors.describe(
+                surface.grid.points[rows], own[rows], radius, own, _plain(surface.grid), out[rows], relief[rows]
+            )
 
         _each(describe, len(out), 512)
-        return out
+        return out, relief
 
-    def match(self, source: Surface, target: Surface, descriptors: tuple[Array, Array], order: Order) -> Array:
+    def match(self, source: Surface, target: Surface, *orders: Order) -> list[Array]:
         if len(source) >= len(target):
-            forward, backward = _most_similar(*descriptors)
+            forward, backward = _most_similar(source.descriptors, target.descriptors)
         else:
-            backward, forward = _most_similar(*descriptors[::-1])
-        queries = order.first + (np.arange(order.count) * order.step + order.offset) % order.count
-        i = np.concatenate([np.arange(len(source)), backward])[queries]
-        j = np.concatenate([forward, np.arange(len(target))])[queries]
+            backward, forward = _most_similar(target.descriptors, source.descriptors)
+        i, j = np.concatenate([np.arange(len(source)), backward]), np.concatenate([forward, np.arange(len(target))])
         table = np.hstack([source.grid.points[i], source.normals[i], target.grid.points[j], target.normals[j]])
         table[~(table[:, 3:6].any(axis=1) & table[:, 9:].any(axis=1))] = np.nan
-        return np.ascontiguousarray(table.T)
+        return [self.put(table[o.first + (np.arange(o.count) * o.step + o.offset) % o.count].T) for o in orders]
 
     def put(self, host: Array) -> Array:
         return np.array(host, np.float32, order="C")
+
+    def host(self, array: Array) -> Array:
+        return array
 
     def propose(self, matches: Array, scales: Array, rule: Compatibility, model: Model) -> tuple[Array, Array]:
         seeds, tried = np.arange(len(scales)) % matches.shape[1], self.put(scales)
@@ -116,9 +119,11 @@ class NumbaScans(ScanBackend):
         return flags, counts
 
     def contact(self, source: Surface, target: Surface, poses: Array, stride: int) -> Array:
+        relief = np.empty(0, np.float32) if source.relief is None else source.relief
+
         def meet(pose: Array) -> Array:
             points, onto = source.grid.points, _plain(target.grid)
-            return scores.contact(points, source.normals, stride, pose, target.normals, onto, target.voxel)
+            return scores.contact(points, source.normals, relief, stride, pose, target.normals, onto, target.voxel)
 
         return np.array(in_parallel(meet, poses))
 

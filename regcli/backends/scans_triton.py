@@ -87,29 +87,34 @@ class TritonScans(ScanBackend):
         self._per_row("normals.fit", len(out), grid.points, neighbours, len(out), out)
         return out
 
-    def describe(self, surface: Surface) -> DeviceArray:
-        out = self._device.empty((len(surface), layout.DESCRIPTOR), "f2")
+    def describe(self, surface: Surface) -> tuple[DeviceArray, DeviceArray]:
+        out, relief = (
+            self._device.empty((len(surface), layout.DESCRIPTOR), "f2"),
+            self._device.empty(len(surface), "f4"),
+        )
         radius = np.float32(layout.GRID_REACH * layout.CELL_VOXELS * surface.voxel)
-        self._search("descriptors.describe", len(surface), surface.grid, surface.normals, radius, out)
-        return out
+        self._search("descriptors.describe", len(surface), surface.grid, surface.normals, radius, out, relief)
+        return out, relief
 
-    def match(
-        self, source: Surface, target: Surface, descriptors: tuple[DeviceArray, DeviceArray], order: Order
-    ) -> DeviceArray:
-        device = self._device
-        best, out = device.zeros(len(source) + len(target), "i8"), device.empty((layout.MATCH, order.count), "f4")
+    def match(self, source: Surface, target: Surface, *orders: Order) -> list[DeviceArray]:
+        device, descriptors = self._device, (source.descriptors, target.descriptors)
+        best = device.zeros(len(source) + len(target), "i8")
         for first, queries, others in ((0, *descriptors), (len(source), *descriptors[::-1])):
-            if order.first <= first < order.first + order.count:
-                share = _TILE * max(len(others) // (16 * _TILE), 8)
-                programs = _parts(len(queries), _TILE) * _parts(len(others), share)
-                sizes = np.int32(len(queries)), others, np.int32(len(others)), np.int32(share)
-                device.launch("matches.best", programs, queries, *sizes, best[first:], BLOCK=_TILE)
+            share = _TILE * max(len(others) // (16 * _TILE), 8)
+            programs = _parts(len(queries), _TILE) * _parts(len(others), share)
+            sizes = np.int32(len(queries)), others, np.int32(len(others)), np.int32(share)
+            device.launch("matches.best", programs, queries, *sizes, best[first:], BLOCK=_TILE)
         surfaces = source.grid.points, source.normals, len(source), target.grid.points, target.normals
-        self._per_row("matches.table", order.count, *surfaces, best, *order, out)
-        return out
+        tables = [device.empty((layout.MATCH, order.count), "f4") for order in orders]
+        for order, table in zip(orders, tables, strict=True):
+            self._per_row("matches.table", order.count, *surfaces, best, *order, table)
+        return tables
 
     def put(self, host: Array) -> DeviceArray:
         return self._device.upload(host, "f4")
+
+    def host(self, array: DeviceArray) -> Array:
+        return self._device.download(array)
 
     def propose(self, matches: DeviceArray, scales: Array, rule: Compatibility, model: Model) -> tuple[Array, Array]:
         device, seeds, table = self._device, len(scales), (matches, np.int32(matches.shape[1]))
@@ -138,9 +143,10 @@ class TritonScans(ScanBackend):
     def contact(self, source: Surface, target: Surface, poses: Array, stride: int) -> Array:
         device, parts = self._device, max(_parts(len(source), stride * _QUERIES), 1)
         partials = device.empty((len(poses), parts, layout.CONTACT), "f4")
+        relief = source.normals[:0] if source.relief is None else source.relief
         self._search(
             "scores.contact", len(poses) * parts, target.grid, target.normals, source.grid.points, source.normals,
-            len(source), stride, device.upload(poses), parts, np.float32(target.voxel), partials,
+            len(source), stride, device.upload(poses), parts, np.float32(target.voxel), relief, len(relief), partials,
         )  # fmt: skip
         return np.ones(parts) @ device.download(partials)
 

@@ -90,7 +90,13 @@ class Job:
             if not second_opinion.maybe_two_sweeps(sample, verdict.support):
                 return rows
             shapes = self.by_shape(rows.transform)
-            return shapes if shapes.ok and second_opinion.overruled(shapes.evidence) else rows
+            if not (shapes.ok and second_opinion.overruled(shapes.evidence, sample)):
+                return rows
+            shapes.warnings.append(
+                "the rows agree roughly, as two sweeps of one sensor do, but the shapes fit far better at another "
+                "pose, which was used; to settle it, give --pairing none or --pairing rows"
+            )
+            return shapes
         if len(self.source) <= SMALL_SET // 3 or not (verdict.unpaired or second_opinion.share_rays(sample)):
             return rows
         shapes = self.by_shape()

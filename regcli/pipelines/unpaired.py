@@ -37,7 +37,7 @@ def align_scans(
     choice = _choose(search, given, rows_say)
     result.reason, result.warnings, result.evidence = choice.reason, choice.warnings, choice.evidence
     if choice.unheld:
-        result.warnings.append(f"the geometry does not hold {holding.in_words(choice.unheld)}")
+        result.warnings.append(f"the geometry does not hold {' or '.join(map(str, choice.unheld))}")
     if choice.pose is None or choice.level is None:
         return result
 
@@ -49,17 +49,25 @@ def align_scans(
         pose, descent = fine.refine(replace(coarse, scale=finest.scale), finest, choice.pose, model, options)
         result.iterations, result.converged = int(pose[layout.POSE_STEPS]), pose[layout.POSE_STATUS] == layout.CONVERGED
     with stages("verify", "checking the fit"):
-        _, (purity,), (shared,) = coarse.contact(pose[None])
-        result.evidence |= {"purity": float(purity), "overlap": float(shared), "unheld": choice.unheld}
+        _, (purity,), (shared,), _ = coarse.contact(pose[None])
+        unheld = [motion.as_dict() for motion in choice.unheld]
+        result.evidence |= {"purity": float(purity), "overlap": float(shared), "unheld": unheld}
         if rows_say:
             both = np.array([pose, to_local(rows_say, source, target, Model())])
             result.evidence |= dict(zip(("misfit", "misfit_by_rows"), _misfits(finest, both), strict=True))
         if result.ok:
             _check_fit(result, coarse, choice.pose, pose, model, options)
+        if choice.unheld and choice.start is not None and shared < choosing.SAME_OUTLINE:
+            pose = holding.slid_back(coarse, pose, choice.start, choice.unheld)
     with stages("residuals", "measuring the residuals"):
         pose = _measure(result, finest, pose, descent, options)
+    if choice.alone and not choice.unheld and _identical(result, target):
+        result.reason = None  # no chance fit puts every point on another
     result.transform = _to_world(pose, source, target, options.transforms)
-    result.settings |= {"voxel": finest.voxel * target.unit, "scale": result.scale if model.holds_scale else None}
+    result.settings |= {
+        "voxel": finest.voxel * finest.grain * target.unit,
+        "scale": result.scale if model.holds_scale else None,
+    }
     return result
 
 
@@ -93,19 +101,24 @@ def _choose(search: Search, given: Sim3 | None, rows_say: Sim3 | None) -> Choice
         same_units = search.model.scale_low <= search.source.unit / search.target.unit <= search.model.scale_high
         hinted = np.reshape([local(rows_say)] if rows_say else [], (-1, layout.POSE))
         choice = choosing.globally(search, local(Sim3()) if same_units else None, hinted)
-    if choice.reason and not (search.trusted or rows_say) and (hint := choosing.scale_hint(search)):
+    if (
+        choice.reason
+        and not (rows_say or search.standings[0] > 10 * search.needed)
+        and (hint := choosing.freer_model_hint(search))
+    ):
         choice.reason = f"no transform within the model's limits fits, but {hint}"
     return choice
 
 
 def _check_fit(result: Result, coarse: Level, chosen: Array, pose: Array, model: Model, options: Options) -> None:
     """The clouds have an answer. Check that these settings kept to it, and note what the user should know."""
-    if pose[layout.POSE_STATUS] == layout.STALLED or choosing.apart(coarse, chosen, pose) > 2:
+    sliding = bool(result.evidence["unheld"])
+    if pose[layout.POSE_STATUS] == layout.STALLED or (choosing.apart(coarse, chosen, pose) > 3 and not sliding):
         result.reason = (
             "the last stage lost a fit that the coarse one had; "
             "check --voxel, --max-distance, --method, --loss and --delta, whose defaults follow the data"
         )
-    elif not result.converged and options.max_iters >= Options.max_iters:
+    elif not (result.converged or sliding) and options.max_iters >= Options.max_iters:
         result.warnings.append(f"the fit was still moving after {options.max_iters} steps; raise --max-iters")
     if model.holds_scale and options.model != "scale+se3" and holding.scale_pulls(coarse, pose, model):
         both = np.vstack([pose, coarse.roughly_refined(pose[None], free_scale(model), 25)])
@@ -114,9 +127,14 @@ def _check_fit(result: Result, coarse: Level, chosen: Array, pose: Array, model:
             result.warnings.append(f"a scale of about {scale:.3f} fits clearly better; use --model sim3")
 
 
+def _identical(result: Result, target: Scan) -> bool:
+    residuals = result.residuals
+    return bool(residuals and residuals.inlier_fraction > 0.9 and residuals.p95 < 0.01 * target.spacing * target.unit)
+
+
 def _misfits(level: Level, poses: Array) -> list[float]:
     """For each pose, the share of the surface that the better one overlaps which it does not hit."""
-    hits, _, shared = level.contact(poses)
+    hits, _, shared, _ = level.contact(poses)
     return np.maximum(1 - hits / max(shared.max(), hits.max(), 1e-9), 0).tolist()
 
 
@@ -132,8 +150,9 @@ def _measure(result: Result, finest: Level, pose: Array, descent: Descent, optio
     for exact in (False, True):
         distances, result.information = overlap.measure(source, target, pose, radius)
         result.residuals, result.pairs = summarise_values(distances, radius, usable)
-        same_points = result.residuals and result.residuals.median < 0.05 * target.spacing * target.unit
-        if exact or not (same_points and result.ok and options.max_iters):
+        near = (0.4 if len(source.sample) == usable == target.rows else 0.05) * target.spacing * target.unit
+        same_points = result.residuals and result.residuals.median < near
+        if exact or not (same_points and options.max_iters):
             break
         pose = _on_every_point(finest, pose, descent)
     result.fitness, result.point_residuals = result.pairs / usable, distances

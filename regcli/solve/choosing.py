@@ -9,16 +9,18 @@ import numpy as np
 
 from regcli.core import poses as pose_rows
 from regcli.core.arrays import Array, lengths
+from regcli.core.procrustes import Model
 from regcli.solve import fine, holding
 from regcli.solve.level import Level
 from regcli.solve.matching import SAME_POSE
 from regcli.solve.scan import Scan
-from regcli.solve.search import COARSE_POINTS, FEWEST_POINTS, Search, free_scale
+from regcli.solve.search import COARSE_POINTS, FEWEST_POINTS, Search
 from regcli_kernels import layout
 
 # Purity and overlap: of a start that needs no second opinion; of clouds that already agree; and of any fit at all.
 _PLAINLY_RIGHT, _AGREEING, _FITTING = (0.95, 0.75), (0.85, 0.3), (0.7, 0.08)
-_SAME_OUTLINE = 0.9  # with this much overlap, outlines may fix what the surfaces leave open
+_BEYOND_CORNERS = 160  # a standing that the corners of two different rooms do not reach
+SAME_OUTLINE = 0.9  # with this much overlap, outlines may fix what the surfaces leave open
 
 
 @dataclass
@@ -28,7 +30,9 @@ class Choice:
     reason: str | None = None
     warnings: list[str] = field(default_factory=list)
     evidence: dict[str, Any] = field(default_factory=dict)
-    unheld: list[dict[str, Any]] = field(default_factory=list)
+    unheld: list[holding.Motion] = field(default_factory=list)
+    alone: bool = False  # whether no other pose comes near it, trusted or not
+    start: Array | None = None  # that decides what the geometry leaves open
 
 
 def degenerate(scan: Scan, role: str) -> str | None:
@@ -55,15 +59,22 @@ def globally(search: Search, as_given: Array | None, hints: Array) -> Choice:
         stayed = None if as_given is None else _staying(search, as_given)
         if stayed:
             choice.pose, choice.level = stayed
-        choice.unheld = holding.unheld(choice.level, choice.pose, search.model)
+        motions = holding.motions(choice.level, choice.pose, search.model)
+    choice.alone = search.standings[1] < 0.75 * search.standings[0]
+    choice.unheld, corner = holding.unheld(motions, search.model), holding.bare_corner(motions)
     if stayed:
+        choice.start = as_given
         if not search.trusted:
             choice.warnings.append("no pose stands out, so the clouds were refined where they already nearly agreed")
-    elif choice.unheld and best.purity >= _AGREEING[0] and search.standings[0] >= search.needed:
-        if not (search.trusted and best.overlap >= _SAME_OUTLINE):
-            choice.reason = "the scene is ambiguous: the surfaces slide along each other; give a start with --init"
     elif not search.trusted:
-        choice.reason = _ambiguous(search) if search.standings[1] >= 3 * search.needed else _no_pose(search)
+        ambiguous = search.standings[1] >= 3 * search.needed
+        choice.reason = _ambiguous(search) if ambiguous else _no_pose(search)
+    elif choice.unheld and best.overlap < SAME_OUTLINE:
+        choice.reason = "the scene is ambiguous: the surfaces slide along each other; give a rough start with --init"
+    elif corner and not choice.unheld and search.standings[0] < _BEYOND_CORNERS:
+        choice.reason = "the scene is ambiguous: the clouds share only a bare corner; give a rough start with --init"
+    if choice.reason and search.standings[0] < search.needed:
+        choice.unheld = []  # the pose means nothing
     return choice
 
 
@@ -74,8 +85,9 @@ def from_start(search: Search, start: Array) -> Choice:
         return Choice(start, reason=_no_pose(search))
     with search.stages("coarse", "refining the start"):
         pose = fine.walk_in(level, start, search.model)
-        _, (purity,), (overlap,) = level.contact(pose[None])
-        choice = Choice(pose, level, unheld=holding.unheld(level, pose, search.model))
+        _, (purity,), (overlap,), _ = level.contact(pose[None])
+        choice = Choice(pose, level, start=start)
+        choice.unheld = holding.unheld(holding.motions(level, pose, search.model), search.model)
     if _reaches(purity, overlap, _PLAINLY_RIGHT):
         return choice
     choice.evidence = search.run(pose[None]).evidence
@@ -95,14 +107,17 @@ def from_start(search: Search, start: Array) -> Choice:
     return choice
 
 
-def scale_hint(search: Search) -> str | None:
-    """After a failure: says so if the clouds align at a scale that the model forbids."""
+def freer_model_hint(search: Search) -> str | None:
+    """After a failure: says so if the clouds align at a scale or a tilt that the model forbids."""
     model = search.model
-    if model == free_scale(model) or search.standings[1] >= 3 * search.needed:
+    if model == Model(umeyama=model.umeyama):
         return None
-    freer = Search(search.source, search.target, free_scale(model), search.rng, search.stages)
-    if (best := freer.run(np.empty((0, layout.POSE))).best) is None or not freer.trusted:
+    freer = Search(search.source, search.target, Model(), search.rng, search.stages)
+    if globally(freer, None, np.empty((0, layout.POSE))).reason or (best := freer.best) is None:
         return None
+    upright = 1.0 if model.up is None else pose_rows.sim3(best.pose).rotation[model.up, model.up]
+    if (tilt := np.degrees(np.arccos(min(upright, 1)))) > 2:
+        return f"the clouds align with a tilt of {tilt:.0f} degrees; check --up, or drop --yaw-only"
     scale = float(best.pose[layout.POSE_SCALE])
     if model.scale_low / 1.03 < scale < model.scale_high * 1.03:
         return None
@@ -123,7 +138,7 @@ def _staying(search: Search, as_given: Array) -> tuple[Array, Level] | None:
         if min(level.counts) < FEWEST_POINTS or level.contact(as_given[None]).overlap[0] < _AGREEING[1]:
             return None
         pose = level.roughly_refined(as_given[None], search.model)[0]
-        _, (purity,), (overlap,) = level.contact(pose[None])
+        _, (purity,), (overlap,), _ = level.contact(pose[None])
     clean = _reaches(purity, overlap, _AGREEING) and not _clashes_more(purity, search.best.purity)
     return (pose, level) if clean and apart(level, pose, as_given) < SAME_POSE else None
 

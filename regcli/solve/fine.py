@@ -24,8 +24,10 @@ _SURFACE_GROWTH = 2.3  # halving the voxel gives 4 times the points on a surface
 
 def finest_level(coarse: Level, options: Options) -> Level:
     """As fine as the clouds still look like surfaces, within a budget of points; or as `--voxel` says."""
-    if not isinstance(options.voxel, str):
-        return coarse.resized(options.voxel / coarse.target.unit)
+    if not isinstance(options.voxel, str):  # however little they are thinned, neighbourhoods must span their points
+        asked = options.voxel / coarse.target.unit
+        voxel = max(asked, coarse.scale * coarse.source.spacing, coarse.target.spacing)
+        return replace(coarse, voxel=voxel, grain=max(asked / voxel, 1 / 16))
     level = Level.of(coarse.source, coarse.target, coarse.scale, _POINTS, _MOST_POINTS)
     while 2 * level.voxel < coarse.voxel:
         if (np.divide(level.counts, level.resized(2 * level.voxel).counts) >= _SURFACE_GROWTH).all():
@@ -40,7 +42,7 @@ def walk_in(coarse: Level, start: Array, model: Model) -> Array:
     if min((wide := coarse.resized(2.5 * coarse.voxel)).counts) > 100:
         starts = np.concatenate([starts, wide.roughly_refined(starts, model, 15)])
     poses = coarse.roughly_refined(starts, model, 25)
-    hits, purity, _ = coarse.contact(poses)
+    hits, purity, *_ = coarse.contact(poses)
     merit = hits * purity**4
     return poses[-1] if merit[-1] > 1.1 * merit[0] else poses[0]
 

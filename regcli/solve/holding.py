@@ -3,51 +3,90 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from regcli.core import poses as pose_rows
-from regcli.core.arrays import Array
+from regcli.core.arrays import Array, lengths
 from regcli.core.losses import LOSSES
 from regcli.core.procrustes import Model
+from regcli.core.sim3 import Sim3, skew
 from regcli.solve.level import Level
 from regcli_kernels import layout
 
 # A motion is held if at least this share of the squared distance by which it moves the points leaves their surfaces.
-# Measured with one cloud's normals alone, noise counts as relief, so that takes a larger share.
-_HELD, _HELD_WITH_NOISE = 0.003, 0.015
-_TURN, _SHIFT, _SCALE = [0, 1, 2], [3, 4, 5], [6]
+_HELD = 0.003
+_NOISE = 0.012  # the share that noise alone may give, when it is measured with one cloud's normals
+_UNKNOWNS = {"shift": [3, 4, 5], "turn": [0, 1, 2], "scale": [6]}
 
 
-def unheld(level: Level, pose: Array, model: Model) -> list[dict[str, Any]]:
-    """The motions that the model allows and the overlapping surfaces do not resist, with axes in the target's frame."""
+class Motion(NamedTuple):
+    kind: str
+    step: Array  # in ICP's unknowns
+    firmness: float  # under 1, the surfaces do not hold it
+
+    @property
+    def axis(self) -> list[float] | None:
+        """In the target's frame."""
+        own = self.step[_UNKNOWNS[self.kind]]
+        unit = own / np.linalg.norm(own) * np.sign(own[np.abs(own).argmax()])
+        return None if self.kind == "scale" else (unit.round(4) + 0.0).tolist()
+
+    def as_dict(self) -> dict[str, Any]:
+        return {"motion": self.kind, "axis": self.axis}
+
+    def __str__(self) -> str:
+        axis = ", ".join(f"{round(x, 2) + 0.0:g}" for x in self.axis or ())
+        return {"shift": f"a shift along ({axis})", "turn": f"a turn about ({axis})", "scale": "the scale"}[self.kind]
+
+
+def motions(level: Level, pose: Array, model: Model) -> list[Motion]:
+    """The principal shifts, the principal turns that `model` allows, and the scale, whether it is free or not."""
     methods = layout.CROSSED, layout.PLANE, layout.POINT
     resisted, noisy, moved = (_system(level, pose, model, method)[:7, :7] for method in methods)
     if moved[3, 3] < 3:
         return []
     free, found, earlier = pose_rows.free_unknowns(model), [], list[int]()
-    for motion, unknowns in (("shift", _SHIFT), ("turn", _TURN), ("scale", _SCALE)):
-        if own := [k for k in unknowns if free[k]]:
-            # Each motion is joined by the earlier ones that hide it best: a cylinder turns about its own axis.
-            firm = resisted + moved * _HELD / 10
-            motions = np.zeros((7, len(own)))
-            motions[own] = np.eye(len(own))
-            motions[earlier] = -np.linalg.pinv(firm[np.ix_(earlier, earlier)]) @ firm[np.ix_(earlier, own)]
-            size = motions.T @ moved @ motions
-            whiten = np.linalg.inv(np.linalg.cholesky(size + 1e-6 * np.trace(size) * np.eye(len(own))))
-            shares, vectors = np.linalg.eigh(whiten @ motions.T @ resisted @ motions @ whiten.T)
-            for vector in (motions @ whiten.T @ vectors).T[shares < _HELD]:
-                if vector @ noisy @ vector > _HELD_WITH_NOISE * (vector @ moved @ vector):
-                    continue
-                found.append({"motion": motion, "axis": _axis(vector[unknowns]) if motion != "scale" else None})
-            earlier += own
+    firm = resisted + moved * _HELD / 10
+    for kind, unknowns in _UNKNOWNS.items():
+        # Each motion is joined by the earlier ones that hide it best: a cylinder turns about its own axis.
+        own = [k for k in unknowns if free[k] or kind == "scale"]
+        basis = np.eye(7)[:, own]
+        basis[earlier] = -np.linalg.solve(firm[earlier][:, earlier], firm[earlier][:, own])
+        sizes, axes = np.linalg.eigh(basis.T @ moved @ basis)
+        basis = basis @ axes / np.sqrt(np.maximum(sizes, 1e-6 * abs(sizes[-1]) + 1e-30))
+        shares, axes = np.linalg.eigh(basis.T @ resisted @ basis)
+        for share, step in zip(shares, (basis @ axes).T, strict=True):
+            found.append(Motion(kind, step, float(max(share, step @ noisy @ step - _NOISE) / _HELD)))
+        earlier += own
     return found
 
 
-def in_words(motions: list[dict[str, Any]]) -> str:
-    verbs = {"shift": "a shift along ({})", "turn": "a turn about ({})", "scale": "the scale"}
-    return " or ".join(verbs[m["motion"]].format(", ".join(f"{x:.2f}" for x in m["axis"] or ())) for m in motions)
+def unheld(found: list[Motion], model: Model) -> list[Motion]:
+    return [motion for motion in found if motion.firmness < 1 and not (motion.kind == "scale" and model.holds_scale)]
+
+
+def bare_corner(found: list[Motion]) -> bool:
+    """Three planes that meet in a point hold every rigid motion, and fit any other three. They leave the scale free."""
+    return any(motion.kind == "scale" and motion.firmness < 3 for motion in found)
+
+
+def slid_back(level: Level, pose: Array, start: Array, loose: list[Motion]) -> Array:
+    """`pose`, brought as near to `start` as the `loose` motions can. Along them, ICP follows outlines and noise."""
+    points, found = level.source.sample[lengths(level.source.sample) < 3][:256], pose_rows.sim3(pose)
+    generators, pivot = np.zeros((len(loose), 4, 4)), Sim3(translation=found.translation)
+    for generator, (_, step, _) in zip(generators, loose, strict=True):
+        generator[:3, :3], generator[:3, 3] = skew(step[:3]) + step[6] * np.eye(3), step[3:6]
+    generators = pivot.matrix @ generators @ pivot.inverse().matrix
+    for _ in range(2):
+        moved = found.apply(points)
+        fields = np.column_stack([moved, np.ones(len(moved))]) @ generators[:, :3].swapaxes(1, 2)
+        gaps = pose_rows.sim3(start).apply(points) - moved
+        amounts = np.linalg.lstsq(fields.reshape(len(loose), -1).T, gaps.ravel())[0]
+        small = np.eye(4) + np.tensordot(amounts, generators, 1) / 2**24
+        found = Sim3.from_matrix(np.linalg.matrix_power(small, 2**24)) @ found
+    return np.r_[pose_rows.of([found])[0, : layout.WIDTH], pose[layout.WIDTH :]]
 
 
 def scale_pulls(level: Level, pose: Array, model: Model) -> bool:
@@ -67,8 +106,3 @@ def _system(level: Level, pose: Array, model: Model, method: int) -> Array:
         np.r_[pose[: layout.WIDTH], 1, 0, layout.RUNNING][None],
     )
     return pose_rows.normal_equations(backend.sums()[0])
-
-
-def _axis(vector: Array) -> list[float]:
-    unit = vector / np.linalg.norm(vector) * np.sign(vector[np.abs(vector).argmax()])
-    return (unit.round(4) + 0.0).tolist()

@@ -27,6 +27,7 @@ class Contact(NamedTuple):
     hits: Array  # as a share of the smaller surface
     purity: Array  # hits, as a share of hits and clashes
     overlap: Array  # the covered share of the smaller surface
+    relief_purity: Array  # with flat ground and walls counting little; 0 where the surfaces are not described
 
 
 @dataclass(frozen=True)
@@ -35,15 +36,18 @@ class Level:
     target: Scan
     voxel: float  # in the target's unit
     scale: float  # at which the source's voxels are as large
+    grain: float = 1.0  # the clouds are thinned to this share of the voxel
 
     @classmethod
     def of(cls, source: Scan, target: Scan, scale: float, points: float, most: float = _MOST_POINTS) -> Level:
-        """About `points` in each cloud. Where their sizes differ, the smaller keeps half of that at least."""
+        """About `points` in each cloud. Where their sizes differ, the smaller keeps half of that, or in a far larger
+        one a fifth, so that its descriptors see enough to be unique there."""
 
         def voxels(count: float) -> list[float]:
             return [scale * source.voxel_for(count), target.voxel_for(count)]
 
-        voxel = min(float(np.sqrt(np.prod(voxels(points)))), *voxels(points / 2))
+        smaller, larger = sorted(voxels(points))
+        voxel = min(float(np.sqrt(smaller * larger)), *voxels(points / (5 if larger > 4 * smaller else 2)))
         return cls(source, target, max(voxel, *voxels(most)), scale)
 
     def resized(self, voxel: float) -> Level:
@@ -51,7 +55,7 @@ class Level:
 
     @property
     def surfaces(self) -> tuple[Surface, Surface]:
-        return self.source.surface(self.voxel / self.scale), self.target.surface(self.voxel)
+        return self.source.surface(self.voxel / self.scale, self.grain), self.target.surface(self.voxel, self.grain)
 
     @property
     def counts(self) -> tuple[float, float]:
@@ -79,9 +83,13 @@ class Level:
                 backend.contact(target, source, pose_rows.inverse(poses), stride),
             ]
         )
-        hits, clashes = sums[..., layout.HITS].sum(axis=0), sums[..., layout.CLASHES].sum(axis=0)
+        _, hits, clashes, relief_hits, relief_clashes = sums.sum(axis=0).T
         overlap = np.minimum(sums[..., layout.COVERED].min(axis=0) * stride / smaller, 1)
-        return Contact(hits * stride / (2 * smaller), hits / np.maximum(hits + clashes, 1), overlap)
+        purity, relief_purity = (
+            hits / np.maximum(hits + clashes, 1),
+            relief_hits / (relief_hits + relief_clashes + 1e-9),
+        )
+        return Contact(hits * stride / (2 * smaller), purity, overlap, relief_purity)
 
     def places(self, poses: Array) -> Array:
         """A vector per pose. The distance between two is how far apart they put the smaller cloud, in voxels."""

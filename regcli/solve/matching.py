@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,8 @@ from regcli.solve.level import Level
 SAME_POSE = 3.0  # voxels
 _SEEDS = 2048
 _REFINED = 10
-_LOPSIDED = 3  # when one surface is this much larger, most of its points have no true match, and it asks for none
+_PATCH = 8  # voxels. Descriptors this near each other see the same feature, so their matches are not independent
+_LOPSIDED = 3  # when one surface is this much larger, most of its matches are wrong: they vote, but seed no groups
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,13 +27,10 @@ class Candidate:
     level: Level
     inliers: Array  # a mask of the level's matches
     agreeing: int  # how many those are
+    # The same with diminishing returns within each patch, marked down steeply for clashes where there is relief.
+    standing: float
     purity: float
     overlap: float
-
-    @property
-    def standing(self) -> float:
-        """Agreeing matches, marked down steeply for surfaces that pass close by each other without meeting."""
-        return self.agreeing * self.purity**4
 
     def echoes(self, other: Candidate) -> bool:
         """Whether most of its matches are the other's too, so that it is the same pose, less well refined."""
@@ -44,11 +43,12 @@ class Matching:
         with stages("thin", "thinning the clouds"):
             source, target = level.surfaces
         with stages("describe", "describing the surfaces"):
-            descriptors = level.source.descriptors(source.voxel), level.target.descriptors(target.voxel)
+            source, target = level.source.describe(source.voxel), level.target.describe(target.voxel)
         with stages("match", "matching descriptors"):
-            self._order = _order(len(source), len(target), rng)
-            self._matches = self._backend.match(source, target, descriptors, self._order)
-        self.counts = {"source_points": len(source), "target_points": len(target), "matches": self._order.count}
+            tables = self._backend.match(source, target, *_orders(len(source), len(target), rng))
+            self._matches, self._seeding = tables[0], tables[-1]
+            self._patches = _patches(self._backend.host(self._matches[6:9]), _PATCH * level.voxel)
+        self.counts = {"source_points": len(source), "target_points": len(target), "matches": self._matches.shape[1]}
 
     def candidates(self, model: Model, band: float, others: Array) -> list[Candidate]:
         """The distinct poses that the most matches agree with, and then `others`, all refined.
@@ -57,10 +57,10 @@ class Matching:
         """
         level = self.level
         with self._stages("group", "growing groups of matches"):
-            seeds = min(self._order.count, _SEEDS * (1 if band == 1 else 2))
+            seeds = min(self._seeding.shape[1], _SEEDS * (1 if band == 1 else 2))
             scales = np.clip(level.scale * band ** self._rng.uniform(-1, 1, seeds), model.scale_low, model.scale_high)
             rule = Compatibility(level.voxel, 0.0 if band == 1 else 0.03)
-            poses, agreeing = self._backend.propose(self._matches, scales, rule, model)
+            poses, agreeing = self._backend.propose(self._seeding, scales, rule, model)
             chosen = _distinct(level.places(poses), agreeing)
         with self._stages("verify", "checking the candidates"):
             starts = np.concatenate([poses[chosen], others])
@@ -70,20 +70,30 @@ class Matching:
 
     def judged(self, poses: Array) -> list[Candidate]:
         inliers = self._backend.agreeing(self._matches, poses, 2 * self.level.voxel)
-        _, purity, overlap = self.level.contact(poses)
-        figures = zip(
-            poses, inliers, np.count_nonzero(inliers, axis=1).tolist(), purity.tolist(), overlap.tolist(), strict=True
-        )
-        return [Candidate(pose, self.level, *rest) for pose, *rest in figures]
+        _, purity, overlap, relief_purity = self.level.contact(poses)
+        found = []
+        for k, mask in enumerate(inliers):
+            votes = np.bincount(self._patches[mask])
+            standing = float(np.sqrt(votes).sum() * relief_purity[k] ** 4)
+            figures = int(votes.sum()), standing, float(purity[k]), float(overlap[k])
+            found.append(Candidate(poses[k], self.level, mask, *figures))
+        return found
 
 
-def _order(source: int, target: int, rng: np.random.Generator) -> Order:
-    first = source if source > _LOPSIDED * target else 0
-    count = (source if target > _LOPSIDED * source else source + target) - first
-    step = round(count * 0.6180339887)
-    while math.gcd(step, count) != 1:
-        step += 1
-    return Order(first, count, step, int(rng.integers(count)))
+def _patches(columns: Array, size: float) -> Array:
+    """A small number for each point's cell."""
+    x, y, z = np.floor(np.nan_to_num(columns) / size).astype(np.int64)
+    return (x + 17 * y + 293 * z) & 4095
+
+
+def _orders(source: int, target: int, rng: np.random.Generator) -> Iterator[Order]:
+    """All the queries; then those of the smaller surface alone, if it is far smaller."""
+    smaller = (0, source) if source < target else (source, target)
+    for first, count in ((0, source + target), smaller)[: 1 + (max(source, target) > _LOPSIDED * smaller[1])]:
+        step = round(count * 0.6180339887)
+        while math.gcd(step, count) != 1:
+            step += 1
+        yield Order(first, count, step, int(rng.integers(count)))
 
 
 def _distinct(places: Array, votes: Array) -> list[int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -33,8 +34,7 @@ class Scan:
         self.usable = usable_share * len(data) if spread else 0.0  # an estimate, above `_SAMPLE_ROWS`
         self.points, self._left_out = backend.load(data, self.origin, self.unit)
         self._stride = max(self.rows // _COUNTED_ROWS, 1)
-        self._surfaces: dict[float, Surface] = {}
-        self._descriptors: dict[float, Any] = {}
+        self._surfaces: dict[tuple[float, float], Surface] = {}
 
     @property
     def to_world(self) -> Sim3:
@@ -61,15 +61,18 @@ class Scan:
     def spacing(self) -> float:
         return self.voxel_for(np.inf)
 
-    def surface(self, voxel: float) -> Surface:
-        if voxel not in self._surfaces:
-            self._surfaces[voxel] = self.backend.surface(self._thinned(voxel), voxel)
-        return self._surfaces[voxel]
+    def surface(self, voxel: float, grain: float = 1.0) -> Surface:
+        """Thinned to `grain` times `voxel`."""
+        if (key := (voxel, grain)) not in self._surfaces:
+            self._surfaces[key] = self.backend.surface(self._thinned(voxel * grain), voxel)
+        return self._surfaces[key]
 
-    def descriptors(self, voxel: float) -> Any:
-        if voxel not in self._descriptors:
-            self._descriptors[voxel] = self.backend.describe(self.surface(voxel))
-        return self._descriptors[voxel]
+    def describe(self, voxel: float) -> Surface:
+        """From now on, `surface` has its descriptors too."""
+        if (surface := self.surface(voxel)).descriptors is None:
+            descriptors, relief = self.backend.describe(surface)
+            self._surfaces[voxel, 1.0] = replace(surface, descriptors=descriptors, relief=relief)
+        return self.surface(voxel)
 
     @functools.cached_property
     def anchors(self) -> Array:

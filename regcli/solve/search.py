@@ -22,7 +22,7 @@ FEWEST_POINTS = 30
 # The margin is the best pose's standing less LEAD times its rival's. docs/unpaired.md gives the margins that right
 # and wrong poses reach. A wrong pose seldom holds up at a second voxel size, so the mean over two needs less.
 LEAD = 1.4
-_CLEAR, _CLEAR_SCALED, _ENOUGH, _ENOUGH_SCALED = 120, 200, 40, 55
+_CLEAR, _CLEAR_SCALED, _ENOUGH, _ENOUGH_SCALED = 35, 50, 12, 15
 
 _SCALE_STEP, _SCALE_STEPS = 1.3, 3  # descriptors bear about half a step of error in the scale
 _BAND = 1.16

@@ -74,7 +74,11 @@ def share_rays(sample: Sample) -> bool:
     return bool(np.mean(cosines > np.cos(np.radians(3))) > 0.5)
 
 
-def overruled(evidence: dict[str, Any]) -> bool:
-    """Whether the pose found by shape fits cleanly, and clearly better than that of the rows."""
+def overruled(evidence: dict[str, Any], sample: Sample) -> bool:
+    """Whether the pose found by shape fits cleanly, and clearly better than that of the rows.
+
+    ICP always fits drifting pairs a little better than their rows do, so a small gain counts only for shared rays.
+    """
     by_shape, by_rows = evidence["misfit"], evidence["misfit_by_rows"]
-    return bool(evidence["purity"] >= 0.8 and by_shape < 0.75 * by_rows - 0.01)
+    far_better, better = 1 - by_shape > 1.5 * (1 - by_rows), by_shape < 0.6 * by_rows - 0.01
+    return bool(evidence["purity"] >= 0.8 and (far_better or (better and share_rays(sample))))

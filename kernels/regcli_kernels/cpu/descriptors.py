@@ -32,8 +32,10 @@ def _gather(p: Vec, limit: np.float32, normals: Array, grid: Grid, near: Array) 
 
 
 @loop
-def describe(queries: Array, query_normals: Array, radius: float, normals: Array, grid: Grid, out: Array) -> None:
-    """A unit vector per query, or zeros; see `layout.DESCRIPTOR`. The signs of the normals do not matter."""
+def describe(
+    queries: Array, query_normals: Array, radius: float, normals: Array, grid: Grid, out: Array, relief: Array
+) -> None:
+    """A unit vector per query, or zeros, and its relief; see `layout.DESCRIPTOR`. Signs of normals do not matter."""
     near, places = np.empty((6, _MOST), np.float32), np.empty((3, _MOST), np.float32)
     counts, per_radius = np.empty(layout.DESCRIPTOR, np.float32), np.float32(1 / radius)
     for i in range(len(queries)):
@@ -62,3 +64,7 @@ def describe(queries: Array, query_normals: Array, radius: float, normals: Array
         flip = _SHELL - 1 if height < 0 else 0  # the normal is taken to point to the side where the neighbours lie
         for k in range(layout.DESCRIPTOR):
             out[i, k] = np.sqrt(counts[k ^ flip] / np.float32(max(count, 1)))
+        flat = 0.0
+        for k in range(_SLOPE + _SLOPE // 2 - 1, layout.DESCRIPTOR, _SHELL):
+            flat += counts[k] + counts[k + 1] + counts[k + _SLOPE] + counts[k + _SLOPE + 1]
+        relief[i] = (layout.FLAT_RELIEF - flat / max(count, 1)) ** 2

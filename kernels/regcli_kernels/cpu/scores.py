@@ -32,18 +32,26 @@ def agreeing(matches: Array, poses: Array, radius: float, flags: Array, counts: 
 
 @loop
 def contact(
-    points: Array, normals: Array, stride: int, pose: Array, target_normals: Array, grid: Grid, voxel: float
-) -> Array:
-    """The `layout.CONTACT` sums of every `stride`-th point. `voxel` is the target's."""
+    points: Array, normals: Array, relief: Array, stride: int, pose: Array,
+    target_normals: Array, grid: Grid, voxel: float,
+) -> Array:  # fmt: skip
+    """The `layout.CONTACT` sums of every `stride`-th point. `voxel` is the target's, and `relief` may be empty."""
     sums, limit = np.zeros(layout.CONTACT), np.float32((layout.CELL_VOXELS * voxel) ** 2)
     for i in range(0, len(points), stride):
         p, n = moved(pose, row(points, i)), turned(pose, row(normals, i))
         j, squared = nearest(p, limit, grid)
-        m = row(target_normals, max(j, 0))
-        height = dot(sub(row(grid[0], max(j, 0)), p), m) ** 2 / voxel**2
-        if j >= 0 and dot(n, n) * dot(m, m) > 0 and squared / voxel**2 - height < 1:
+        if j < 0:
+            continue
+        m = row(target_normals, j)
+        height = dot(sub(row(grid[0], j), p), m) ** 2 / voxel**2
+        aside = squared / voxel**2 - height
+        if dot(n, n) * dot(m, m) > 0 and aside < 1:
+            facing = abs(dot(n, m)) > layout.HIT_COSINE * pose[layout.POSE_SCALE]
+            hit = max(1 - height / layout.HIT_HEIGHT**2, 0.0) * facing
+            weight = relief[i] if len(relief) and aside < layout.HIT_HEIGHT**2 else 0.0
             sums[layout.COVERED] += 1
+            sums[layout.HITS] += hit
             sums[layout.CLASHES] += height > 1
-            if abs(dot(n, m)) > layout.HIT_COSINE * pose[layout.POSE_SCALE]:
-                sums[layout.HITS] += max(1 - height / layout.HIT_HEIGHT**2, 0.0)
+            sums[layout.RELIEF_HITS] += weight * hit
+            sums[layout.RELIEF_CLASHES] += weight * (height > 1)
     return sums

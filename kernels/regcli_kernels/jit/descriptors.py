@@ -18,7 +18,8 @@ def _shares(place: tl.tensor, bins: tl.tensor) -> tl.tensor:
 @triton.jit
 def describe_kernel(
     points_ptr: tl.tensor, starts_ptr: tl.tensor, per_cell: tl.tensor, table_rows: tl.tensor, step_y: tl.tensor,
-    step_z: tl.tensor, normals_ptr: tl.tensor, radius: tl.tensor, out_ptr: tl.tensor, BLOCK: tl.constexpr,
+    step_z: tl.tensor, normals_ptr: tl.tensor, radius: tl.tensor, out_ptr: tl.tensor, relief_ptr: tl.tensor,
+    BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     """One program to a point. Gives a unit vector or zeros; see `layout.DESCRIPTOR`. Signs of normals do not matter."""
     own, shape = tl.program_id(0).to(tl.int64), (per_cell, table_rows, step_y, step_z)
@@ -57,5 +58,8 @@ def describe_kernel(
     # The normal is taken to point to the side where the neighbours lie.
     flip = tl.where(tl.sum(height) < 0, layout.SLOPES * layout.ELEVATIONS - 1, 0)
     place = (bins[:, None] * layout.ELEVATIONS + bins[None, :]) ^ flip
-    value = tl.sqrt(counts / tl.maximum(tl.sum(found), 1.0))
-    tl.store(out_ptr + own * layout.DESCRIPTOR + place, value, (bins < layout.ELEVATIONS)[None, :])
+    shares = counts / tl.maximum(tl.sum(found), 1.0)
+    tl.store(out_ptr + own * layout.DESCRIPTOR + place, tl.sqrt(shares), (bins < layout.ELEVATIONS)[None, :])
+    level = tl.abs(2 * (bins % layout.SLOPES) + 1 - layout.SLOPES)[:, None] * tl.abs(2 * bins + 1 - layout.ELEVATIONS)
+    uneven = layout.FLAT_RELIEF - tl.sum(tl.where(level == 1, shares, 0.0))
+    tl.store(relief_ptr + own, uneven * uneven)

@@ -39,8 +39,8 @@ def agreeing_kernel(
 def contact_kernel(
     points_ptr: tl.tensor, starts_ptr: tl.tensor, per_cell: tl.tensor, table_rows: tl.tensor, step_y: tl.tensor,
     step_z: tl.tensor, normals_ptr: tl.tensor, source_ptr: tl.tensor, source_normals_ptr: tl.tensor, count: tl.tensor,
-    stride: tl.tensor, poses_ptr: tl.tensor, parts: tl.tensor, voxel: tl.tensor, partials_ptr: tl.tensor,
-    BLOCK: tl.constexpr,
+    stride: tl.tensor, poses_ptr: tl.tensor, parts: tl.tensor, voxel: tl.tensor, relief_ptr: tl.tensor,
+    reliefs: tl.tensor, partials_ptr: tl.tensor, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     """`parts` programs to a pose, each with its `layout.CONTACT` sums over every `stride`-th source point."""
     grid = points_ptr, starts_ptr, (per_cell, table_rows, step_y, step_z)
@@ -52,10 +52,15 @@ def contact_kernel(
     m = load_rows(normals_ptr, j, j >= 0)
     height = dot(sub(load_rows(points_ptr, j, j >= 0), p), m) / voxel
     height *= height
-    covered = (dot(m, m) > 0) & (squared / (voxel * voxel) - height < 1.0)
+    aside = squared / (voxel * voxel) - height
+    covered = ((dot(m, m) > 0) & (aside < 1.0)).to(tl.float32)
     facing = tl.abs(dot(n, m)) > layout.HIT_COSINE * tl.load(pose_ptr + layout.POSE_SCALE).to(tl.float32)
-    hit = tl.maximum(1.0 - height / (layout.HIT_HEIGHT * layout.HIT_HEIGHT), 0.0)
-    out = partials_ptr + tl.program_id(0) * layout.CONTACT
-    tl.store(out + layout.COVERED, tl.sum(covered.to(tl.float32)))
-    tl.store(out + layout.HITS, tl.sum(tl.where(covered & facing, hit, 0.0)))
-    tl.store(out + layout.CLASHES, tl.sum((covered & (height > 1.0)).to(tl.float32)))
+    near: tl.constexpr = layout.HIT_HEIGHT * layout.HIT_HEIGHT
+    hit, clash = (
+        tl.where(facing, covered * tl.maximum(1.0 - height / near, 0.0), 0.0),
+        tl.where(height > 1, covered, 0.0),
+    )
+    weight = tl.load(relief_ptr + rows, (rows < reliefs) & (aside < near), other=0.0)
+    sums = covered, hit, clash, weight * hit, weight * clash
+    for k in tl.static_range(tl.constexpr(layout.CONTACT)):
+        tl.store(partials_ptr + tl.program_id(0) * layout.CONTACT + k, tl.sum(sums[k]))
