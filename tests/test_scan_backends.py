@@ -175,7 +175,7 @@ def test_each_query_gets_its_most_similar_descriptor(backend):
     similar = a.astype(float) @ b.T
     i, j = np.r_[np.arange(len(a)), similar.argmax(axis=0)], np.r_[similar.argmax(axis=1), np.arange(len(b))]
     for order in (Order(0, len(i), 1, 5), Order(len(a), len(b), len(b) - 1, 0)):
-        queries = order.first + (np.arange(order.count) * order.step + order.offset) % order.count
+        queries = order.first + (np.arange(order.size) * order.step + order.offset) % order.size
         expected = np.hstack([p[i], n[i], q[j], m[j]])[queries].T
         np.testing.assert_array_equal(backend.host(backend.match(*pair, order)[0]), expected)
 

@@ -60,10 +60,10 @@ class Surface:
 
 class Order(NamedTuple):
     """Queries are numbered through the source's rows and then the target's. Match i belongs to query
-    `first + (i * step + offset) % count`, which scatters neighbours."""
+    `first + (i * step + offset) % size`, which scatters neighbours."""
 
     first: int
-    count: int
+    size: int
     step: int
     offset: int
 

@@ -57,7 +57,7 @@ class NumbaScans(ScanBackend):
 
     def grid(self, points: Array, cell: float, stable: bool = True) -> Grid:
         shape = Shape.of(len(points), cell)
-        return Grid(*grid.build(points, tuple(shape)), shape)
+        return Grid(*grid.build(points, (shape[0], shape[1], shape[2], shape[3])), shape)
 
     def neighbours(self, of: Grid, radius: float) -> Array:
         out = np.empty((len(of.points), layout.NEIGHBOURS), np.int32)
@@ -89,7 +89,7 @@ class NumbaScans(ScanBackend):
         i, j = np.concatenate([np.arange(len(source)), backward]), np.concatenate([forward, np.arange(len(target))])
         table = np.hstack([source.grid.points[i], source.normals[i], target.grid.points[j], target.normals[j]])
         table[~(table[:, 3:6].any(axis=1) & table[:, 9:].any(axis=1))] = np.nan
-        return [self.put(table[o.first + (np.arange(o.count) * o.step + o.offset) % o.count].T) for o in orders]
+        return [self.put(table[o.first + (np.arange(o.size) * o.step + o.offset) % o.size].T) for o in orders]
 
     def put(self, host: Array) -> Array:
         return np.array(host, np.float32, order="C")

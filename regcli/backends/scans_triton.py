@@ -105,9 +105,9 @@ class TritonScans(ScanBackend):
             sizes = np.int32(len(queries)), others, np.int32(len(others)), np.int32(share)
             device.launch("matches.best", programs, queries, *sizes, best[first:], BLOCK=_TILE)
         surfaces = source.grid.points, source.normals, len(source), target.grid.points, target.normals
-        tables = [device.empty((layout.MATCH, order.count), "f4") for order in orders]
+        tables = [device.empty((layout.MATCH, order.size), "f4") for order in orders]
         for order, table in zip(orders, tables, strict=True):
-            self._per_row("matches.table", order.count, *surfaces, best, *order, table)
+            self._per_row("matches.table", order.size, *surfaces, best, *order, table)
         return tables
 
     def put(self, host: Array) -> DeviceArray:

@@ -41,10 +41,15 @@ def small_gicp(source: Array, target: Array, voxel: float, reach: float, start: 
 def kiss_matcher_gicp(source: Array, target: Array, voxel: float) -> Array:
     import kiss_matcher
 
-    matcher = kiss_matcher.KISSMatcher(kiss_matcher.KISSMatcherConfig(voxel))
-    found, start = matcher.estimate(source.astype("f4"), target.astype("f4")), np.eye(4)
+    metres = 0.3 / voxel  # both assume a LiDAR's units
+    source, target, start = source * metres, target * metres, np.eye(4)
+    found = kiss_matcher.KISSMatcher(kiss_matcher.KISSMatcherConfig(0.3)).estimate(
+        source.astype("f4"), target.astype("f4")
+    )
     start[:3, :3], start[:3, 3] = found.rotation, found.translation
-    return small_gicp(source, target, voxel, 2 * voxel, start)
+    matrix = small_gicp(source, target, 0.3, 0.6, start).copy()
+    matrix[:3, 3] /= metres
+    return matrix
 
 
 def _open3d_clouds(source: Array, target: Array, voxel: float) -> tuple[Any, list[Any]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -23,7 +24,8 @@ def align_pair(inputs: Inputs, options: Options, stages: Stages, per_point: bool
         options = replace(options, pairing=_pairing(inputs, options, len(source), len(target)))
         weights = load_weights(inputs, len(source), request)
     job = Job(source, target, weights, options, start, request, stages, per_point)
-    result = {"rows": job.by_rows, "none": job.by_shape, "auto": job.by_either}[options.pairing]()
+    ways: dict[str, Callable[[], Result]] = {"rows": job.by_rows, "none": job.by_shape, "auto": job.by_either}
+    result = ways[options.pairing]()
     result.warnings[:0] = dict.fromkeys(job.notes)
     result.timings = stages.seconds
     result.settings = _settings(inputs, job.resolved(result.pairing), start) | result.settings

@@ -34,7 +34,7 @@ class Candidate:
 
     def echoes(self, other: Candidate) -> bool:
         """Whether most of its matches are the other's too, so that it is the same pose, less well refined."""
-        return self.level is other.level and 2 * np.count_nonzero(self.inliers & other.inliers) > self.agreeing
+        return self.level is other.level and 2 * int(np.count_nonzero(self.inliers & other.inliers)) > self.agreeing
 
 
 class Matching:
