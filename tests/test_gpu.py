@@ -93,7 +93,8 @@ def test_with_an_unwritable_cache_auto_falls_back_and_cuda_compiles(tmp_path):
 def test_the_drop_in_matches_the_original(method):
     if not (original := SHARED / "originals" / "da3_alignment.py").exists():
         pytest.skip("Depth-Anything-3's file is not beside the checkout")
-    arrays, options = make_pairs(1_000_000), {"max_iters": 5, "align_method": method}
+    # With any tolerance the original stops whenever two of its float32 costs happen to be equal, which varies by run.
+    arrays, options = make_pairs(1_000_000), {"max_iters": 5, "tol": 0.0, "align_method": method}
     due = align_peers.load_outside(str(original))(*arrays, **options)
     for ours, theirs in zip(compat.robust_weighted_estimate_sim3_triton(*arrays, **options), due, strict=True):
         assert type(ours) is type(theirs)

@@ -17,6 +17,7 @@ from regcli.core.losses import LOSSES
 from regcli.core.procrustes import RIGID, Model
 from regcli.core.sim3 import Sim3, rotation_about
 from regcli.solve.icp import icp
+from regcli.solve.statistics import summarise_values
 from regcli_kernels import layout
 
 CPU, VOXEL = NumbaScans(), 0.025
@@ -216,7 +217,7 @@ def test_an_icp_pass_sums_the_normal_equations(backend, method, loss):
     start, width = Sim3(1.05, np.eye(3), np.array([0.01, 0.0, 0.0])), 0.02
     poses = pose_rows.of([start])
     poses[:, layout.WIDTH] = width
-    backend.begin(descent(backend, method=method, loss=LOSSES[loss], stride=2), poses)
+    (sums,) = backend.sums(descent(backend, loss=LOSSES[loss], stride=2), poses[0], [method])
     source, target = surfaces(CPU)
     expected = np.zeros((8, 8))
     for p, n in zip(start.apply(source.grid.points[::2]), source.normals[::2].astype(float), strict=True):
@@ -233,7 +234,7 @@ def test_an_icp_pass_sums_the_normal_equations(backend, method, loss):
         columns = np.column_stack([*np.cross(np.eye(3), arm), np.eye(3), arm + error / 2, error])
         u = error @ metric @ error / (width * LOSSES[loss].delta_share) ** 2
         expected += LOSSES[loss].weight(u) * columns.T @ metric @ columns
-    np.testing.assert_allclose(pose_rows.normal_equations(backend.sums()[0]), expected, rtol=1e-4, atol=1e-6)
+    np.testing.assert_allclose(pose_rows.normal_equations(sums), expected, rtol=1e-4, atol=1e-6)
 
 
 @pytest.mark.parametrize("model", [RIGID, Model(0.5, 2.0), Model(1.0, 1.0, up=2)], ids=["se3", "sim3", "yaw"])
@@ -244,3 +245,13 @@ def test_icp_converges_and_a_start_with_no_partners_stalls(backend, model):
     assert found[1, layout.POSE_STATUS] == layout.STALLED and found[1, layout.SHIFT] == 1
     assert np.abs(pose_rows.sim3(found[0]).apply(patch(1)) - MOVE.apply(patch(1))).max() < 0.2 * VOXEL
     assert model.up is None or found[0, 8] == 1
+
+
+@pytest.mark.parametrize("count", [1, 7, 300_000])
+def test_statistics_of_distances_are_exact(count):
+    values = np.random.default_rng(0).exponential(size=count).astype("f4")
+    values[1::5], values[2::9] = np.nan, 0
+    (found, pairs), known = summarise_values(values, 9.0, count), values[np.isfinite(values)].astype(float)
+    assert pairs == len(known) and found.histogram.counts == np.histogram(known, found.histogram.edges)[0].tolist()
+    expected = *np.percentile(known, [50, 95, 100]), known.mean(), np.sqrt(np.mean(known**2))
+    assert (found.median, found.p95, found.max, found.mean, found.rmse) == pytest.approx(expected, 1e-12)

@@ -6,7 +6,7 @@ import ctypes
 import functools
 import struct
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 
 from regcli_kernels import cache, driver
@@ -42,7 +42,8 @@ class Function:
         self._pointers = (c_void_p * count)(*(ctypes.addressof(self._slots) + 8 * i for i in range(count)))
         self._lock = threading.Lock()
 
-    def launch(self, programs: int, values: list[object], stream: int | None) -> None:
+    def launch(self, programs: int, values: Sequence[object], stream: int | None, _owners: object) -> None:
+        """`_owners` lets a bound launch keep alive the memory that `values` point to."""
         with self._lock:
             self._pack(self._slots, 0, *values)
             call("cuLaunchKernel", self._handle, programs, 1, 1, *self._block, stream, self._pointers, None)
@@ -65,6 +66,7 @@ class Card:
         if self.capability < OLDEST_CAPABILITY:
             raise GpuError(f"the {self.name} is too old: it is sm_{self.capability}, and the kernels need sm_75")
         self._functions: dict[Variant, Function] = {}
+        self.shelves: dict[int, dict[int, list[int]]] = {}  # idle blocks, by stream and size
         with self:
             # CUmemPoolProps: pinned memory, no sharing, on this device; the rest is reserved.
             self.pool = get(c_void_p, "cuMemPoolCreate", struct.pack("<4i72x", 1, 0, 1, ordinal))
@@ -78,7 +80,7 @@ class Card:
         get(c_void_p, "cuCtxPopCurrent_v2")
 
     def function(self, variant: Variant, before_compiling: Callable[[str], None]) -> Function:
-        if variant not in self._functions:
+        if (function := self._functions.get(variant)) is None:
             binary = cache.load(variant, self.capability)
             if binary is None:
                 from regcli_kernels.compiler import build
@@ -86,8 +88,8 @@ class Card:
                 before_compiling(variant.name)
                 binary = build(variant, self.capability)
                 cache.store(variant, self.capability, binary)
-            self._functions[variant] = Function(variant, binary)
-        return self._functions[variant]
+            function = self._functions[variant] = Function(variant, binary)
+        return function
 
     def memory(self) -> tuple[int, int]:
         """Free and total bytes."""

@@ -69,7 +69,8 @@ class Device(ABC):
 
     def empty(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
         shape = (shape,) if isinstance(shape, int) else shape
-        address, owner = self._allocate(max(math.prod(shape) * np.dtype(dtype).itemsize, 16))
+        dtype = np.dtype(dtype)
+        address, owner = self._allocate(max(math.prod(shape) * dtype.itemsize, 16))
         return DeviceArray(address, shape, dtype, owner)
 
     def zeros(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
@@ -89,7 +90,7 @@ class Device(ABC):
         self, name: str, programs: int, *arguments: Argument, warps: int = 4, **constants: Constant
     ) -> Callable[[], None]:
         """A launch that can be repeated. Python ints travel as int64, floats as float64 and bools as int32."""
-        types = tuple(_POINTERS[a.dtype] if isinstance(a, DeviceArray) else _SCALARS[type(a)] for a in arguments)
+        types = tuple([_POINTERS[a.dtype] if type(a) is DeviceArray else _SCALARS[type(a)] for a in arguments])
         return self._bind(Variant(name, types, tuple(constants.items()), warps), max(programs, 1), arguments)
 
     @abstractmethod

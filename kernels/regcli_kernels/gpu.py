@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from ctypes import c_float, c_uint64, c_void_p
@@ -17,15 +18,20 @@ from regcli_kernels.driver import GpuError, call, get
 from regcli_kernels.staging import stager
 
 STAGED_BYTES = 8 << 20  # smaller uploads do not repay the threads
+# Small blocks are reused within their stream without a word to the driver, whose calls cost more than a small kernel.
+_SHELVED_BYTES, _SHELVED_BLOCKS = 4 << 20, 24
 
 
 class _Allocation:
-    __slots__ = ("address", "gpu")
+    __slots__ = ("address", "gpu", "shelf")
 
-    def __init__(self, gpu: Gpu, address: int) -> None:
-        self.gpu, self.address = gpu, address
+    def __init__(self, gpu: Gpu, address: int, shelf: list[int] | None) -> None:
+        self.gpu, self.address, self.shelf = gpu, address, shelf
 
     def __del__(self) -> None:
+        if self.shelf is not None and len(self.shelf) < _SHELVED_BLOCKS:
+            self.shelf.append(self.address)
+            return
         with contextlib.suppress(Exception), self.gpu.card:  # the context may be broken, or Python exiting
             call("cuMemFreeAsync", self.address, self.gpu.stream)
 
@@ -37,6 +43,7 @@ class Gpu(Device):
         self, ordinal: int = 0, stream: int | None = None, before_compiling: Callable[[str], None] = lambda _: None
     ) -> None:
         self.card, self.stream, self._before_compiling = card(ordinal), stream, before_compiling
+        self._shelves = self.card.shelves.setdefault(stream or 0, {})
         self.name = f"cuda:{ordinal}"
         self.multiprocessors = self.card.multiprocessors
 
@@ -85,16 +92,22 @@ class Gpu(Device):
                 call("cuEventDestroy_v2", event)
 
     def _allocate(self, size: int) -> tuple[int, object]:
+        shelf = None
+        if size <= _SHELVED_BYTES:
+            size = max(1 << (size - 1).bit_length(), 4096)
+            shelf = self._shelves.setdefault(size, [])
+            try:
+                address = shelf.pop()
+                return address, _Allocation(self, address, shelf)
+            except IndexError:
+                pass
         try:
             address = get(c_uint64, "cuMemAllocFromPoolAsync", size, self.card.pool, self.stream)
         except GpuError as error:
             raise GpuError(f"{self.name} cannot provide another {size / 1e6:,.0f} MB: {error}") from None
-        return address, _Allocation(self, address)
+        return address, _Allocation(self, address, shelf)
 
     def _bind(self, variant: Variant, programs: int, arguments: Sequence[Argument]) -> Callable[[], None]:
         function = self.card.function(variant, self._before_compiling)
-
-        def launch() -> None:  # holds `arguments`, and so their memory
-            function.launch(programs, [a.address if isinstance(a, DeviceArray) else a for a in arguments], self.stream)
-
-        return launch
+        values = [a.address if type(a) is DeviceArray else a for a in arguments]
+        return functools.partial(function.launch, programs, values, self.stream, arguments)

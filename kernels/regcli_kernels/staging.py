@@ -62,9 +62,9 @@ class Stager:
         return self._queue.submit(self._write, copies)
 
     def _write(self, copies: Sequence[Copy]) -> None:
-        chunks = []
+        chunks, size = [], min(CHUNK_BYTES, sum(array.nbytes for array, _ in copies) // (2 * len(self._lanes)))
         for array, host in copies:
-            rows = max(CHUNK_BYTES * len(array) // max(array.nbytes, 1), 1)
+            rows = max(size * len(array) // max(array.nbytes, 1), 1)
             chunks += [(array[i : i + rows], host[i : i + rows]) for i in range(0, len(array), rows)]
         shared = iter(chunks)
         jobs = [self._workers.submit(lane.send, shared) for lane in self._lanes]

@@ -21,7 +21,7 @@ _RESIDUALS_AT_ONCE = 1 << 22
 def gather(device: Device, array: Data, rows: Array | slice) -> Array:
     """Rows of a host or device array, on the host."""
     if isinstance(array, np.ndarray):
-        return array[rows]
+        return array[rows] if isinstance(rows, slice) or not array.flags.c_contiguous else array.take(rows, axis=0)
     chosen = np.arange(*rows.indices(len(array))) if isinstance(rows, slice) else rows
     out, width = device.empty((len(chosen), *array.shape[1:]), array.dtype), 3 if len(array.shape) == 2 else 1
     programs = -(-len(chosen) * width // 256)

@@ -7,7 +7,7 @@ in the backend's memory. Poses are rows of `layout.POSE`, and travel as host arr
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -182,8 +182,8 @@ class ScanBackend(ABC):
     def poses(self) -> Array: ...
 
     @abstractmethod
-    def sums(self) -> Array:
-        """The `layout.ICP_SUMS` of each running pose, with no update."""
+    def sums(self, descent: Descent, pose: Array, methods: Sequence[int]) -> Array:
+        """The `layout.ICP_SUMS` of a running pose by each of these methods, in place of the descent's own."""
 
     @abstractmethod
     def distances(self, source: Any, target: Any, pose: Array, radii: list[float]) -> tuple[Array, Array]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -132,23 +132,27 @@ class NumbaScans(ScanBackend):
 
     def step(self) -> None:
         running = self._poses[:, layout.POSE_STATUS] == layout.RUNNING
-        self._poses[running] = newton.update(self._poses[running], self.sums(), self._descent)
+        poses, descent = self._poses[running], self._descent
+        self._poses[running] = newton.update(poses, self._sums(descent, [(p, descent.method) for p in poses]), descent)
 
     def poses(self) -> Array:
         return self._poses.copy()
 
-    def sums(self) -> Array:
-        d, poses = self._descent, self._poses[self._poses[:, layout.POSE_STATUS] == layout.RUNNING]
+    def sums(self, descent: Descent, pose: Array, methods: Sequence[int]) -> Array:
+        return self._sums(descent, [(pose, method) for method in methods])
+
+    def _sums(self, d: Descent, passes: list[tuple[Array, int]]) -> Array:
         parts = list(blocks(len(d.source), 2048 * d.stride))
 
-        def add(task: tuple[Array, slice]) -> Array:
+        def add(task: tuple[Array, int, slice]) -> Array:
+            pose, method, rows = task
             return icp.accumulate(
-                d.source.grid.points, d.source.normals, task[1].start, task[1].stop, d.stride, task[0],
-                d.target.normals, _plain(d.target.grid), d.reach, d.method, d.loss.code, d.loss.delta_share,
+                d.source.grid.points, d.source.normals, rows.start, rows.stop, d.stride, pose,
+                d.target.normals, _plain(d.target.grid), d.reach, method, d.loss.code, d.loss.delta_share,
             )  # fmt: skip
 
-        partials = in_parallel(add, [(pose, part) for pose in poses for part in parts])
-        return np.reshape(partials, (len(poses), len(parts), layout.ICP_SUMS)).sum(axis=1)
+        partials = in_parallel(add, [(*one, part) for one in passes for part in parts])
+        return np.reshape(partials, (len(passes), len(parts), layout.ICP_SUMS)).sum(axis=1)
 
     def distances(self, source: Array, target: Array, pose: Array, radii: list[float]) -> tuple[Array, Array]:
         out = np.full(len(source), np.nan, np.float32)

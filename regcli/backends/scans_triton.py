@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -151,20 +151,26 @@ class TritonScans(ScanBackend):
         return np.ones(parts) @ device.download(partials)
 
     def begin(self, descent: Descent, poses: Array) -> None:
-        device, (source, target), model = self._device, (descent.source, descent.target), descent.model
-        parts = max(min(_parts(len(source), descent.stride * _QUERIES), 16 * device.multiprocessors), 1)
-        self._poses, self._partials = device.upload(poses), device.empty((len(poses), parts, layout.ICP_STRIDE), "f4")
-        self._accumulate = device.bind(
-            "icp.accumulate", len(poses) * parts, *_spelled_out(target.grid), target.normals, source.grid.points,
-            source.normals, len(source), descent.stride, self._poses, parts, np.float32(descent.reach),
-            np.int32(descent.method), np.int32(descent.loss.code), np.float32(descent.loss.delta_share), self._partials,
-            warps=1, BLOCK=_QUERIES,
-        )  # fmt: skip
+        device, model = self._device, descent.model
+        self._poses, partials = device.upload(poses), self._partials(descent, len(poses))
+        self._accumulate = self._icp_pass(descent, self._poses, descent.method, partials)
         free = np.int32(pose_rows.free_unknowns(model) @ (1 << np.arange(layout.UNKNOWNS)))
         limits = map(float, (model.scale_low, model.scale_high, *descent.widths, descent.tolerance))
         self._update = device.bind(
-            "newton.update", len(poses), self._partials, np.int32(parts),
+            "newton.update", len(poses), partials, np.int32(partials.shape[1]),
             device.empty((len(poses), layout.ICP_STRIDE), "f8"), self._poses, free, *limits, warps=8, ROWS=128,
+        )  # fmt: skip
+
+    def _partials(self, descent: Descent, passes: int) -> DeviceArray:
+        parts = min(_parts(len(descent.source), descent.stride * _QUERIES), 16 * self._device.multiprocessors)
+        return self._device.empty((passes, max(parts, 1), layout.ICP_STRIDE), "f4")
+
+    def _icp_pass(self, d: Descent, poses: DeviceArray, method: int, partials: DeviceArray) -> Callable[[], None]:
+        parts = partials.shape[1]
+        return self._device.bind(
+            "icp.accumulate", len(poses) * parts, *_spelled_out(d.target.grid), d.target.normals, d.source.grid.points,
+            d.source.normals, len(d.source), d.stride, poses, parts, np.float32(d.reach), np.int32(method),
+            np.int32(d.loss.code), np.float32(d.loss.delta_share), partials, warps=1, BLOCK=_QUERIES,
         )  # fmt: skip
 
     def step(self) -> None:
@@ -174,9 +180,11 @@ class TritonScans(ScanBackend):
     def poses(self) -> Array:
         return self._device.download(self._poses)
 
-    def sums(self) -> Array:
-        self._accumulate()
-        return self._device.download(self._partials)[..., : layout.ICP_SUMS].sum(axis=1, dtype=np.float64)
+    def sums(self, descent: Descent, pose: Array, methods: Sequence[int]) -> Array:
+        poses, partials = self._device.upload(pose[None]), self._partials(descent, len(methods))
+        for k, method in enumerate(methods):
+            self._icp_pass(descent, poses, method, partials[k:])()
+        return self._device.download(partials)[..., : layout.ICP_SUMS].sum(axis=1, dtype=np.float64)
 
     def distances(
         self, source: DeviceArray, target: DeviceArray, pose: Array, radii: list[float]

@@ -17,8 +17,8 @@ from regcli.solve.scan import Scan
 from regcli.solve.search import COARSE_POINTS, FEWEST_POINTS, Search
 from regcli_kernels import layout
 
-# Purity and overlap: of a start that needs no second opinion; of clouds that already agree; and of any fit at all.
-_PLAINLY_RIGHT, _AGREEING, _FITTING = (0.95, 0.75), (0.85, 0.3), (0.7, 0.08)
+# Purity and overlap: of clouds that already agree, and of any fit at all.
+_AGREEING, _FITTING = (0.85, 0.3), (0.7, 0.08)
 _BEYOND_CORNERS = 160  # a standing that the corners of two different rooms do not reach
 SAME_OUTLINE = 0.9  # with this much overlap, outlines may fix what the surfaces leave open
 
@@ -84,11 +84,10 @@ def from_start(search: Search, start: Array) -> Choice:
     if min(level.counts) < FEWEST_POINTS:
         return Choice(start, reason=_no_pose(search))
     with search.stages("coarse", "refining the start"):
-        pose = fine.walk_in(level, start, search.model)
-        _, (purity,), (overlap,), _ = level.contact(pose[None])
+        pose, purity, overlap = fine.walk_in(level, start, search.model)
         choice = Choice(pose, level, start=start)
         choice.unheld = holding.unheld(holding.motions(level, pose, search.model), search.model)
-    if _reaches(purity, overlap, _PLAINLY_RIGHT):
+    if fine.plainly_right(purity, overlap):
         return choice
     choice.evidence = search.run(pose[None]).evidence
     own = search.standing_of(pose)
@@ -127,20 +126,12 @@ def freer_model_hint(search: Search) -> str | None:
 
 def _staying(search: Search, as_given: Array) -> tuple[Array, Level] | None:
     """The refined given pose, if it hardly moves and is as clean a fit as the winner."""
-    assert search.best is not None
-    near = [one for _, one in search.contenders if apart(one.level, one.pose, as_given) < SAME_POSE]
-    if near and near[0] is search.best and search.trusted and near[0].overlap < _AGREEING[1]:
+    own, best = search.hinted, search.best
+    if own is None or best is None or not _reaches(own.purity, own.overlap, _AGREEING):
         return None
-    if near:
-        pose, level, purity, overlap = near[0].pose, near[0].level, near[0].purity, near[0].overlap
-    else:
-        level = Level.of(search.source, search.target, float(as_given[layout.POSE_SCALE]), COARSE_POINTS)
-        if min(level.counts) < FEWEST_POINTS or level.contact(as_given[None]).overlap[0] < _AGREEING[1]:
-            return None
-        pose = level.roughly_refined(as_given[None], search.model)[0]
-        _, (purity,), (overlap,), _ = level.contact(pose[None])
-    clean = _reaches(purity, overlap, _AGREEING) and not _clashes_more(purity, search.best.purity)
-    return (pose, level) if clean and apart(level, pose, as_given) < SAME_POSE else None
+    if _clashes_more(own.purity, best.purity) or apart(own.level, own.pose, as_given) >= SAME_POSE:
+        return None
+    return own.pose, own.level
 
 
 def _reaches(purity: float, overlap: float, least: tuple[float, float]) -> bool:

@@ -36,15 +36,24 @@ def finest_level(coarse: Level, options: Options) -> Level:
     return level.resized(min(level.voxel, coarse.voxel))
 
 
-def walk_in(coarse: Level, start: Array, model: Model) -> Array:
-    """A start's nearest good pose. Larger voxels reach further, but can lead away where the overlap is small."""
-    starts = start[None]
-    if min((wide := coarse.resized(2.5 * coarse.voxel)).counts) > 100:
-        starts = np.concatenate([starts, wide.roughly_refined(starts, model, 15)])
-    poses = coarse.roughly_refined(starts, model, 25)
-    hits, purity, *_ = coarse.contact(poses)
-    merit = hits * purity**4
-    return poses[-1] if merit[-1] > 1.1 * merit[0] else poses[0]
+def walk_in(coarse: Level, start: Array, model: Model) -> tuple[Array, float, float]:
+    """A start's nearest good pose, with its purity and overlap.
+
+    Larger voxels reach further, but can lead away where the overlap is small, so they are the second attempt.
+    """
+    poses = coarse.roughly_refined(start[None], model, 25)
+    hits, purity, overlap, _ = coarse.contact(poses)
+    if not plainly_right(purity[0], overlap[0]) and min((wide := coarse.resized(2.5 * coarse.voxel)).counts) > 100:
+        others = coarse.roughly_refined(wide.roughly_refined(start[None], model, 15), model, 25)
+        other = coarse.contact(others)
+        if other.hits[0] * other.purity[0] ** 4 > 1.1 * hits[0] * purity[0] ** 4:
+            poses, purity, overlap = others, other.purity, other.overlap
+    return poses[0], float(purity[0]), float(overlap[0])
+
+
+def plainly_right(purity: float, overlap: float) -> bool:
+    """Whether a fit needs no second opinion."""
+    return bool(purity >= 0.95 and overlap >= 0.75)
 
 
 def refine(coarse: Level, finest: Level, pose: Array, model: Model, options: Options) -> tuple[Array, Descent]:

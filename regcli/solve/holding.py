@@ -43,8 +43,7 @@ class Motion(NamedTuple):
 
 def motions(level: Level, pose: Array, model: Model) -> list[Motion]:
     """The principal shifts, the principal turns that `model` allows, and the scale, whether it is free or not."""
-    methods = layout.CROSSED, layout.PLANE, layout.POINT
-    resisted, noisy, moved = (_system(level, pose, model, method)[:7, :7] for method in methods)
+    resisted, noisy, moved = _systems(level, pose, model, 1, [layout.CROSSED, layout.PLANE, layout.POINT])[:, :7, :7]
     if moved[3, 3] < 3:
         return []
     free, found, earlier = pose_rows.free_unknowns(model), [], list[int]()
@@ -91,7 +90,7 @@ def slid_back(level: Level, pose: Array, start: Array, loose: list[Motion]) -> A
 
 def scale_pulls(level: Level, pose: Array, model: Model) -> bool:
     """Whether one Gauss-Newton step says that freeing the scale would change it and lower the cost noticeably."""
-    system = _system(level, pose, model, layout.GICP)
+    (system,) = _systems(level, pose, model, 2, [layout.GICP])
     h = system[:7, :7] + np.diag(layout.DAMPING * system.diagonal()[:7] + 1e-30)
     with_scale, without = np.linalg.solve(h, system[:7, 7]), np.linalg.solve(h[:6, :6], system[:6, 7])
     return bool(
@@ -99,10 +98,8 @@ def scale_pulls(level: Level, pose: Array, model: Model) -> bool:
     )
 
 
-def _system(level: Level, pose: Array, model: Model, method: int) -> Array:
-    reach, backend = (2 if method == layout.GICP else 1) * level.voxel, level.source.backend
-    backend.begin(
-        replace(level.descent(model), method=method, loss=LOSSES["l2"], reach=reach),
-        np.r_[pose[: layout.WIDTH], 1, 0, layout.RUNNING][None],
-    )
-    return pose_rows.normal_equations(backend.sums()[0])
+def _systems(level: Level, pose: Array, model: Model, reach: float, methods: list[int]) -> Array:
+    """Unweighted normal equations over the partners within `reach` voxels."""
+    descent = replace(level.descent(model), loss=LOSSES["l2"], reach=reach * level.voxel)
+    running = np.append(pose[: layout.WIDTH], (1, 0, layout.RUNNING))
+    return pose_rows.normal_equations(level.source.backend.sums(descent, running, methods))

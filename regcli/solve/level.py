@@ -47,7 +47,7 @@ class Level:
             return [scale * source.voxel_for(count), target.voxel_for(count)]
 
         smaller, larger = sorted(voxels(points))
-        voxel = min(float(np.sqrt(smaller * larger)), *voxels(points / (5 if larger > 4 * smaller else 2)))
+        voxel = min((smaller * larger) ** 0.5, *voxels(points / (5 if larger > 4 * smaller else 2)))
         return cls(source, target, max(voxel, *voxels(most)), scale)
 
     def resized(self, voxel: float) -> Level:
@@ -64,8 +64,9 @@ class Level:
 
     def descent(self, model: Model) -> Descent:
         """Tukey's GICP over all points. A free scale stays near this level's, so that no cloud can collapse."""
-        low, high = np.clip([self.scale / _SCALE_LEEWAY, self.scale * _SCALE_LEEWAY], model.scale_low, model.scale_high)
-        model, v = replace(model, scale_low=float(low), scale_high=float(high)), self.voxel
+        bounds = (self.scale / _SCALE_LEEWAY, self.scale * _SCALE_LEEWAY)
+        low, high = (min(max(bound, model.scale_low), model.scale_high) for bound in bounds)
+        model, v = Model(low, high, model.umeyama, model.up), self.voxel
         return Descent(*self.surfaces, model, layout.GICP, LOSSES["tukey"], layout.CELL_VOXELS * v, (v / 5, v), v / 500)
 
     def roughly_refined(self, poses: Array, model: Model, steps: int = 10) -> Array:

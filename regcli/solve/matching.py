@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from regcli.backends.scans import Compatibility, Order
-from regcli.core.arrays import Array, lengths
+from regcli.core.arrays import Array
 from regcli.core.procrustes import Model
 from regcli.core.stages import Stages
 from regcli.solve.level import Level
@@ -73,7 +73,7 @@ class Matching:
         _, purity, overlap, relief_purity = self.level.contact(poses)
         found = []
         for k, mask in enumerate(inliers):
-            votes = np.bincount(self._patches[mask])
+            votes = np.bincount(self._patches.compress(mask))
             standing = float(np.sqrt(votes).sum() * relief_purity[k] ** 4)
             figures = int(votes.sum()), standing, float(purity[k]), float(overlap[k])
             found.append(Candidate(poses[k], self.level, mask, *figures))
@@ -82,8 +82,8 @@ class Matching:
 
 def _patches(columns: Array, size: float) -> Array:
     """A small number for each point's cell."""
-    x, y, z = np.floor(np.nan_to_num(columns) / size).astype(np.int64)
-    return (x + 17 * y + 293 * z) & 4095
+    x, y, z = np.floor(np.fmax(columns / np.float32(size), -1e6)).astype(np.int32)
+    return ((x + 11 * y + 127 * z) & 1023).astype(np.intp)
 
 
 def _orders(source: int, target: int, rng: np.random.Generator) -> Iterator[Order]:
@@ -98,8 +98,10 @@ def _orders(source: int, target: int, rng: np.random.Generator) -> Iterator[Orde
 
 def _distinct(places: Array, votes: Array) -> list[int]:
     """The best-voted poses, each far enough from those before it that ICP is unlikely to merge them."""
-    votes, chosen = votes.copy(), list[int]()
-    while len(chosen) < _REFINED and votes[best := int(votes.argmax())] > 3:
-        chosen.append(best)
-        votes[lengths(places - places[best]) < 2 * SAME_POSE] = 0
+    rows, chosen = np.flatnonzero(votes > 3), list[int]()
+    columns, votes = np.ascontiguousarray(places[rows].T), votes[rows]
+    squares = np.einsum("ij,ij->j", columns, columns)
+    while len(chosen) < min(_REFINED, len(rows)) and votes[best := votes.argmax()]:
+        chosen.append(int(rows[best]))
+        votes *= squares - 2 * columns[:, best] @ columns >= (2 * SAME_POSE) ** 2 - squares[best]
     return chosen

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -45,17 +46,21 @@ class Scan:
 
     def voxel_for(self, count: float) -> float:
         """The voxel that leaves about `count` points, or as many as the cloud resolves."""
-        log_counts, log_voxels, counted = self._occupancy
+        log_counts, counted = self._occupancy
         count = max(min(count, _RESOLVED * counted * self._stride), 1)
         seen = min(count, _RESOLVED * counted)
-        return float(np.exp(np.interp(-np.log(seen), -log_counts, log_voxels)) * np.sqrt(seen / count))
+        log_seen = math.log(seen)
+        octave = min(max(sum(log >= log_seen for log in log_counts), 1), layout.OCTAVES - 1) - 1
+        beyond = (log_counts[octave] - log_seen) / (log_counts[octave] - log_counts[octave + 1])
+        return _FINEST_VOXEL * 2 ** (octave + min(beyond, 1)) * math.sqrt(seen / count)
 
     def count_at(self, voxel: float) -> float:
         """The inverse of `voxel_for`."""
-        log_counts, log_voxels, counted = self._occupancy
-        seen = max(voxel, self.voxel_for(_RESOLVED * counted))
-        count = np.exp(np.interp(np.log(seen), log_voxels, log_counts)) * (seen / voxel) ** 2
-        return float(min(count, counted * self._stride))
+        log_counts, counted = self._occupancy
+        seen = max(voxel, self.spacing * math.sqrt(self._stride))
+        octave, beyond = divmod(min(max(math.log2(seen / _FINEST_VOXEL), 0), layout.OCTAVES - 1.001), 1)
+        count = math.exp(log_counts[int(octave)] * (1 - beyond) + log_counts[int(octave) + 1] * beyond)
+        return min(count * (seen / voxel) ** 2, counted * self._stride)
 
     @functools.cached_property
     def spacing(self) -> float:
@@ -77,16 +82,18 @@ class Scan:
     @functools.cached_property
     def anchors(self) -> Array:
         """(4, 4) columns such that |(A - B) anchors| is how far apart two 3x4 transforms put the points, as an RMS."""
-        near = self.sample[lengths(self.sample) <= 5]
-        values, vectors = np.linalg.eigh(np.cov(near.T, bias=True))
+        near = lengths(self.sample) <= 5
+        weighted = self.sample.T * (near / np.count_nonzero(near))
+        mean = weighted.sum(axis=1)
+        values, vectors = np.linalg.eigh(weighted @ self.sample - np.outer(mean, mean))
         anchors = np.eye(4)
-        anchors[:3, :3], anchors[:3, 3] = vectors * np.sqrt(np.maximum(values, 0)), near.mean(axis=0)
+        anchors[:3, :3], anchors[:3, 3] = vectors * np.sqrt(np.maximum(values, 0)), mean
         return anchors
 
     def crowding(self, cell: float) -> float:
         """How many points share a typical point's cell."""
         keys = np.floor(self.sample / cell) @ [1.0, np.pi * 1e3, np.e * 1e7]
-        sizes = np.unique(keys, return_counts=True)[1]
+        sizes = np.diff(np.flatnonzero(np.diff(np.sort(keys), prepend=np.nan, append=np.nan)))
         return float(self.usable * (sizes @ (sizes - 1)) / len(keys) ** 2)
 
     def _thinned(self, voxel: float) -> Any:
@@ -99,13 +106,12 @@ class Scan:
         return self.backend.thin(self.points, self.voxel_for(_BASE_POINTS))
 
     @functools.cached_property
-    def _occupancy(self) -> tuple[Array, Array, float]:
-        """Logs of voxel counts, falling, and of their voxels; and how many distinct points were counted."""
+    def _occupancy(self) -> tuple[list[float], float]:
+        """Logs of the voxel counts by octave, strictly falling; and how many distinct points were counted."""
         marked = self.backend.occupancy(self.points, self._stride, _FINEST_VOXEL)
         counts = -layout.OCTAVE_SLOTS * np.log1p(-np.maximum(marked, 1) / layout.OCTAVE_SLOTS)  # undo the collisions
         counts = np.maximum.accumulate(counts[::-1])[::-1]
-        octaves = np.arange(layout.OCTAVES)
-        return np.log(counts) - 1e-9 * octaves, np.log(_FINEST_VOXEL * 2.0**octaves), float(counts[0])
+        return (np.log(counts) - 1e-9 * np.arange(layout.OCTAVES)).tolist(), float(counts[0])
 
 
 def _usable_sample(backend: ScanBackend, data: Data) -> tuple[Array, float]:
@@ -114,7 +120,7 @@ def _usable_sample(backend: ScanBackend, data: Data) -> tuple[Array, float]:
     while True:
         rows = backend.take(data, one_per_stretch(len(data), tried, rng)).astype(np.float64)
         sizes = np.abs(rows) @ np.ones(3)
-        usable = rows[(sizes > 0) & (sizes < layout.HUGE)]
+        usable = rows.compress((sizes > 0) & (sizes < layout.HUGE), axis=0)
         if 2 * len(usable) >= _SAMPLE_ROWS or tried >= len(data):
             return usable, len(usable) / len(rows)
         tried *= 8

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -40,6 +41,7 @@ class Search:
     stages: Stages
     contenders: list[tuple[float, Candidate]] = field(default_factory=list)
     matchings: list[Matching] = field(default_factory=list)
+    hinted: Candidate | None = None  # what the last hint that fitted a level became there
 
     def run(self, hints: Array) -> Search:
         """`hints` are poses to be tried beside those that the search finds."""
@@ -96,6 +98,8 @@ class Search:
         elsewhere = [entry for entry in self.contenders if not _covers(matching, entry[1].pose)]
         known = [pose for pose in (*hints, *(one.pose for _, one in self.contenders)) if _covers(matching, pose)]
         found = matching.candidates(self.model, band, np.reshape(known, (-1, layout.POSE)))
+        if hinted := sum(_covers(matching, pose) for pose in hints):
+            self.hinted = found[len(found) - len(known) + hinted - 1]
         found = [one for _, one in _best_distinct([(one.standing, one) for one in found])]
         standings = [[one.standing] for one in found]
         with self.stages("verify", "checking the candidates"):
@@ -112,7 +116,7 @@ def free_scale(model: Model) -> Model:
 
 
 def _covers(matching: Matching, pose: Array) -> bool:
-    return bool(abs(np.log(pose[layout.POSE_SCALE] / matching.level.scale)) <= np.log(_BAND))
+    return bool(abs(math.log(pose[layout.POSE_SCALE] / matching.level.scale)) <= math.log(_BAND))
 
 
 def _best_distinct(entries: list[tuple[float, Candidate]]) -> list[tuple[float, Candidate]]:

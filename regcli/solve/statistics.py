@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from regcli.backends.pairs import Tally
-from regcli.core.arrays import Array
+from regcli.backends.threads import in_parallel
+from regcli.core.arrays import Array, blocks
 from regcli.core.result import Histogram, Residuals
 from regcli_kernels import layout
 
@@ -48,20 +49,42 @@ def summarise(tally: Callable[[float, Sequence[int]], Tally], threshold: float) 
 
 def summarise_values(values: Array, threshold: float, total: int) -> tuple[Residuals | None, int]:
     """The same for float32 distances that are NaN beyond `threshold`, out of `total`; and how many there are."""
-    ordered = np.sort(values)
-    found = ordered[: np.searchsorted(ordered, np.float32(np.inf))]
-    if len(found) == 0:
+    parts, sums, squares = zip(
+        *in_parallel(lambda rows: _ordered(values[rows]), blocks(len(values), max(1 << 17, len(values) // 16))),
+        strict=True,
+    )
+    if (count := sum(map(len, parts))) == 0:
         return None, 0
-    wide = found.astype(np.float64)
-    rmse, places = float(np.sqrt(wide @ wide / len(found))), np.array([0.5, 0.95]) * (len(found) - 1)
-    lower, upper = wide[np.floor(places).astype(int)], wide[np.ceil(places).astype(int)]
-    median, p95 = (lower + (upper - lower) * (places % 1)).tolist()
-    tiny = int(np.searchsorted(found, _value(np.array(1)).astype(np.float32)))
-    first = min(tiny + (len(found) - tiny) // 100, len(found) - 1)
-    edges = _value(_edges(*((found[[first, -1]].view(np.uint32) >> 16) + 1)))
-    histogram = Histogram([0.0, *edges.tolist()], np.diff(np.searchsorted(wide, edges), prepend=0).tolist())
-    statistics = rmse, float(wide.mean()), median, p95, float(wide[-1]), threshold, len(found) / total, rmse
-    return Residuals(*statistics, histogram), len(found)
+
+    def below(bits: Array) -> Array:
+        return np.sum([part.searchsorted(bits.astype(np.uint32)) for part in parts], axis=0)
+
+    places, tiny = np.array([0.5, 0.95]) * (count - 1), int(below(np.array(1 << 16)))
+    ranks = np.r_[np.floor(places), np.ceil(places), min(tiny + (count - tiny) // 100, count - 1), count - 1]
+    bits = parts[0][ranks.astype(int)].astype(np.int64) if len(parts) == 1 else _select(below, ranks)
+    found, edges = _value(np.array(0), bits), _edges(*(bits[4:] >> 16) + 1)
+    median, p95 = (found[:2] + (found[2:4] - found[:2]) * (places % 1)).tolist()
+    histogram = Histogram([0.0, *_value(edges).tolist()], np.diff(below(edges << 16), prepend=0).tolist())
+    rmse = float(np.sqrt(sum(squares) / count))
+    statistics = rmse, sum(sums) / count, median, p95, float(found[5]), threshold, count / total, rmse
+    return Residuals(*statistics, histogram), count
+
+
+def _ordered(values: Array) -> tuple[Array, float, float]:
+    """The sorted bits of the values that are not NaN, their sum and the sum of their squares."""
+    bits = np.sort(values.view(np.uint32))
+    bits = bits[: bits.searchsorted(np.float32(np.inf).view(np.uint32))]
+    wide = bits.view(np.float32).astype(np.float64)
+    return bits, float(wide.sum()), float(np.einsum("i,i", wide, wide))
+
+
+def _select(below: Callable[[Array], Array], ranks: Array) -> Array:
+    """The bits at these ranks, found a byte at a time."""
+    bits = np.zeros(len(ranks), np.int64)
+    for shift in (24, 16, 8, 0):
+        tried = bits[:, None] + (np.arange(256) << shift)
+        bits += ((below(tried) <= ranks[:, None]).sum(axis=1) - 1) << shift
+    return bits
 
 
 def _value(buckets: Array, rests: Array | int = 0) -> Array:
