@@ -13,7 +13,7 @@ demo: $(READY)
 	@echo "The truth:" && cat sample_data/truth.txt
 
 test: $(READY)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 test-gpu: $(READY)
 	$(BIN)/regcli doctor --device cuda

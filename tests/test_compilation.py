@@ -1,5 +1,6 @@
 """Every kernel compiles for the oldest and a recent GPU, and the cache survives misuse. No GPU is needed."""
 
+import importlib
 import os
 import pickle
 import re
@@ -50,8 +51,11 @@ def launch_every_kernel(device, monkeypatch):
 
 
 def test_every_kernel_compiles_for_sm_75_and_sm_90(interpreter, monkeypatch):
+    """Each test module that has a `launch_every_kernel` launches those of its own subject."""
     device = type(interpreter)()
-    launch_every_kernel(device, monkeypatch)
+    for file in sorted((ROOT / "tests").glob("test_*.py")):
+        if "\ndef launch_every_kernel(" in file.read_text():
+            importlib.import_module(file.stem).launch_every_kernel(device, monkeypatch)
     sources = {file.stem: file.read_text() for file in (KERNELS / "jit").glob("*.py")}
     written = {f"{stem}.{name}" for stem, text in sources.items() for name in re.findall(r"def (\w+)_kernel\(", text)}
     assert {variant.name for variant in device.launched} == written

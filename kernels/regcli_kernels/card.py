@@ -102,6 +102,10 @@ class Card:
         """The most bytes that the pool has held since the last call. Also gives the idle ones back."""
         peak = c_uint64()
         with self:
+            call("cuCtxSynchronize")
+            for shelf in (shelf for by_size in self.shelves.values() for shelf in by_size.values()):
+                while shelf:
+                    call("cuMemFreeAsync", shelf.pop(), None)
             call("cuStreamSynchronize", None)
             call("cuMemPoolGetAttribute", self.pool, _RESERVED_HIGH, byref(peak))
             call("cuMemPoolTrimTo", self.pool, 0)

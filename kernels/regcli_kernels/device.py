@@ -14,10 +14,8 @@ from numpy.typing import DTypeLike, NDArray
 Constant = int | bool | str
 Shape = int | tuple[int, ...]
 
-_ELEMENTS = {
-    np.dtype(code): name
-    for code, name in {"f4": "fp32", "f8": "fp64", "f2": "fp16", "i4": "i32", "i8": "i64", "u1": "u8"}.items()
-}
+_ELEMENTS = {np.dtype(f"f{size}"): f"fp{8 * size}" for size in (2, 4, 8)}
+_ELEMENTS |= {np.dtype(f"{kind}{size}"): f"{kind}{8 * size}" for kind in "iu" for size in (1, 2, 4, 8)}
 _POINTERS = {dtype: "*" + name for dtype, name in _ELEMENTS.items()}
 _SCALARS = {int: "i64", float: "fp64", np.float64: "fp64", np.float32: "fp32", np.int32: "i32", bool: "i32"}
 

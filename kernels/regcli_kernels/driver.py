@@ -36,6 +36,7 @@ _PROTOTYPES: dict[str, list[Any]] = {
     "cuDevicePrimaryCtxRetain": [_HANDLE, c_int],
     "cuCtxPushCurrent_v2": [c_void_p],
     "cuCtxPopCurrent_v2": [_HANDLE],
+    "cuCtxSynchronize": [],
     "cuMemGetInfo_v2": [POINTER(c_size_t), POINTER(c_size_t)],
     "cuMemPoolCreate": [_HANDLE, c_void_p],
     "cuMemPoolSetAttribute": [c_void_p, c_int, c_void_p],

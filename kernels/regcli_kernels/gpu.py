@@ -17,7 +17,7 @@ from regcli_kernels.device import Argument, Device, DeviceArray, Variant, finish
 from regcli_kernels.driver import GpuError, call, get
 from regcli_kernels.staging import stager
 
-STAGED_BYTES = 8 << 20  # smaller uploads do not repay the threads
+STAGED_BYTES = 24 << 20  # smaller uploads do not repay the threads
 # Small blocks are reused within their stream without a word to the driver, whose calls cost more than a small kernel.
 _SHELVED_BYTES, _SHELVED_BLOCKS = 4 << 20, 24
 

@@ -19,7 +19,7 @@ from regcli_kernels.compiler import source_of
 from regcli_kernels.device import Argument, Device, DeviceArray, Variant, finished
 
 _HOST_TYPES = {"i32": np.int32, "i64": np.int64, "fp32": np.float32, "fp64": np.float64}
-_TRITON_NAMES = {"i32": "int32", "i64": "int64", "u8": "uint8"}
+_TRITON_NAMES = {f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
 
 
 def _view(array: DeviceArray) -> NDArray[Any]:

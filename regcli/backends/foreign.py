@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from dataclasses import replace
 from typing import Any
@@ -12,7 +13,9 @@ from regcli.backends.choice import Request
 from regcli.backends.pairs import Data
 from regcli.core.arrays import Array
 from regcli.core.errors import InputError
-from regcli_kernels.device import DeviceArray
+from regcli_kernels.device import Device, DeviceArray
+
+_STAND_INS = {"bool": "uint8", "bfloat16": "uint16"}
 
 
 def _is_tensor(value: Any) -> bool:
@@ -35,8 +38,25 @@ def stays_on_gpu(value: Any, request: Request) -> bool:
 
 def borrow(tensor: Any, shape: tuple[int, ...]) -> Data:
     """A CUDA tensor's own memory, if it is contiguous float32 or float64; else that of a copy on the GPU."""
-    tensor = _widened(tensor).reshape(shape).contiguous()
-    return DeviceArray(tensor.data_ptr(), tuple(tensor.shape), f"f{tensor.element_size()}", tensor)
+    return view(_widened(tensor).reshape(shape).contiguous())
+
+
+def view(tensor: Any) -> DeviceArray:
+    """A contiguous tensor's own memory. Bools appear as uint8, and bfloat16 as its bits in uint16."""
+    name = str(tensor.dtype)[6:]
+    return DeviceArray(tensor.data_ptr(), tuple(tensor.shape), _STAND_INS.get(name, name), tensor)
+
+
+def gpu_of(tensor: Any) -> Device:
+    """The GPU of a CUDA tensor, working in torch's current stream."""
+    return _gpu(tensor.device.index, sys.modules["torch"].cuda.current_stream(tensor.device).cuda_stream)
+
+
+@functools.lru_cache(64)
+def _gpu(ordinal: int, stream: int) -> Device:
+    from regcli_kernels.gpu import Gpu
+
+    return Gpu(ordinal, stream)
 
 
 def to_host(value: Any, role: str) -> Array:

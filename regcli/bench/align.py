@@ -108,7 +108,7 @@ def _from_numpy(bench: Bench, arrays: Arrays, error: Error) -> Iterator[Row]:
         if gpu:
             row.memory = gpu.card.take_peak() - sum(array.nbytes for array in arrays)
         yield row
-    if against := bench.against:
+    if against := bench.outside(peers.ENTRY_POINT):
 
         def outside() -> Callable[[], Array]:
             return functools.partial(peers.with_da3_signature, peers.load_outside(against), *arrays)
@@ -139,6 +139,6 @@ def _whole_process(bench: Bench, arrays: Arrays, error: Error) -> Iterator[Row]:
                 a.nbytes for a in arrays
             )
         yield row
-        if against := bench.against:
+        if against := bench.outside(peers.ENTRY_POINT):
             program = functools.partial(run_python, ["-c", peers.PROGRAM, against, *files])
             yield bench.ready_peer(job, os.path.basename(against), program, printed_error)

@@ -24,7 +24,11 @@ def run(bench: Bench) -> tuple[int, list[Row]]:
     error, spacing = functools.partial(miss, TRUTH, source[:1000]), SIDE / count**0.5
     align = functools.partial(api.align, source, target, pairing="none", init="identity", device=bench.device)
     rows, reach = [], max(1.0, 3 * spacing)
-    for job, asked in (("GICP, voxel of one point spacing", spacing), ("GICP, regcli's own voxel", "auto")):
+    for job, asked in (
+        ("GICP on all points (voxel of 1/8 spacing)", spacing / 8),
+        ("GICP, voxel of one point spacing", spacing),
+        ("GICP, regcli's own voxel", "auto"),
+    ):
         voxel = align(voxel=asked).settings["voxel"]
         rows.append(bench.time(job, "regcli", functools.partial(align, voxel=asked), lambda found: error(found.matrix)))
         for name, peer in (("small_gicp", peers.small_gicp), ("Open3D", peers.open3d_gicp)):

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,12 @@ class Bench:
     @property
     def device(self) -> str:
         return self.gpu.name if self.gpu else "cpu"
+
+    def outside(self, function: str) -> str | None:
+        """The Python file that has `function`: `--against` itself, or one within that folder."""
+        given = Path(self.against) if self.against else None
+        files = [] if given is None else sorted(given.rglob("*.py")) if given.is_dir() else [given]
+        return next((str(file) for file in files if function.encode() in file.read_bytes()), None)
 
     def time(
         self,

@@ -30,7 +30,7 @@ def run(
 ) -> dict[str, Any]:
     if unknown := [name for name in names if name not in NAMES]:
         raise InputError(f"there is no benchmark {unknown[0]!r}; choose from {', '.join(NAMES)}")
-    if against is not None and not os.path.isfile(against):
+    if against is not None and not os.path.exists(against):
         raise InputError(f"--against: {against}: no such file; check the path")
 
     def job(place: choice.Place) -> dict[str, Any]:
@@ -38,7 +38,7 @@ def run(
         bench = Bench(points, repeats, against, gpu, tell, cases)
         copy_rate, results = bench.copy_rate(), {}
         for name in names or NAMES:
-            size, rows = importlib.import_module(f"regcli.bench.{name}").run(bench)
+            size, rows = importlib.import_module("regcli.bench." + name.replace("-", "_")).run(bench)
             results[name] = {"points": size, "rows": [_figures(row, rows, copy_rate) for row in rows]}
         return {
             "device": bench.device,

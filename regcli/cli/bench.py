@@ -17,7 +17,7 @@ def bench(
     repeats: Annotated[int, Option(metavar="N", min=1, help="Timed runs per row; slow rows get fewer.")] = 20,
     against: Annotated[
         str | None,
-        Option(metavar="FILE.py", help="Also run and time this file's robust_weighted_estimate_sim3_triton."),
+        Option(metavar="PATH", help="Also run and time the outside implementations in this Python file or folder."),
     ] = None,
     cases: Annotated[
         str | None,

@@ -50,7 +50,7 @@ def summarise(tally: Callable[[float, Sequence[int]], Tally], threshold: float) 
 def summarise_values(values: Array, threshold: float, total: int) -> tuple[Residuals | None, int]:
     """The same for float32 distances that are NaN beyond `threshold`, out of `total`; and how many there are."""
     parts, sums, squares = zip(
-        *in_parallel(lambda rows: _ordered(values[rows]), blocks(len(values), max(1 << 17, len(values) // 16))),
+        *in_parallel(lambda rows: _ordered(values[rows]), blocks(len(values), max(1 << 18, len(values) // 16))),
         strict=True,
     )
     if (count := sum(map(len, parts))) == 0:
@@ -79,10 +79,10 @@ def _ordered(values: Array) -> tuple[Array, float, float]:
 
 
 def _select(below: Callable[[Array], Array], ranks: Array) -> Array:
-    """The bits at these ranks, found a byte at a time."""
+    """The bits at these ranks, found four at a time."""
     bits = np.zeros(len(ranks), np.int64)
-    for shift in (24, 16, 8, 0):
-        tried = bits[:, None] + (np.arange(256) << shift)
+    for shift in range(28, -1, -4):
+        tried = bits[:, None] + (np.arange(16) << shift)
         bits += ((below(tried) <= ranks[:, None]).sum(axis=1) - 1) << shift
     return bits
 
