@@ -50,6 +50,8 @@ class Job:
                     harder = find_consensus(backend, options, self.start, place.scans())
                     found = found if harder.verdict.unpaired and not found.verdict.unpaired else harder
             self._found = found
+            if found.verdict.unpaired and not utmost:  # the shapes come next, so a fit of these rows would be wasted
+                return Result(reason=found.verdict.reason)
             return align_rows(backend, found, options, self.start, self.stages, self.per_point)
 
         result = self._run(work, len(pairs) >= choice.LARGE_ROWS)
@@ -83,6 +85,8 @@ class Job:
 
     def by_either(self) -> Result:
         """Rows that agree are used, unless they are only two sweeps of one sensor and the shapes say otherwise."""
+        if len(self.source) <= SMALL_SET // 3:
+            return self.by_rows()
         rows = self.by_rows(utmost=False)
         assert self._found is not None
         sample, _, verdict = self._found
@@ -97,7 +101,7 @@ class Job:
                 "pose, which was used; to settle it, give --pairing none or --pairing rows"
             )
             return shapes
-        if len(self.source) <= SMALL_SET // 3 or not (verdict.unpaired or second_opinion.share_rays(sample)):
+        if not (verdict.unpaired or second_opinion.share_rays(sample)):
             return rows
         shapes = self.by_shape()
         if not shapes.ok and self._found.weak and (rows := self.by_rows()).ok:
