@@ -59,9 +59,10 @@ def test_unrelated_rows(count, seed):
     assert "rows do not correspond" in refusal(scene(rng, count), scene(rng, count))
 
 
-def test_separately_sorted_clouds():
-    a, b = (points[points[:, 0].argsort()] for points in (pair(0, 3000)[0], pair(1, 3000)[0]))
-    assert "rows do not correspond" in refusal(a, b, pairing="rows")
+@pytest.mark.parametrize("count", [3000, 20000])
+def test_separately_sorted_clouds(count):
+    a, b = (points[points[:, 0].argsort()] for points in (pair(1, count)[0], pair(10, count)[0]))
+    assert "rows do not correspond" in refusal(a, b)
 
 
 def test_a_shuffled_grid_has_only_chance_coincidences():

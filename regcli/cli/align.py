@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from typing import Annotated, Any
 
 import typer
@@ -84,6 +85,8 @@ def align(
       regcli align a.npz:world_points b.npz:world_points --json | jq .scale
     """
     _wake_gpu(device, source)
+    # Numba would import all of scipy.linalg, for a quarter of a second, to look for a BLAS that our loops do not use.
+    sys.modules.setdefault("scipy.linalg.cython_blas", None)  # type: ignore[arg-type]
     from regcli import api
     from regcli.core.errors import AlignmentError, InputError
     from regcli.report import document, outputs

@@ -58,7 +58,9 @@ def examine(judge: Judge, support: Support | None) -> Verdict:
     looseness = support.median / max(float(radii.mean()), sample.target_rounding)
     evidence = {"sampled": len(sample), "agreeing": len(inliers), "surprise": float(surprise), "looseness": looseness}
     verdict = Verdict(support, evidence=evidence)
-    if surprise < (_SURPRISE_OF_ALL if len(inliers) == len(sample) else _SURPRISE_OF_SOME):
+    if surprise < (_SURPRISE_OF_ALL if len(inliers) == len(sample) else _SURPRISE_OF_SOME) or (
+        verdict.slender and _no_edge(sample, support)
+    ):
         verdict.reason, verdict.unpaired = NO_CONSENSUS, True
     elif looseness > _TOO_LOOSE:
         verdict.unpaired = True
@@ -69,6 +71,11 @@ def examine(judge: Judge, support: Support | None) -> Verdict:
     elif not _holds_rotation(moved, inliers.target, float(sample.rounding(support.transform.scale)), judge.model.up):
         verdict.reason = _open_rotation(judge)
     return verdict
+
+
+def _no_edge(sample: Sample, support: Support) -> bool:
+    """Whether the group is only the middle of an even spread, as rows sorted along one axis give."""
+    return bool(np.count_nonzero(sample.residuals(support.transform) <= 2 * support.radius) > 2.7 * support.count)
 
 
 def _log_chance(judge: Judge, support: Support) -> float:
