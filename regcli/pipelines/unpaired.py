@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from regcli.backends.scans import Descent, Surface
+from regcli.backends.scans import Descent
 from regcli.core import poses as pose_rows
 from regcli.core import procrustes
 from regcli.core.arrays import Array
@@ -17,11 +17,9 @@ from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
 from regcli.solve import choosing, fine, holding, overlap
 from regcli.solve.choosing import Choice
-from regcli.solve.icp import icp
 from regcli.solve.level import Level
 from regcli.solve.scan import Scan
 from regcli.solve.search import Search, free_scale
-from regcli.solve.statistics import summarise_values
 from regcli_kernels import layout
 
 
@@ -147,23 +145,14 @@ def _measure(result: Result, finest: Level, pose: Array, descent: Descent, optio
         radius = target.unit * max(2 * spacing, min(2 * finest.voxel, float(pose[layout.WIDTH])))
     dropped = source.dropped()
     usable = source.rows - sum(dropped.values())
-    for exact in (False, True):
-        distances, result.information = overlap.measure(source, target, pose, radius)
-        result.residuals, result.pairs = summarise_values(distances, radius, usable)
-        near = (0.4 if len(source.sample) == usable == target.rows else 0.05) * target.spacing * target.unit
-        same_points = result.residuals and result.residuals.median < near
-        if exact or not (same_points and options.max_iters):
-            break
-        pose = _on_every_point(finest, pose, descent)
-    result.fitness, result.point_residuals = result.pairs / usable, distances
-    result.dropped = dropped | {"no_neighbour": usable - result.pairs}
+    spacing = target.spacing * target.unit
+    found = overlap.measure(source, target, pose, radius, usable)
+    small_and_equal = len(source.sample) == usable == target.rows  # thinning disturbs these most
+    if options.max_iters and found.median < (0.4 if small_and_equal else 0.05) * spacing:
+        exact = fine.on_every_point(finest, pose, descent)
+        if (closer := overlap.measure(source, target, exact, radius, usable)).median < 0.05 * spacing:
+            pose, found = exact, closer
+    result.point_residuals, result.residuals, result.pairs, result.information = found
+    result.fitness, result.dropped = found.pairs / usable, dropped | {"no_neighbour": usable - found.pairs}
     result.settings = {"max_distance": radius, "delta": descent.loss.delta_share * pose[layout.WIDTH] * target.unit}
     return pose
-
-
-def _on_every_point(finest: Level, pose: Array, descent: Descent) -> Array:
-    backend, reach = finest.source.backend, finest.target.spacing / 2
-    onto = backend.grid(finest.target.points, reach, stable=False)
-    source, target = (Surface(grid, grid.points, reach) for grid in (onto._replace(points=finest.source.points), onto))
-    exact = replace(descent, source=source, target=target, method=layout.POINT, reach=reach, widths=(reach / 50, reach))
-    return icp(backend, exact, pose[None], reach, 8)[0]

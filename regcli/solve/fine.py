@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from regcli.backends.scans import Descent
+from regcli.backends.scans import Descent, Surface
 from regcli.core.arrays import Array
 from regcli.core.losses import LOSSES
 from regcli.core.options import Options
@@ -79,3 +79,12 @@ def _as_asked(level: Level, model: Model, options: Options) -> Descent:
     if not isinstance(options.delta, str):
         descent = replace(descent, widths=(options.delta / unit / loss.delta_share,) * 2)
     return descent
+
+
+def on_every_point(finest: Level, pose: Array, descent: Descent) -> Array:
+    """Point-to-point ICP without thinning, which is exact where both clouds hold the same points."""
+    backend, reach = finest.source.backend, finest.target.spacing / 2
+    onto = backend.grid(finest.target.points, reach, stable=False)
+    source, target = (Surface(grid, grid.points, reach) for grid in (onto._replace(points=finest.source.points), onto))
+    exact = replace(descent, source=source, target=target, method=layout.POINT, reach=reach, widths=(reach / 50, reach))
+    return icp(backend, exact, pose[None], reach, 8)[0]

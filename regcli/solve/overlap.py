@@ -2,24 +2,39 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
 from regcli.core.arrays import Array
+from regcli.core.result import Residuals
 from regcli.core.sim3 import skew
 from regcli.solve.scan import Scan
+from regcli.solve.statistics import summarise_values
 
 _CROWDED = 64  # points in a cell, above which a search in smaller cells goes first
-_MOST_ROUNDS = 5
+_MOST_ROUNDS = 7
 
 
-def measure(source: Scan, target: Scan, pose: Array, radius: float) -> tuple[Array, Array]:
-    """Distances to the nearest target point, NaN beyond `radius`; and the information. All in the target's world."""
+class Overlap(NamedTuple):
+    distances: Array  # to the nearest target point, and NaN beyond the radius
+    residuals: Residuals | None
+    pairs: int
+    information: Array
+
+    @property
+    def median(self) -> float:
+        return self.residuals.median if self.residuals else np.inf
+
+
+def measure(source: Scan, target: Scan, pose: Array, radius: float, usable: int) -> Overlap:
+    """`radius` and the results are in the target's world. `usable` counts the source's rows."""
     radii = [radius / target.unit]
     while len(radii) < _MOST_ROUNDS and target.crowding(radii[0]) > _CROWDED:
         radii.insert(0, radii[0] / 3)
     distances, spread = source.backend.distances(source.points, target.points, pose, radii)
     distances *= np.float32(target.unit)
-    return distances, _information(spread, target)
+    return Overlap(distances, *summarise_values(distances, radius, usable), _information(spread, target))
 
 
 def _information(spread: Array, target: Scan) -> Array:
