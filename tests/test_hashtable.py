@@ -122,6 +122,15 @@ def test_numpy_and_numba_reserve_alike(power, width, limit, count, seed):
     assert all(map(np.array_equal, ours, theirs))
 
 
+@pytest.mark.parametrize("limit", [1, 4])
+def test_many_more_requests_than_slots(limit):
+    shape = Geometry(1024, 2, limit)
+    inputs = requests(4, shape, 9000)
+    ours, theirs = (reserve_at(Place(compiled=compiled), shape, *inputs) for compiled in (False, True))
+    check_reservation(shape, *inputs, ours)
+    assert all(map(np.array_equal, ours, theirs))
+
+
 @pytest.mark.parametrize("dtype", ["u8", "i4"])
 def test_batches_with_duplicates_and_extreme_keys(place, dtype):
     rng, limits = np.random.default_rng(2), np.iinfo(dtype)
@@ -130,7 +139,7 @@ def test_batches_with_duplicates_and_extreme_keys(place, dtype):
     pool[5] = ~pool[0] if limits.min else 1 << 32
     table = HashTable(dtype=dtype, bucket_size=3, capacity=64, seed=5, device=place)
     assert (table.lookup(pool) == -1).all()
-    check_insert(table, np.append(rng.choice(pool[:50], 140), pool[:50]))
+    check_insert(table, np.append(rng.choice(pool[:50], 240), pool[:50]))
     check_insert(table, rng.choice(pool[:100], 128), rng.random(128) < 0.7, rng.integers(0, 3, 128))
     check_insert(table, pool[:100])
     assert not check_insert(table, pool[99::-1]).inserted.any()
@@ -242,6 +251,18 @@ def test_tensors_are_answered_with_tensors(where):
     assert done.inserted.tolist() == [False, True, True, False] and done.indices.device == keys.device
     assert torch.equal(table.lookup(keys), done.indices) and torch.equal(table.lookup(keys.int()), done.indices)
     assert table.insert(keys[:0]).failed == 0 and len(table.lookup(keys[:0])) == 0
+
+
+@pytest.mark.gpu
+def test_a_table_follows_torch_from_stream_to_stream():
+    torch = pytest.importorskip("torch")
+    table = HashTable(1 << 21, device="cuda")
+    for last in (1 << 20, 1 << 21):
+        with torch.cuda.stream(torch.cuda.Stream()):
+            keys = torch.randperm(last, device="cuda")
+            done = table.insert(keys)
+            assert torch.equal(done.inserted, keys >= last - (1 << 20))
+            assert np.array_equal(table.lookup(keys.cpu().numpy()), done.indices.cpu())
 
 
 @pytest.mark.gpu

@@ -53,7 +53,7 @@ def on_host(values: Any) -> Array:
 
 
 def representable(values: Array, dtype: DTypeLike) -> Array:
-    limits = np.iinfo(np.dtype(dtype))
+    limits = np.iinfo(np.dtype(dtype).name)
     return (values >= limits.min) & (values <= limits.max)
 
 

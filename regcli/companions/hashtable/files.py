@@ -93,7 +93,7 @@ def hash_files(
         report["lookup"] = counts | {"seconds": seconds, "keys_per_second": len(queries) / seconds}
         return report, done.indices, answers
 
-    large = len(keys) + (0 if queries is None else len(queries)) >= 4 * choice.LARGE_ROWS
+    large = len(keys) + (0 if queries is None else len(queries)) >= choice.LARGE_ROWS
     report, *results = choice.run(job, request, large, tell, warnings.append)
     for path, values in zip((out, lookup_out), results, strict=True):
         if path is not None and values is not None and not report["failed"]:

@@ -8,6 +8,8 @@ from regcli.backends.threads import in_parallel
 from regcli.companions.hashtable.geometry import Geometry
 from regcli.core.arrays import Array, blocks
 
+_LEAST_PART = 2048
+
 
 def free_slots(occ: Array, width: int) -> Array:
     return np.bitwise_count(~occ & np.uint32((1 << width) - 1))
@@ -15,15 +17,18 @@ def free_slots(occ: Array, width: int) -> Array:
 
 def reserve(occ: Array, start: Array, step: Array, shape: Geometry, compiled: bool) -> tuple[Array, Array]:
     """Each request's bucket, and its slot or -1. `occ` is updated; `start` and `step` are int64."""
-    bucket, slot, served = start.copy(), np.full(len(start), -1), slice(None)
-    if shape.limit == shape.capacity:  # the first requests take every slot, and the rest would come full circle
-        served = slice(int(free_slots(occ, shape.width).sum()))
-    if compiled:
-        from regcli_kernels.cpu import hashtable
+    bucket, slot = start.copy(), np.full(len(start), -1)
+    done, free = 0, int(free_slots(occ, shape.width).sum())
+    while free and done < len(start):  # in parts, so that no request searches a table that is known to be full
+        rows = slice(done, done + (free if shape.limit == shape.capacity else max(free, _LEAST_PART)))
+        if compiled:
+            from regcli_kernels.cpu import hashtable
 
-        hashtable.reserve(occ, start[served], step[served], shape.width, shape.limit, bucket, slot)
-    else:
-        _reserve_in_rounds(occ, bucket[served], step, shape, slot)
+            hashtable.reserve(occ, start[rows], step[rows], shape.width, shape.limit, bucket[rows], slot[rows])
+        else:
+            _reserve_in_rounds(occ, bucket[rows], step[rows], shape, slot[rows])
+        done, free = rows.stop, free - int(np.count_nonzero(slot[rows] >= 0))
+    bucket[done:] = (start[done:] + shape.limit * step[done:]) & shape.capacity - 1
     return bucket, slot
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from regcli.companions.hashtable.geometry import Geometry
 from regcli_kernels.device import Argument, Constant, Device, DeviceArray
 
-TILES = {"reserve": (128, 2), "insert": (128, 2), "find": (128, 2), "renumber": (1024, 4)}  # rows and warps
+TILES = {"reserve": (256, 4), "insert": (256, 4), "find": (128, 4), "renumber": (1024, 4)}  # rows and warps
 SERIALS = 1 << 39  # that a tag can hold
 
 

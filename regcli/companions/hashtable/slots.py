@@ -15,6 +15,8 @@ from regcli.core.arrays import Array
 from regcli.core.errors import InputError
 from regcli.core.options import Options
 
+_MANY_ROUNDS = 4096  # NumPy makes a round for each probe, and the last free slots take a circuit to find
+
 
 class Reservation(NamedTuple):
     occ: Any
@@ -48,6 +50,8 @@ def reserve_slots(
         return Reservation(*(like(occ, part) for part in reserve_at(place, shape, occ, start, step, active)))
 
     large = max(len(start), len(occ)) >= choice.LARGE_ROWS
+    if not large and request.kind in ("auto", "cpu") and shape.limit > _MANY_ROUNDS:
+        large = len(start) > 0.99 * on_cpu.free_slots(on_host(occ).astype(np.uint32), shape.width).sum()
     return choice.run(job, request, large, lambda _: None, warnings.warn)
 
 
