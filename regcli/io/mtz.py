@@ -1,0 +1,72 @@
+"""Crystallographic reflections in CCP4's MTZ format, and their symmetry, through gemmi."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from typing import Any
+
+import numpy as np
+
+from regcli.core.arrays import Array
+from regcli.core.errors import InputError, MachineError
+from regcli.io.files import Buffer
+
+MAGIC = b"MTZ "
+_LAST_RECORD = b"END".ljust(40)  # of the header, which follows the data; gemmi accepts one that stops short of it
+
+
+def _gemmi() -> Any:
+    try:
+        import gemmi
+    except ImportError as error:
+        raise MachineError(f"gemmi cannot be imported ({error}); run `pip install gemmi`") from None
+    return gemmi
+
+
+class Mtz:
+    """`names` and `types` are the columns' labels and type letters. `spacegroup` and `cell` are None where unset."""
+
+    def __init__(self, data: Buffer) -> None:
+        gemmi = _gemmi()
+        with tempfile.TemporaryDirectory() as folder:  # gemmi reads only files, and `data` may come from a pipe
+            with open(path := os.path.join(folder, "data.mtz"), "wb") as file:
+                file.write(data)
+            try:
+                self._file = gemmi.read_mtz_file(path)
+                self.names: list[str] = [column.label for column in self._file.columns]
+                self.types: list[str] = [column.type for column in self._file.columns]
+            except (RuntimeError, ValueError, OSError, IndexError, MemoryError) as error:
+                cause = " ".join(str(error).replace(path, "").split()).strip(": ")
+                raise InputError(f"the MTZ file is damaged or truncated ({cause}); copy it again") from None
+        if self.types[:3] != ["H"] * 3 or data.rfind(_LAST_RECORD) < 0:
+            raise InputError("the MTZ file is damaged or truncated (its header is incomplete); copy it again")
+        if len(self._file.batches):
+            raise InputError("the MTZ file holds unmerged observations; scale and merge them first")
+        group, cell = self._file.spacegroup, self._file.cell
+        self.spacegroup: str | None = group.xhm() if group else None
+        self.cell: tuple[float, ...] | None = tuple(cell.parameters) if cell.is_crystal() else None
+
+    def column(self, index: int) -> Array:
+        """Float64, with NaN where the file marks a value as missing."""
+        values = self._file.columns[index].array
+        with np.errstate(invalid="ignore"):  # some programs write signalling NaNs
+            return np.where(values == np.float32(self._file.valm), np.nan, values.astype(np.float64))
+
+
+def symmetry(spacegroup: str, hkl: Array) -> tuple[Array, Array]:
+    """Whether each reflection is centric, and its multiplicity epsilon without the lattice's centring."""
+    try:
+        operations = _gemmi().SpaceGroup(spacegroup).operations()
+    except ValueError:
+        raise InputError(
+            f"there is no space group {spacegroup!r}; give a symbol such as P212121, or a number"
+        ) from None
+    return operations.centric_flag_array(hkl), operations.epsilon_factor_without_centering_array(hkl)
+
+
+def resolution(cell: tuple[float, ...], hkl: Array) -> Array:
+    """Each reflection's spacing d, in the cell's unit."""
+    if min(cell) > 0 and max(cell[3:]) < min(180, sum(cell[3:]) / 2) and sum(cell[3:]) < 360:
+        return _gemmi().UnitCell(*cell).calculate_d_array(hkl)
+    raise InputError(f"{' '.join(f'{x:g}' for x in cell)} is not a unit cell; give three lengths, then three angles")
