@@ -24,7 +24,6 @@ BUCKETS, FINE_BUCKETS = 1 << 16, 4
 # A voxel's key packs three cell numbers of this many bits. Points further out than that are in no voxel.
 KEY_BITS = 21
 KEY_MIDDLE = 1 << (KEY_BITS - 1)
-VOXEL_ROW = 6  # int64s in a row of the table of voxels
 OCTAVES, OCTAVE_SLOTS = 16, 1 << 18  # occupancy is counted at doubling voxel sizes, in a bitmap each
 
 # A neighbour grid puts cell (x, y, z) in bucket x + (y * step_y + z * step_z) % rows, so cells along x are one run.

@@ -54,12 +54,13 @@ class TritonScans(ScanBackend):
 
     def _thin(self, points: DeviceArray, voxel: float, slots: int) -> DeviceArray | None:
         device, count = self._device, len(points)
-        table = self._all_ones((slots + 1, layout.VOXEL_ROW), "i8")
-        slot_of, firsts = device.empty(count, "i4"), device.empty(count + 1, "i4")
-        self._per_row("voxels.claim", count, points, count, np.float32(1 / voxel), table, slots, slot_of)
-        self._per_row("voxels.firsts", count + 1, count, table, slots, slot_of, firsts)
+        table, keys = device.zeros(6 * slots + 1, "i8"), device.empty(count, "i8")
+        sums, slot_of, firsts = table[2 * slots :], device.empty(count, "i4"), device.empty(count + 1, "i4")
+        self._per_row("voxels.keys", count, points, count, np.float32(1 / voxel), keys)
+        self._per_row("voxels.claim", count, points, count, keys, table, slots, sums, slot_of)
+        self._per_row("voxels.firsts", count + 1, count, table, slots, sums, slot_of, firsts)
         places, out = self._prefix_sums(firsts), device.empty((min(count, slots), 3), "f4")
-        self._per_row("voxels.centroids", count, count, table, slot_of, places, out)
+        self._per_row("voxels.centroids", count, count, sums, slot_of, places, out)
         voxels = int(device.download(places[count + 1 :])[0])
         return out[:voxels] if voxels < slots else None
 

@@ -7,8 +7,7 @@ import triton
 import triton.language as tl
 
 from regcli_kernels import layout
-from regcli_kernels.jit.vec3 import Tuple, Vec, load_rows, store_rows
-from regcli_kernels.jit.voxels import own_rows
+from regcli_kernels.jit.vec3 import Tuple, Vec, load_rows, own_rows, store_rows
 
 
 @triton.jit

@@ -10,8 +10,7 @@ from regcli_kernels import layout
 from regcli_kernels.jit.matches import load_matches
 from regcli_kernels.jit.moments import store_moments
 from regcli_kernels.jit.update import fit_moments
-from regcli_kernels.jit.vec3 import Tuple, add, add_outer, apply, cast, dot, keep, store3, store33, sub, times
-from regcli_kernels.jit.voxels import own_rows
+from regcli_kernels.jit.vec3 import Tuple, add, add_outer, apply, cast, dot, keep, own_rows, store3, store33, sub, times
 
 
 @triton.jit

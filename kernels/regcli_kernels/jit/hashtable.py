@@ -12,8 +12,7 @@ the batch itself, and no lane waits for another's store.
 import triton
 import triton.language as tl
 
-from regcli_kernels.jit.vec3 import Tuple
-from regcli_kernels.jit.voxels import own_rows
+from regcli_kernels.jit.vec3 import Tuple, own_rows
 
 SERIAL, FRESH, FINGERPRINT = tl.constexpr(24), tl.constexpr(1 << 23), tl.constexpr((1 << 23) - 1)
 FIRST_SERIAL = tl.constexpr(1 << 24)
@@ -94,7 +93,7 @@ def _claim(tag_ptr: tl.tensor, tag: tl.tensor, mask: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _search(
+def search(
     table: Tuple, keys_ptr: tl.tensor, count: tl.tensor, first_serial: tl.tensor, rows: tl.tensor,
     wanted: tl.tensor, CLAIM: tl.constexpr,
 ) -> Tuple:  # fmt: skip
@@ -149,7 +148,7 @@ def insert_kernel(
     rows = own_rows(BLOCK)
     wanted = _wanted(active_ptr, rows, count, MASKED)
     table = (table_ptr, last, width, limit, salt)
-    index, held, tag, _ = _search(table, keys_ptr, count, first_serial, rows, wanted, True)
+    index, held, tag, _ = search(table, keys_ptr, count, first_serial, rows, wanted, True)
     tl.store(index_ptr + rows, index, rows < count)
     met = (index >= 0) & (held != 0)
     fresh = (held >> SERIAL >= first_serial) & (held & FRESH != 0)
@@ -173,7 +172,7 @@ def find_kernel(
 ) -> None:  # fmt: skip
     """Each key's index, or with `probes` the number of buckets that its search visits."""
     rows, table = own_rows(BLOCK), (table_ptr, last, width, limit, salt)
-    index, _, _, visited = _search(table, keys_ptr, count, first_serial, rows, rows < count, False)
+    index, _, _, visited = search(table, keys_ptr, count, first_serial, rows, rows < count, False)
     if probes != 0:
         index = visited.to(tl.int64)
     tl.store(out_ptr + rows, index, rows < count)

@@ -4,8 +4,7 @@ import triton
 import triton.language as tl
 
 from regcli_kernels import layout
-from regcli_kernels.jit.vec3 import Tuple, Vec, dot, load_rows
-from regcli_kernels.jit.voxels import own_rows
+from regcli_kernels.jit.vec3 import Tuple, Vec, dot, load_rows, own_rows
 
 WIDE = tl.constexpr(layout.DESCRIPTOR)
 

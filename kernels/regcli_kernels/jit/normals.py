@@ -14,12 +14,12 @@ from regcli_kernels.jit.vec3 import (
     dot,
     keep,
     load_rows,
+    own_rows,
     select,
     store_rows,
     sub,
     times,
 )
-from regcli_kernels.jit.voxels import own_rows
 
 
 @triton.jit

@@ -5,8 +5,7 @@ import triton.language as tl
 
 from regcli_kernels import layout
 from regcli_kernels.jit.grid import bucket_of, cell_of
-from regcli_kernels.jit.vec3 import Tuple, Vec, add, apply, cast, dot, load3, load33, load_rows, sub, times
-from regcli_kernels.jit.voxels import own_rows
+from regcli_kernels.jit.vec3 import Tuple, Vec, add, apply, cast, dot, load3, load33, load_rows, own_rows, sub, times
 
 K = tl.constexpr(layout.NEIGHBOURS)
 

@@ -14,6 +14,11 @@ else:  # Triton evaluates annotations, and accepts only its own types
 
 
 @triton.jit
+def own_rows(BLOCK: tl.constexpr) -> tl.tensor:
+    return tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+
+
+@triton.jit
 def load3(ptr: tl.tensor) -> Vec:
     return tl.load(ptr), tl.load(ptr + 1), tl.load(ptr + 2)
 

@@ -1,22 +1,17 @@
 """Voxels: counting the occupied ones at many sizes, and thinning a cloud to their centroids.
 
-Thinning fills a hash table whose rows hold a key, the voxel's first point, and its sums in fixed point. Integer
-atomics commute, and the output is ordered by first point, so the races for the rows leave no trace.
+Thinning gives each voxel a slot in the table of `hashtable.py`, whose tag ends up naming the voxel's first point. Sums
+are in fixed point and the output is ordered by first point, so the races for the slots leave no trace.
 """
 
 import triton
 import triton.language as tl
 
 from regcli_kernels import layout
-from regcli_kernels.jit.vec3 import Vec, cast, load_rows, select, store_rows, sub, times
+from regcli_kernels.jit.hashtable import SERIAL, search
+from regcli_kernels.jit.vec3 import Vec, cast, load_rows, own_rows, select, store_rows, sub, times
 
-KEY, FIRST, COUNT, SUMS = (tl.constexpr(column) for column in range(4))  # every column starts at -1
-FIXED_POINT, MOST_PROBES = tl.constexpr(float(1 << 26)), tl.constexpr(256)
-
-
-@triton.jit
-def own_rows(BLOCK: tl.constexpr) -> tl.tensor:
-    return tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+FIXED_POINT, MOST_PROBES = tl.constexpr(float(1 << 26)), tl.constexpr(128)
 
 
 @triton.jit
@@ -69,59 +64,60 @@ def occupy_kernel(
 
 
 @triton.jit
-def claim_kernel(
-    points_ptr: tl.tensor, count: tl.tensor, per_voxel: tl.tensor, table_ptr: tl.tensor, slots: tl.tensor,
-    slot_of_ptr: tl.tensor, BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
-    """Add each point to its voxel's row. The row after the last tells whether any point found no room."""
+def keys_kernel(
+    points_ptr: tl.tensor, count: tl.tensor, per_voxel: tl.tensor, keys_ptr: tl.tensor, BLOCK: tl.constexpr
+) -> None:
+    """-1 for a point in no voxel."""
     rows = own_rows(BLOCK)
-    p = load_rows(points_ptr, rows, rows < count)
-    key, inside = _key(p, per_voxel)
-    inside &= rows < count
-    slot, searching, probes = _mixed(key) & (slots - 1), inside, 0
-    while (tl.max(searching.to(tl.int32)) > 0) & (probes < MOST_PROBES):
-        key_ptr = table_ptr + slot * layout.VOXEL_ROW + KEY
-        held = tl.load(key_ptr, searching, other=0, volatile=True)
-        empty = searching & (held == -1)
-        if tl.max(empty.to(tl.int32)) > 0:  # the swap takes no mask, so idle lanes expect a value that no key has
-            held = tl.atomic_cas(key_ptr, tl.where(empty, -1, -2).to(tl.int64), key, sem="relaxed")
-        searching &= (held != key) & (held != -1)
-        slot = tl.where(searching, (slot + 1) & (slots - 1), slot)
-        probes += 1
-    tl.store(table_ptr + slots * layout.VOXEL_ROW + 0 * rows, 0, searching)
-    inside &= ~searching
-    tl.store(slot_of_ptr + rows, tl.where(inside, slot, -1), rows < count)
-    row_ptr = table_ptr + slot * layout.VOXEL_ROW
-    tl.atomic_max(row_ptr + FIRST, count - rows, inside, sem="relaxed")
-    tl.atomic_add(row_ptr + COUNT, 1, inside, sem="relaxed")
+    key, inside = _key(load_rows(points_ptr, rows, rows < count), per_voxel)
+    tl.store(keys_ptr + rows, tl.where(inside, key, -1), rows < count)
+
+
+@triton.jit
+def claim_kernel(
+    points_ptr: tl.tensor, count: tl.tensor, keys_ptr: tl.tensor, table_ptr: tl.tensor, slots: tl.tensor,
+    sums_ptr: tl.tensor, slot_of_ptr: tl.tensor, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
+    """Add each point to its slot's sums: x, y, z and the count. The entry after the last says if one found no room."""
+    rows = own_rows(BLOCK)
+    inside = tl.load(keys_ptr + rows, rows < count, other=-1) >= 0
+    table = table_ptr, (slots // 2 - 1).to(tl.int32), 2, MOST_PROBES, 0
+    slot, held, tag, _ = search(table, keys_ptr, count, 1, rows, inside, True)
+    tl.store(sums_ptr + 4 * slots + 0 * rows, 1, inside & (slot < 0))
+    tl.store(slot_of_ptr + rows, slot, rows < count)
+    tl.atomic_max(table_ptr + 2 * slot, tag, (slot >= 0) & (held != 0) & (tag > held), sem="relaxed")
+    p = load_rows(points_ptr, rows, slot >= 0)
     for axis in tl.static_range(3):
-        tl.atomic_add(row_ptr + SUMS + axis, tl.floor(p[axis] * FIXED_POINT + 0.5).to(tl.int64), inside, sem="relaxed")
+        tl.atomic_add(
+            sums_ptr + 4 * slot + axis, tl.floor(p[axis] * FIXED_POINT + 0.5).to(tl.int64), slot >= 0, sem="relaxed"
+        )
+    tl.atomic_add(sums_ptr + 4 * slot + 3, 1, slot >= 0, sem="relaxed")
 
 
 @triton.jit
 def firsts_kernel(
-    count: tl.tensor, table_ptr: tl.tensor, slots: tl.tensor, slot_of_ptr: tl.tensor, firsts_ptr: tl.tensor,
-    BLOCK: tl.constexpr,
+    count: tl.tensor, table_ptr: tl.tensor, slots: tl.tensor, sums_ptr: tl.tensor, slot_of_ptr: tl.tensor,
+    firsts_ptr: tl.tensor, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     """1 for each voxel's first point. One more entry is `slots` if the table overflowed, and else 0."""
     rows = own_rows(BLOCK)
     slot = tl.load(slot_of_ptr + rows, rows < count, other=-1).to(tl.int64)
-    first = tl.load(table_ptr + slot * layout.VOXEL_ROW + FIRST, slot >= 0, other=-1) == count - rows
-    overflow = (tl.load(table_ptr + slots * layout.VOXEL_ROW) + 1) * slots
+    first = tl.load(table_ptr + 2 * slot, slot >= 0, other=0) >> SERIAL == count - rows
+    overflow = tl.load(sums_ptr + 4 * slots) * slots
     tl.store(firsts_ptr + rows, tl.where(rows == count, overflow, first.to(tl.int64)), rows <= count)
 
 
 @triton.jit
 def centroids_kernel(
-    count: tl.tensor, table_ptr: tl.tensor, slot_of_ptr: tl.tensor, places_ptr: tl.tensor, out_ptr: tl.tensor,
+    count: tl.tensor, sums_ptr: tl.tensor, slot_of_ptr: tl.tensor, places_ptr: tl.tensor, out_ptr: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     """`places` are the prefix sums of the firsts."""
     rows = own_rows(BLOCK)
     place = tl.load(places_ptr + rows, rows < count, other=0)
     first = tl.load(places_ptr + rows + 1, rows < count, other=0) > place
-    row_ptr = table_ptr + tl.load(slot_of_ptr + rows, first, other=0).to(tl.int64) * layout.VOXEL_ROW
-    share = 1.0 / ((tl.load(row_ptr + COUNT, first, other=0) + 1).to(tl.float64) * FIXED_POINT)
+    own_ptr = sums_ptr + 4 * tl.load(slot_of_ptr + rows, first, other=0).to(tl.int64)
+    share = 1.0 / (tl.load(own_ptr + 3, first, other=1).to(tl.float64) * FIXED_POINT)
     for axis in tl.static_range(3):
-        total = (tl.load(row_ptr + SUMS + axis, first, other=0) + 1).to(tl.float64)
+        total = tl.load(own_ptr + axis, first, other=0).to(tl.float64)
         tl.store(out_ptr + place.to(tl.int64) * 3 + axis, total * share, first)
