@@ -19,18 +19,24 @@ def evaluate(
     y: Array, piece: Array,
 ) -> None:  # fmt: skip
     """`factors` scale the leading terms, and the others are dropped. If `fill`, y is `beyond` outside the knots."""
-    pieces, last_row = coeffs.shape[1], len(knots) - 1
+    pieces, flat = coeffs.shape[1], knots.reshape(-1)
+    stride = pieces + 1 if len(knots) > 1 else 0
+    at, seen = np.empty(_ABREAST, np.int64), np.empty(_ABREAST, x.dtype)
     for first in range(0, len(x), _ABREAST):
-        end, span = min(first + _ABREAST, len(x)), pieces
-        piece[first:end] = 0
+        queries, span = x[first : first + _ABREAST], pieces
+        for lane in range(len(queries)):
+            at[lane] = spline[first + lane] * stride
         while span > 1:
             half = span >> 1
-            for i in range(first, end):
-                piece[i] += half * (x[i] >= knots[min(spline[i], last_row), piece[i] + half])
+            for lane in range(len(queries)):  # in one loop with the comparison, this compiles to an erratic branch
+                seen[lane] = flat[np.uint64(at[lane] + half)]
+            for lane in range(len(queries)):
+                at[lane] += half * (queries[lane] >= seen[lane])
             span -= half
-        for i in range(first, end):
-            row, j = min(spline[i], last_row), piece[i]
-            start, stop = knots[row, j], knots[row, j + 1]
+        for lane in range(len(queries)):
+            i = first + lane
+            j = piece[i] = at[lane] - spline[i] * stride
+            start, stop = flat[at[lane]], flat[at[lane] + 1]
             d = np.float64(min(max(x[i], start), stop) if clamp else x[i]) - start
             total = 0.0
             for term in range(len(factors)):
