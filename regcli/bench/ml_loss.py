@@ -104,7 +104,7 @@ def _on_tensors(bench: Bench, arrays: tuple[Array, ...], error: Error) -> list[R
     except Exception as problem:
         missing.append(Row.not_run(_JOBS[1], "TorchRef, autograd", problem))
     errors = {name: error(work()) for name, work in works.items()}
-    works["autograd's floor: x * x on one number"] = lambda: torch.autograd.grad((small * small).sum(), small)
+    works["autograd's floor: the sum of one number"] = lambda: torch.autograd.grad(small.sum(), small)
 
     rows = []
     for calls in _JOBS if bench.gpu else [1]:

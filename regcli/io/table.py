@@ -6,7 +6,6 @@ line. Titles above the header are reported in `Table.notes`. Columns that nobody
 
 from __future__ import annotations
 
-import contextlib
 import csv
 import functools
 import re
@@ -23,6 +22,7 @@ from regcli.io.files import Buffer
 _SAMPLED_LINES = 1000  # the separator, the header and the decimal mark are read from these
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # the last stands for any run of white space
 _BLANK = ' \t\xa0,;|"\x1a\ufeff'
+_DIGITS = "0123456789-+."  # a line that starts with one is no comment
 _MISSING = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "?", ".", "-")
 _WORDS = dict.fromkeys(_MISSING, np.nan) | {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _COMMENT = re.compile(r"\s*(#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!|##+[,;\t])|//|```|sep=.\s*$)")
@@ -47,7 +47,7 @@ class Table:
 
     def __init__(self, data: Buffer, usual: Collection[str] = (), decimal: str | None = None) -> None:
         lines = _decode(data).replace("\r\n", "\n").replace("\r", "\n").split("\n")
-        filled = [index for index, line in enumerate(lines) if line.strip(_BLANK)]
+        filled = [index for index, line in enumerate(lines) if line.lstrip(_BLANK)]
         sample = [lines[index] for index in filled[:_SAMPLED_LINES]]
         self._separator = _separator([line for line in sample if not _COMMENT.match(line)])
         header, first = _find_header(sample, self._separator, {key(name) for name in usual})
@@ -55,7 +55,7 @@ class Table:
         self.named = header is not None
         self.names = cells if self.named else [str(column + 1) for column in range(len(cells))]
 
-        self._indices = [i for i in filled[first:] if lines[i][0].isdigit() or not _COMMENT.match(lines[i])]
+        self._indices = [i for i in filled[first:] if lines[i][0] in _DIGITS or not _COMMENT.match(lines[i])]
         self._lines = [lines[index] for index in self._indices]
         self.notes = [
             f"line {index + 1} is taken for a title: {line.strip(_BLANK)[:60]!r}"
@@ -94,18 +94,20 @@ class Table:
             return self._numbers[:, index].copy()
         cells = self._flat[index :: len(self.names)]
         joined = "\0".join(cells)
-        if self._is_plain(joined):
-            with contextlib.suppress(ValueError):
-                words = (self._with_points(joined)).split("\0")
-                return np.fromiter((float(word or "nan") for word in words), float, len(cells))
+        plain = self._is_plain(joined) and joined.count("\0") == len(cells) - 1
+        words = self._with_points(joined).split("\0") if plain else [""] * len(cells)
         parse = functools.lru_cache(256)(functools.partial(_number, decimal=self._decimal))
-        values = np.empty(len(cells))
-        for row, cell in enumerate(cells):
+        values: list[float] = []
+        remaining = map(float, words)
+        while len(values) < len(cells):
             try:
-                values[row] = parse(cell)
-            except InputError as error:
-                raise InputError(f"line {self.line(row)}, column {self.names[index]}: {error}") from None
-        return values
+                values.extend(remaining)  # keeps what it read before a failure, and resumes after it
+            except ValueError:
+                try:
+                    values.append(parse(cells[len(values)]))
+                except InputError as error:
+                    raise InputError(f"line {self.line(len(values))}, column {self.names[index]}: {error}") from None
+        return np.array(values)
 
     def _is_plain(self, words: str) -> bool:
         return "_" not in words and not (self._decimal == "," and "." in words)

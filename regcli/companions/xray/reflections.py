@@ -196,7 +196,7 @@ class Reflections:
             rule, free = f"{name} > 0", flags > 0
         else:
             rule, free = f"{name} = 0", flags == 0
-        share = np.count_nonzero(free & self._used) / max(np.count_nonzero(self._used), 1)
+        share = free[self._used].mean() if self._used.any() else 0.0
         if not 0 < share <= 0.3:
             self.warnings.append(f"{share:.0%} of the reflections are free ({rule}); check --free and --free-value")
         return rule, free

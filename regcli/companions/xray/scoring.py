@@ -126,8 +126,8 @@ def _advise(data: Reflections, terms: Terms, scale: float | None) -> None:
         data.warnings.append(f"Fo is {scale:.3g} times Fc on average, which spoils the {affected}; scale Fc first")
     if terms.beta is None and (count := np.count_nonzero(terms.mask & (terms.sigma**2 < LEAST_VARIANCE))):
         data.warnings.append(f"{count:,} sigmas are under {LEAST_VARIANCE**0.5:g}, and were raised to that")
-    if count := sum(count for cause, count in data.dropped.items() if cause != "masked"):
-        data.warnings.append(f"{count:,} of {len(terms.fo):,} rows have missing or unusable values, and were left out")
+    if lost := sum(rows for cause, rows in data.dropped.items() if cause != "masked"):
+        data.warnings.append(f"{lost:,} of {len(terms.fo):,} rows have missing or unusable values, and were left out")
 
 
 def _write(path: str, data: Reflections, terms: Terms, found: Evaluation) -> None:

@@ -22,6 +22,7 @@ from regcli_kernels.driver import GpuError
 from regcli_kernels.gpu import Gpu
 
 _SINGLE = (torch.float32, torch.float16, torch.bfloat16)
+_ELEMENTS: dict[Any, np.dtype[Any]]
 _ELEMENTS = {torch.float32: np.dtype("f4"), torch.float64: np.dtype("f8"), torch.bool: np.dtype("u1")}
 _gpu = functools.lru_cache(64)(Gpu)
 # The public call builds a Stream object, which takes as long as a launch.
