@@ -162,11 +162,12 @@ def test_bad_input_is_named(tensor, change, message):
             xray.loss(**arrays)
 
 
-def test_autograd_scales_the_fused_gradient(tensor):
+@pytest.mark.parametrize("check", [True, False])
+def test_autograd_scales_the_fused_gradient(tensor, check):
     arrays = reflections(5000)
     arrays[0][~arrays[4]] = np.nan
     due, (fo, fc, *rest) = xray.evaluate(*arrays), map(tensor, arrays)
-    total = xray.loss(fo, fc.requires_grad_(), *rest)
+    total = xray.loss(fo, fc.requires_grad_(), *rest, check=check)
     for _ in range(2):
         (1.5 * total).backward(retain_graph=True)
     assert (total.dtype, total.device, total.item()) == (fc.dtype, fc.device, pytest.approx(due.total, rel=1e-6))

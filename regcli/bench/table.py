@@ -13,7 +13,7 @@ from regcli.report.plain import printable, say
 from regcli.report.terminal import facts
 
 _COLUMNS = {
-    "median ms": "{median_ms:,.3f}",
+    "median ms": "{median_ms:,.4f}",
     "p10 to p90": "{p10_ms:.4g} - {p90_ms:.4g}",
     "x first": "{times_ours:,.2f}",
     "GB/s (of copy)": "{gb_per_s:,.0f} ({of_copy_rate:.0%})",
@@ -31,7 +31,7 @@ def show(measured: dict[str, Any]) -> None:
     copy = f"{measured['copy_gb_per_s']:,.0f} GB/s on {measured['device']}, read plus written"
     console.print(facts([*hardware, ("copy rate", copy), ("versions", versions)]))
     for name, benchmark in measured["benchmarks"].items():
-        table = Table("", title=f"{name}, {benchmark['points']:,} points", box=box.SIMPLE_HEAD)
+        table = Table("", title=f"{name}, size {benchmark['points']:,}", box=box.SIMPLE_HEAD)
         for heading in _COLUMNS:
             table.add_column(heading, justify="right")
         job = None
