@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
+
+import numpy as np
 
 from regcli.core.arrays import Array
 from regcli.core.sim3 import Sim3
@@ -32,6 +36,20 @@ class Residuals:
     histogram: Histogram
 
 
+@dataclass(frozen=True)
+class Descended:
+    """One run of a solver. `moves[i]` is how far its step i moved the source: an RMS, in target units."""
+
+    name: str
+    moves: list[float]
+
+    @classmethod
+    def along(cls, name: str, path: Sequence[Sim3], points: Array, unit: float = 1.0) -> Descended:
+        """`path` holds the start, then the transform after each step. `unit` is that of the moved `points`."""
+        shifts = (after - before for before, after in pairwise(transform.apply(points) for transform in path))
+        return cls(name, [unit * float(np.sqrt(np.square(shift).sum() / max(len(points), 1))) for shift in shifts])
+
+
 @dataclass(eq=False)
 class Result:
     """`transform` maps the source onto the target. It is None in a refusal, unless the refusal was forced."""
@@ -54,6 +72,7 @@ class Result:
     fitness: float | None = None  # without pairs: the share of source points that have a target point nearby
     information: Array | None = field(default=None, repr=False)  # without pairs: 6x6, rotation first
     point_residuals: Array | None = field(default=None, repr=False)  # per source row, on request; NaN if left out
+    convergence: list[Descended] = field(default_factory=list, repr=False)  # only when a picture is asked for
 
     @property
     def ok(self) -> bool:

@@ -14,7 +14,7 @@ from regcli.core.errors import InputError
 from regcli.core.losses import LOSSES
 from regcli.core.options import TOLERANCES, Options
 from regcli.core.procrustes import Model
-from regcli.core.result import Result
+from regcli.core.result import Descended, Result
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
 from regcli.solve.agreement import agree, freer_model_hint
@@ -72,7 +72,8 @@ def align_rows(
 
     with stages("irls", "refining the fit"):
         start = _start(options, given, judge, support)
-        state = irls(backend, start, loss, delta, model, options.max_iters, options.tolerance)
+        path: list[Sim3] | None = [] if stages.tracing else None
+        state = irls(backend, start, loss, delta, model, options.max_iters, options.tolerance, path)
     result = Result(
         transform=state.transform,
         model=str(options.model),
@@ -81,6 +82,9 @@ def align_rows(
         converged=state.status == layout.CONVERGED,
         settings={"delta": delta, "scale": model.scale_low if model.holds_scale else None},
     )
+    if path:
+        followed = sample.source[support.inliers] if support else sample.source
+        result.convergence = [Descended.along("refits", path, sample.source_origin + followed)]
     with stages("residuals", "measuring the residuals"):
         _measure(backend, threshold if isinstance(options.delta, str) else delta, result, per_point)
     if judge and verdict.reason is None:

@@ -42,9 +42,10 @@ def align_scans(
     model, coarse = search.model, choice.level
     if options.model == "scale+se3":
         model = replace(model, scale_low=choice.pose[layout.POSE_SCALE], scale_high=choice.pose[layout.POSE_SCALE])
+    trace = result.convergence if stages.tracing else None
     with stages("fine", "refining the fit"):
         finest = fine.finest_level(replace(coarse, scale=float(choice.pose[layout.POSE_SCALE])), options)
-        pose, descent = fine.refine(replace(coarse, scale=finest.scale), finest, choice.pose, model, options)
+        pose, descent = fine.refine(replace(coarse, scale=finest.scale), finest, choice.pose, model, options, trace)
         result.iterations, result.converged = int(pose[layout.POSE_STEPS]), pose[layout.POSE_STATUS] == layout.CONVERGED
     with stages("verify", "checking the fit"):
         _, (purity,), (shared,), _ = coarse.contact(pose[None])
@@ -58,7 +59,7 @@ def align_scans(
         if choice.unheld and choice.start is not None and shared < choosing.SAME_OUTLINE:
             pose = holding.slid_back(coarse, pose, choice.start, choice.unheld)
     with stages("residuals", "measuring the residuals"):
-        pose = _measure(result, finest, pose, descent, options)
+        pose = _measure(result, finest, pose, descent, options, trace)
     if choice.alone and not choice.unheld and _identical(result, target):
         result.reason = None  # no chance fit puts every point on another
     result.transform = _to_world(pose, source, target, options.transforms)
@@ -136,7 +137,9 @@ def _misfits(level: Level, poses: Array) -> list[float]:
     return np.maximum(1 - hits / max(shared.max(), hits.max(), 1e-9), 0).tolist()
 
 
-def _measure(result: Result, finest: Level, pose: Array, descent: Descent, options: Options) -> Array:
+def _measure(
+    result: Result, finest: Level, pose: Array, descent: Descent, options: Options, trace: fine.Trace
+) -> Array:
     """Returns the pose, which is made exact if the clouds turn out to hold the same points."""
     source, target = finest.source, finest.target
     radius = options.max_distance
@@ -149,9 +152,11 @@ def _measure(result: Result, finest: Level, pose: Array, descent: Descent, optio
     found = overlap.measure(source, target, pose, radius, usable)
     small_and_equal = len(source.sample) == usable == target.rows  # thinning disturbs these most
     if options.max_iters and found.median < (0.4 if small_and_equal else 0.05) * spacing:
-        exact = fine.on_every_point(finest, pose, descent)
+        steps: fine.Trace = None if trace is None else []
+        exact = fine.on_every_point(finest, pose, descent, steps)
         if (closer := overlap.measure(source, target, exact, radius, usable)).median < 0.05 * spacing:
             pose, found = exact, closer
+            result.convergence += steps or []
     result.point_residuals, result.residuals, result.pairs, result.information = found
     result.fitness, result.dropped = found.pairs / usable, dropped | {"no_neighbour": usable - found.pairs}
     result.settings = {"max_distance": radius, "delta": descent.loss.delta_share * pose[layout.WIDTH] * target.unit}

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
 from regcli.core.result import Result
+from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
 from regcli.io import clouds, npy, transforms
 from regcli.io.files import PathLike, check_outputs, suffix, writing
@@ -15,6 +16,7 @@ from regcli.io.values import write_values_as_text
 from regcli.report import document
 
 _RESIDUAL_FORMS = (".npy", ".txt", ".csv", ".ply")
+_PAGE_FORMS = (".html", ".htm")
 
 
 def encode_transform(result: Result, format: str) -> bytes:
@@ -32,27 +34,47 @@ class Outputs:
     report: PathLike | None = None
     residuals: PathLike | None = None
     aligned: PathLike | None = None
+    plot: PathLike | None = None
+
+    @property
+    def pictures(self) -> bool:
+        """Pictures need both clouds, the residual of each point, and the steps traced."""
+        return self.plot is not None or self._page
+
+    @property
+    def _page(self) -> bool:
+        return suffix(self.report or "") in _PAGE_FORMS
 
     @property
     def need_source(self) -> bool:
-        return self.aligned is not None or suffix(self.residuals or "") == ".ply"
+        return self.pictures or self.aligned is not None or suffix(self.residuals or "") == ".ply"
 
     def check(self, inputs: Sequence[PathLike]) -> None:
         """Refuse now what could not be written at the end."""
-        paths = [path for path in (self.output, self.report, self.residuals, self.aligned) if path is not None]
+        named = (self.output, self.report, self.residuals, self.aligned, self.plot)
+        paths = [path for path in named if path is not None]
         if "-" in paths:
             raise InputError("standard output carries the transform, so an output file cannot be '-'; name a file")
         check_outputs(paths, inputs)
         transforms.output_format(self.output, self.format)
-        if self.report is not None and suffix(self.report) not in (".json", ""):
-            raise InputError(f"{self.report}: --report writes JSON; end the name in .json")
+        if self.report is not None and suffix(self.report) not in (".json", "", *_PAGE_FORMS):
+            raise InputError(f"{self.report}: --report writes JSON or a page; end the name in .json or .html")
+        if self.plot is not None and suffix(self.plot) != ".png":
+            raise InputError(f"{self.plot}: --plot writes PNG; end the name in .png")
         if self.residuals is not None and suffix(self.residuals) not in _RESIDUAL_FORMS:
             raise InputError(f"{self.residuals}: --residuals writes {', '.join(_RESIDUAL_FORMS)}; end the name in one")
         if self.aligned is not None:
             clouds.output_format(self.aligned)
 
-    def write(self, result: Result, source: Cloud | None, stages: Stages) -> None:
-        """Without a transform, only the report is written."""
+    def write(
+        self,
+        result: Result,
+        source: Cloud | None,
+        stages: Stages,
+        target: Cloud | None = None,
+        attempt: Sim3 | None = None,
+    ) -> None:
+        """Without a transform, only the report and the plot are written. They show `attempt`, the refused fit."""
         if result.transform and (self.aligned or self.residuals):
             with stages("write", "writing"):
                 moved = source and source.moved(result.transform)
@@ -63,9 +85,25 @@ class Outputs:
         if result.transform and self.output:
             with writing(self.output) as file:
                 file.write(encode_transform(result, transforms.output_format(self.output, self.format)))
-        if self.report:
+        if self.report and not self._page:
             with writing(self.report) as file:
                 file.write(document.encode(document.as_dict(result)))
+        if self.pictures:
+            assert source is not None and target is not None
+            with stages("draw", "drawing"):
+                self._draw(result, source, target, attempt or result.transform)
+
+    def _draw(self, result: Result, source: Cloud, target: Cloud, attempt: Sim3 | None) -> None:
+        from regcli.report import page, still
+        from regcli.report.scene import Scene
+
+        scene = Scene.of(source.points, target.points, attempt, result.point_residuals)
+        if self.report and self._page:
+            with writing(self.report) as file:
+                file.write(page.render(result, scene))
+        if self.plot:
+            with writing(self.plot) as file:
+                file.write(still.render(result, scene))
 
 
 def _write_residuals(path: PathLike, result: Result, moved: Cloud | None) -> None:

@@ -7,18 +7,23 @@ from dataclasses import replace
 import numpy as np
 
 from regcli.backends.scans import Descent, Surface
-from regcli.core.arrays import Array
+from regcli.core.arrays import Array, lengths
 from regcli.core.losses import LOSSES
 from regcli.core.options import Options
 from regcli.core.procrustes import Model
+from regcli.core.result import Descended
+from regcli.core.sim3 import Sim3
 from regcli.solve.icp import icp
 from regcli.solve.level import Level
 from regcli_kernels import layout
 
 METHODS = {"gicp": layout.GICP, "plane": layout.PLANE, "point": layout.POINT}
 
+Trace = list[Descended] | None  # if a list, each run of ICP adds its steps to it
+
 _POINTS, _MOST_POINTS = 100_000, 2_000_000
 _LARGEST_STRIDE = 5.0  # between the voxels of two levels in a row
+_STRAY = 5.0  # points further out than this many of the cloud's units would dominate an RMS
 _SURFACE_GROWTH = 2.3  # halving the voxel gives 4 times the points on a surface, and 2 times on a LiDAR's rings
 
 
@@ -56,17 +61,30 @@ def plainly_right(purity: float, overlap: float) -> bool:
     return bool(purity >= 0.95 and overlap >= 0.75)
 
 
-def refine(coarse: Level, finest: Level, pose: Array, model: Model, options: Options) -> tuple[Array, Descent]:
+def refine(
+    coarse: Level, finest: Level, pose: Array, model: Model, options: Options, trace: Trace = None
+) -> tuple[Array, Descent]:
     """The pose, with its steps and status at the finest level, and how that level was run."""
     between = max(int(np.ceil(np.log(coarse.voxel / finest.voxel) / np.log(_LARGEST_STRIDE))) - 1, 0)
-    poses = pose[None]
     for voxel in np.geomspace(coarse.voxel, finest.voxel, between + 2)[1:-1].tolist():
         level = coarse.resized(voxel)
         descent = replace(level.descent(model), tolerance=voxel / 30)
-        poses = icp(level.source.backend, descent, poses, 2 * voxel, 8)
+        pose = _descend(level, descent, pose, 2 * voxel, 8, trace)
     descent = _as_asked(finest, model, options)
     width = max(2 * finest.voxel if isinstance(options.delta, str) else 0, descent.widths[1])
-    return icp(finest.source.backend, descent, poses, width, options.max_iters)[0], descent
+    return _descend(finest, descent, pose, width, options.max_iters, trace), descent
+
+
+def _descend(
+    level: Level, descent: Descent, pose: Array, width: float, most_steps: int, trace: Trace, name: str = ""
+) -> Array:
+    path: list[Sim3] = []
+    pose = icp(level.source.backend, descent, pose[None], width, most_steps, None if trace is None else path)[0]
+    if trace is not None:
+        points, unit = level.source.sample, level.target.unit
+        name = name or f"voxel {level.voxel * level.grain * unit:.3g}"
+        trace.append(Descended.along(name, path, points[lengths(points) <= _STRAY], unit))
+    return pose
 
 
 def _as_asked(level: Level, model: Model, options: Options) -> Descent:
@@ -81,10 +99,10 @@ def _as_asked(level: Level, model: Model, options: Options) -> Descent:
     return descent
 
 
-def on_every_point(finest: Level, pose: Array, descent: Descent) -> Array:
+def on_every_point(finest: Level, pose: Array, descent: Descent, trace: Trace = None) -> Array:
     """Point-to-point ICP without thinning, which is exact where both clouds hold the same points."""
     backend, reach = finest.source.backend, finest.target.spacing / 2
     onto = backend.grid(finest.target.points, reach, stable=False)
     source, target = (Surface(grid, grid.points, reach) for grid in (onto._replace(points=finest.source.points), onto))
     exact = replace(descent, source=source, target=target, method=layout.POINT, reach=reach, widths=(reach / 50, reach))
-    return icp(backend, exact, pose[None], reach, 8)[0]
+    return _descend(finest, exact, pose, reach, 8, trace, "every point")
