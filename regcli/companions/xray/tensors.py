@@ -48,21 +48,8 @@ def loss(terms: Terms, check: bool, device: str | None) -> Any:
             if name != "fc" and getattr(value, "requires_grad", False):
                 raise InputError(f"{name} requires a gradient, and only fc gets one; pass {name}.detach()")
         if terms.fc.requires_grad:
-            return FusedLoss.apply(terms.fc, (terms, check, device)) if check else _unchecked_loss(terms, device)
+            return FusedLoss.apply(terms.fc, (terms, check, device))
     return evaluate(terms, False, False, check, device).total.to(_working_type(terms))
-
-
-def _unchecked_loss(terms: Terms, device: str | None) -> Any:
-    """A dot product that has the loss's gradient, given the loss's value. Its backward pass runs no Python, which on
-    autograd's own thread takes longer than the kernels."""
-    fc, dtype = terms.fc, _working_type(terms)
-    on_gpu = _in_place(fc, device)
-    total, gradient, _ = (
-        _on_gpu(terms, True, False, False, dtype) if on_gpu else evaluate(terms, True, False, False, device)
-    )
-    product = torch.dot(fc.to(dtype), gradient.to(dtype))
-    product.data.copy_(total)
-    return product
 
 
 class FusedLoss(torch.autograd.Function):  # type: ignore[misc]
