@@ -10,9 +10,12 @@ from regcli.core.options import Options
 from regcli.core.result import Result
 from regcli.core.stages import Listener, Stages
 from regcli.io.files import PathLike
+from regcli.io.hints import Hints
 from regcli.pipelines.inputs import Inputs, is_path, load_cloud
 from regcli.pipelines.pair import align_pair
 from regcli.report.outputs import Outputs
+
+_HINTS = ("columns", "decimal", "bin_columns", "intrinsics", "depth_scale")
 
 
 def align(
@@ -27,6 +30,7 @@ def align(
     report: PathLike | None = None,
     residuals: PathLike | bool | None = None,
     aligned: PathLike | None = None,
+    plot: PathLike | None = None,
     force: bool = False,
     progress: Listener | None = None,
     **options: Any,
@@ -40,24 +44,27 @@ def align(
     Raises `InputError` for bad input, and `AlignmentError` when no transform can be trusted. With `force`, such a
     result is returned instead, with `ok` false and the best transform found.
     """
+    hints = Hints(**{name: options.pop(name) for name in _HINTS if name in options})
     settings, stages = Options(**options), Stages(progress)
     inputs = Inputs(source, target, weights, source_conf, target_conf)
-    outputs = Outputs(output, format, report, None if isinstance(residuals, bool) else residuals, aligned)
-    outputs.check(
-        [value for value in (*vars(inputs).values(), settings.named_start or settings.init) if is_path(value)]
-    )
-    cloud = None
-    if outputs.need_source:
-        with stages("read", "reading the source"):
-            cloud = load_cloud(source, "source")
-    result = align_pair(
-        replace(inputs, source=cloud) if cloud and is_path(source) else inputs, settings, stages, bool(residuals)
-    )
-    if is_path(source):
-        result.settings["source"] = str(source)
+    outputs = Outputs(output, format, report, None if isinstance(residuals, bool) else residuals, aligned, plot)
+    read = *vars(inputs).values(), settings.named_start or settings.init, hints.intrinsics
+    outputs.check([value for value in read if is_path(value)])
+    stages.tracing = outputs.pictures
+    wanted = {"source": outputs.need_source or outputs.pictures, "target": outputs.pictures}
+    with stages("read", "reading the clouds"):
+        clouds = {role: load_cloud(getattr(inputs, role), role, hints=hints) for role in wanted if wanted[role]}
+    files = {role: cloud for role, cloud in clouds.items() if is_path(getattr(inputs, role))}  # a pipe is read once
+    result = align_pair(replace(inputs, **files), settings, stages, bool(residuals) or outputs.pictures, hints)
+    result.settings |= {role: str(getattr(inputs, role)) for role in files} | {
+        name: getattr(hints, name) for name in _HINTS
+    }
+    if is_path(hints.intrinsics):
+        result.settings["intrinsics"] = str(hints.intrinsics)
+    attempt = result.transform
     if not (result.ok or force):
         result.transform = None
-    outputs.write(result, cloud, stages)
+    outputs.write(result, clouds.get("source"), stages, target=clouds.get("target"), attempt=attempt)
     if not result.ok and not force:
         raise AlignmentError(result)
     return result

@@ -10,7 +10,19 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
-from regcli.cli.common import Device, Json, Quiet, print_bytes, print_json, warn
+from regcli.cli.common import (
+    BinColumns,
+    Columns,
+    Decimal,
+    DepthScale,
+    Device,
+    Intrinsics,
+    Json,
+    Quiet,
+    print_bytes,
+    print_json,
+    warn,
+)
 
 
 def align(
@@ -68,9 +80,17 @@ def align(
         Option(metavar="matrix|json|npy|colmap|pdal", help="The form of -o (else by its extension), or of stdout."),
     ] = None,
     json: Json = False,
-    report: Annotated[str | None, Option(metavar="FILE.json", help="Write the report, also on a refusal.")] = None,
+    report: Annotated[
+        str | None, Option(metavar="FILE.json|.html", help="Write the report, also on a refusal.")
+    ] = None,
     residuals: Annotated[str | None, Option(metavar="FILE", help="A residual per point: .npy .txt .csv .ply.")] = None,
     aligned: Annotated[str | None, Option(metavar="FILE", help="Write the moved source.")] = None,
+    plot: Annotated[str | None, Option(metavar="FILE.png", help="Draw the report as one picture.")] = None,
+    columns: Columns = None,
+    decimal: Decimal = None,
+    bin_columns: BinColumns = None,
+    intrinsics: Intrinsics = None,
+    depth_scale: DepthScale = None,
     force: Annotated[bool, Option("--force", help="Give the best transform even on a refusal; exit stays 3.")] = False,
     quiet: Quiet = False,
 ) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from regcli.cli.common import Json
+from regcli.cli.common import BinColumns, Columns, Decimal, DepthScale, Intrinsics, Json
 from regcli.cli.convert import Destination, Encoding, Format, Source, rewrite
 
 
@@ -19,14 +19,28 @@ def apply(
     inverse: Annotated[bool, Option("--inverse", help="Move the other way: target onto source.")] = False,
     format: Format = None,
     encoding: Encoding = None,
+    columns: Columns = None,
+    decimal: Decimal = None,
+    bin_columns: BinColumns = None,
+    intrinsics: Intrinsics = None,
+    depth_scale: DepthScale = None,
     json: Json = False,
 ) -> None:
     """Move a cloud by a transform.
 
-    Rows keep their order and their fields, and normals turn with the points.
+    Rows keep their order and their fields, and normals and Gaussian splats turn with the points.
 
     \b
     Example:
       regcli align src.ply tgt.ply | regcli apply - src.ply moved.ply
     """
-    rewrite(source, out, format, encoding, json, transform, inverse)
+    rewrite(
+        source,
+        out,
+        format,
+        encoding,
+        json,
+        (columns, decimal, bin_columns, intrinsics, depth_scale),
+        transform,
+        inverse,
+    )

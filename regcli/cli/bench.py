@@ -11,7 +11,10 @@ from regcli.cli.common import Device, Json, print_json
 
 def bench(
     names: Annotated[
-        list[str] | None, Argument(metavar="[NAME...]", help="align, icp, global; all if none is named.")
+        list[str] | None,
+        Argument(
+            metavar="[NAME...]", help="align, icp, global, io, spline, ml-loss, hash, qkan; all if none is named."
+        ),
     ] = None,
     points: Annotated[int | None, Option(metavar="N", min=1000, help="The size, in place of each one's own.")] = None,
     repeats: Annotated[int, Option(metavar="N", min=1, help="Timed runs per row; slow rows get fewer.")] = 20,

@@ -5,17 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Annotated, Any
 
-import typer
+from typer import Option
 
-Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="No summary or progress; warnings and errors stay.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="No summary or progress; warnings and errors stay.")]
 Device = Annotated[
     str | None,
-    typer.Option(
+    Option(
         metavar="auto|cuda[:N]|cpu",
         help="Where to compute; also REGCLI_DEVICE. auto takes a usable GPU if the job repays its start. "
         "numba and numpy force one CPU path.  [default: auto]",
     ),
+]
+Columns = Annotated[
+    str | None, Option(metavar="X,Y,Z", help="Text clouds: the coordinates' columns, by name or from 1.")
+]
+Decimal = Annotated[str | None, Option(metavar=".|,", help="Text clouds: the decimal mark, where it is unclear.")]
+BinColumns = Annotated[int | None, Option(metavar="N", help=".bin clouds: float32 values to a point.")]
+Intrinsics = Annotated[str | None, Option(metavar="FX,FY,CX,CY|FILE", help="Depth images: the camera.")]
+DepthScale = Annotated[
+    float | None, Option(metavar="N", help="Depth images: stored values to a metre.  [default: 1000]")
 ]
 
 

@@ -6,11 +6,17 @@ from typing import Annotated
 
 from typer import Argument
 
-from regcli.cli.common import Json, print_facts, print_json
+from regcli.cli.common import BinColumns, Columns, Decimal, DepthScale, Intrinsics, Json, print_facts, print_json, warn
 
 
 def info(
-    file: Annotated[str, Argument(metavar="FILE", help="A cloud; - for standard input.")], json: Json = False
+    file: Annotated[str, Argument(metavar="FILE", help="A cloud; - for standard input.")],
+    columns: Columns = None,
+    decimal: Decimal = None,
+    bin_columns: BinColumns = None,
+    intrinsics: Intrinsics = None,
+    depth_scale: DepthScale = None,
+    json: Json = False,
 ) -> None:
     """Describe a cloud: its size, bounds and fields.
 
@@ -20,8 +26,10 @@ def info(
     """
     from regcli.core.arrays import blocks, bounds
     from regcli.io.clouds import read_cloud
+    from regcli.io.hints import Hints
 
-    cloud = read_cloud(file)
+    cloud = read_cloud(file, hints=Hints(columns, decimal, bin_columns, intrinsics, depth_scale))
+    warn(cloud.notes)
     low, high, finite = bounds(cloud.points)
     facts = {
         "file": file,

@@ -12,6 +12,7 @@ Listener = Callable[[str], None]
 class Stages:
     def __init__(self, listener: Listener | None = None) -> None:
         self.seconds: dict[str, float] = {}
+        self.tracing = False  # whether loops record every step, for a convergence curve
         self.tell: Listener = listener or (lambda _: None)
 
     @contextmanager

@@ -2,68 +2,92 @@
 
 from __future__ import annotations
 
-import codecs
+import gzip
 import importlib
+import os
+from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from regcli.core.arrays import blocks, finite_rows
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
-from regcli.io.files import Buffer, PathLike, about, read_bytes, split_key, suffix, writing
+from regcli.io.detection import detect, unpacked
+from regcli.io.files import PathLike, about, read_bytes, split_key, suffix, writing
+from regcli.io.hints import Hints
 
-# A module of each name has read(data, key, whole) -> Cloud, and write(file, cloud, encoding) -> what it left out.
-_SIGNATURES = {"ply": (b"ply", b"PLY", b"Ply"), "npy": (b"\x93NUMPY",), "npz": (b"PK",)}
-FORMATS = tuple(_SIGNATURES)
-ENCODINGS = ("ascii", "binary", "big-endian")
+# A format's module has read(data, hints) -> Cloud, and write(file, cloud, encoding) -> what it left out. Where one
+# module writes several formats, it is given the format's name in place of an encoding.
+_MODULES = {"ply": "ply", "pcd": "pcd", "npy": "npy", "npz": "npz", "las": "las", "laz": "las", "bin": "lidar_bin"}
+_MODULES |= {"pcd.bin": "lidar_bin"} | dict.fromkeys(("xyz", "csv", "txt", "pts"), "delimited")
+FORMATS = tuple(_MODULES)
+ENCODINGS = {"ply": ("ascii", "binary", "big-endian"), "pcd": ("ascii", "binary", "compressed")}
 
 
-def _module(format: str) -> Any:
-    return importlib.import_module(f"regcli.io.{format}")
+class _GzipStream(gzip.GzipFile):
+    """Says that it cannot seek, so that zipfile does not try to go back."""
+
+    def seekable(self) -> bool:
+        return False
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        if whence == 1 and offset == 0:  # this is how `tell` asks
+            return super().seek(offset, whence)
+        raise OSError("a gzip stream cannot seek")
 
 
-def read_cloud(path: PathLike, whole: bool = True) -> Cloud:
-    """Read a file, or standard input for `-`. Without `whole`, a format may skip what is not a coordinate."""
+def _module(name: str) -> Any:
+    return importlib.import_module(f"regcli.io.{name}")
+
+
+def _without_gz(path: PathLike) -> str:
+    return os.fspath(path)[:-3] if suffix(path) == ".gz" else os.fspath(path)
+
+
+def read_cloud(path: PathLike, whole: bool = True, hints: Hints | None = None, **told: Any) -> Cloud:
+    """Read a file, or standard input for `-`. Without `whole`, a format may skip what is not a coordinate.
+
+    The keywords are those of `Hints`: `columns`, `decimal`, `bin_columns`, `intrinsics` and `depth_scale`.
+    """
     file, key = split_key(path)
+    hints = replace(hints or Hints(), name=_without_gz(file), key=key, whole=whole, **told)
     with about(path):
-        data = read_bytes(file)
-        if data[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
-            data = bytes(data).decode("utf-16", "replace").encode()
-        format = _detect(data)
-        if key is not None and format != "npz":
-            raise InputError(f"only an NPZ has arrays to choose with ':{key}', and this is {format.upper()}")
-        cloud: Cloud = _module(format).read(data, key, whole)
+        data = unpacked(stored := read_bytes(file))
+        module = detect(data, hints.name)
+        if key is not None and module not in ("npz", "e57"):
+            raise InputError(f"only an NPZ has arrays, and an E57 scans, to choose with ':{key}'")
+        on_disk = data is stored and os.path.isfile(file) and file != "-"
+        cloud: Cloud = _module(module).read(data, replace(hints, path=file if on_disk else None))
+        if len(cloud) == 0:
+            raise InputError("there are no points; check the filter that made them")
         if not any(finite_rows(cloud.points[rows]).any() for rows in blocks(len(cloud), 4096)):
             raise InputError(f"there are no finite points: all {len(cloud):,} rows hold NaN or Inf")
-        return cloud
-
-
-def _detect(data: Buffer) -> str:
-    head = data[:16].removeprefix(codecs.BOM_UTF8)
-    for format, signatures in _SIGNATURES.items():
-        if head.startswith(signatures):
-            return format
-    raise InputError(f"the content is not {_listed()} (it starts with {head[:12]!r}); save the cloud as one of those")
+    label = "standard input" if file == "-" else os.fspath(path)
+    return replace(cloud, notes=tuple(f"{label}: {note}" for note in cloud.notes))
 
 
 def output_format(path: PathLike, format: str | None = None, encoding: str | None = None) -> str:
     """The format that `write_cloud` would use, so that a bad name is refused before any work."""
-    chosen = format or suffix(path)[1:] or ("ply" if path == "-" else "")
+    name = _without_gz(path).lower()
+    chosen = format or ("pcd.bin" if name.endswith(".pcd.bin") else suffix(name)[1:]) or ("ply" if path == "-" else "")
     with about("--format" if format else path):
         if chosen not in FORMATS:
-            raise InputError(f"cannot write a cloud as {chosen or 'a file with no extension'}; use {_listed()}")
-    if encoding is not None and (encoding not in ENCODINGS or chosen != "ply"):
-        raise InputError(f"--encoding is for PLY, and is one of {', '.join(ENCODINGS)}")
+            raise InputError(
+                f"cannot write a cloud as {chosen or 'a file with no extension'}; use {', '.join(FORMATS)}"
+            )
+    if encoding is not None and encoding not in ENCODINGS.get(chosen, ()):
+        choices = "; ".join(f"{name.upper()}: {', '.join(allowed)}" for name, allowed in ENCODINGS.items())
+        raise InputError(f"--encoding cannot be {encoding!r} for {chosen.upper()}; the choices are {choices}")
     return chosen
 
 
 def write_cloud(path: PathLike, cloud: Cloud, format: str | None = None, encoding: str | None = None) -> list[str]:
-    """Write atomically. Returns a warning if the format cannot hold everything."""
+    """Write atomically, through gzip if the name ends in .gz. Returns a warning for what the format cannot hold."""
     format = output_format(path, format, encoding)
-    with writing(path) as file:
-        lost = _module(format).write(file, cloud, encoding)
+    with writing(path) as stored, ExitStack() as stack, about(path):
+        file: Any = stored
+        if suffix(path) == ".gz":
+            file = stack.enter_context(_GzipStream("", "wb", 4, stored, mtime=0))
+        lost = _module(_MODULES[format]).write(file, cloud, encoding if format in ENCODINGS else format)
     listed = ", ".join(lost[:12]) + (f" and {len(lost) - 12} more" if len(lost) > 12 else "")
     return [f"{path}: left out, as this {format.upper()} cannot hold them: {listed}"] if lost else []
-
-
-def _listed() -> str:
-    return ", ".join(FORMATS[:-1]).upper() + " or " + FORMATS[-1].upper()

@@ -93,6 +93,8 @@ def check_outputs(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> No
                 raise InputError(f"the folder {folder} does not exist; create it first")
             if not os.access(folder, os.W_OK | os.X_OK) or (status and not os.access(real, os.W_OK)):
                 raise InputError("cannot be written: permission denied, or a read-only disk")
+            if hasattr(os, "statvfs") and (disk := os.statvfs(folder)).f_blocks and not disk.f_bfree:
+                raise MachineError(f"{os.fspath(path)}: cannot be written: the disk is full")
         taken.add(real)
 
 

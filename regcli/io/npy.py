@@ -15,6 +15,7 @@ from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
 from regcli.io.arrays import cloud_from_array
 from regcli.io.files import Buffer
+from regcli.io.hints import Hints
 
 MAGIC = b"\x93NUMPY"
 _LONGEST_HEADER = 1 << 16
@@ -66,7 +67,7 @@ def parse(data: Buffer) -> Array:
         raise InputError(f"the NPY header is damaged: {error}") from None
 
 
-def read(data: Buffer, key: str | None, whole: bool) -> Cloud:
+def read(data: Buffer, hints: Hints) -> Cloud:
     return cloud_from_array(parse(data), "npy")
 
 

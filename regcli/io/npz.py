@@ -21,6 +21,7 @@ from regcli.core.errors import InputError
 from regcli.io import npy
 from regcli.io.arrays import cloud_from_array, point_axis
 from regcli.io.files import Buffer
+from regcli.io.hints import Hints
 
 _USUAL_KEYS = (
     "points",
@@ -120,13 +121,13 @@ class Archive:
             return npy.parse(self._zip.read(entry))
 
 
-def read(data: Buffer, key: str | None, whole: bool) -> Cloud:
+def read(data: Buffer, hints: Hints) -> Cloud:
     archive = Archive(data)
     clouds = [name for name, header in archive.headers.items() if point_axis(header.shape, header.dtype) is not None]
     likely = [name for name in clouds if not any(word in name.lower() for word in _NEVER_POINTS)]
-    key = archive.choose(key, _USUAL_KEYS, archive.keys if len(archive.keys) == 1 else likely)
+    key = archive.choose(hints.key, _USUAL_KEYS, archive.keys if len(archive.keys) == 1 else likely)
     cloud = cloud_from_array(archive.load(key), "npz")
-    if not whole:
+    if not hints.whole:
         return cloud
     fields, others, leading = dict(cloud.fields), {}, cloud.grid or (len(cloud),)
     pickles = [name for name, header in archive.headers.items() if header.dtype.hasobject]

@@ -49,9 +49,9 @@ class Table:
         lines = _decode(data).replace("\r\n", "\n").replace("\r", "\n").split("\n")
         filled = [index for index, line in enumerate(lines) if line.lstrip(_BLANK)]
         sample = [lines[index] for index in filled[:_SAMPLED_LINES]]
-        self._separator = _separator([line for line in sample if not _COMMENT.match(line)])
-        header, first = _find_header(sample, self._separator, {key(name) for name in usual})
-        cells = _cells(sample[first if header is None else header], self._separator)
+        self.separator = _separator([line for line in sample if not _COMMENT.match(line)])
+        header, first = _find_header(sample, self.separator, {key(name) for name in usual})
+        cells = _cells(sample[first if header is None else header], self.separator)
         self.named = header is not None
         self.names = cells if self.named else [str(column + 1) for column in range(len(cells))]
 
@@ -66,7 +66,7 @@ class Table:
             raise InputError("there are no rows of numbers; check the step that made the file")
         if _SUMMARY.match(self._lines[-1]) and not _SUMMARY.match(self._lines[0]):
             raise InputError(f"line {self._indices[-1] + 1} is a summary and not a row; delete it")
-        self._decimal = decimal or _decimal_mark(self._lines[:_SAMPLED_LINES], self._separator)
+        self.decimal = decimal or _decimal_mark(self._lines[:_SAMPLED_LINES], self.separator)
         self._numbers = self._plain_numbers()
         self._flat = self._split() if self._numbers is None else []
 
@@ -96,7 +96,7 @@ class Table:
         joined = "\0".join(cells)
         plain = self._is_plain(joined) and joined.count("\0") == len(cells) - 1
         words = self._with_points(joined).split("\0") if plain else [""] * len(cells)
-        parse = functools.lru_cache(256)(functools.partial(_number, decimal=self._decimal))
+        parse = functools.lru_cache(256)(functools.partial(_number, decimal=self.decimal))
         values: list[float] = []
         remaining = map(float, words)
         while len(values) < len(cells):
@@ -109,28 +109,32 @@ class Table:
                     raise InputError(f"line {self.line(len(values))}, column {self.names[index]}: {error}") from None
         return np.array(values)
 
+    def texts(self, index: int) -> list[str]:
+        """A column's cells as they stand, for one that `column` refuses."""
+        return self._flat[index :: len(self.names)]
+
     def _is_plain(self, words: str) -> bool:
-        return "_" not in words and not (self._decimal == "," and "." in words)
+        return "_" not in words and not (self.decimal == "," and "." in words)
 
     def _with_points(self, words: str) -> str:
-        return words.replace(",", ".") if self._decimal == "," else words
+        return words.replace(",", ".") if self.decimal == "," else words
 
     def _plain_numbers(self) -> Array | None:
         """The whole table through NumPy's parser, if every cell is a number that it reads."""
         lines = self._lines
-        if self._decimal == ",":
-            if self._separator == "," or not self._is_plain(joined := "\n".join(lines)):
+        if self.decimal == ",":
+            if self.separator == "," or not self._is_plain(joined := "\n".join(lines)):
                 return None
             lines = self._with_points(joined).split("\n")
         try:
-            numbers = np.loadtxt(lines, delimiter=self._separator.strip(" ") or None, comments=None, ndmin=2)
+            numbers = np.loadtxt(lines, delimiter=self.separator.strip(" ") or None, comments=None, ndmin=2)
         except ValueError:
             return None
         return numbers if numbers.shape == (len(lines), len(self.names)) else None
 
     def _split(self) -> list[str]:
         """Every cell, row after row."""
-        separator, width, joined = self._separator, len(self.names), self._separator.join(self._lines)
+        separator, width, joined = self.separator, len(self.names), self.separator.join(self._lines)
         if separator != " " and '"' not in joined and all(line.count(separator) == width - 1 for line in self._lines):
             return joined.split(separator)
         needed = max((column + 1 for column, name in enumerate(self.names) if name), default=0)
@@ -196,7 +200,9 @@ def _find_header(lines: Sequence[str], separator: str, usual: Collection[str]) -
     if not any(counts):
         raise InputError("there are no rows of numbers; check the step that made the file")
     typical = Counter(count for count in reversed(counts) if count).most_common(1)[0][0]
-    first = next(index for index, count in enumerate(counts) if 2 * count > typical)
+    widths = {len(cells) for cells, count in zip(rows, counts, strict=True) if count == typical}
+    like_a_row = [len(cells) in widths or _numerals(cells[:1]) for cells in rows]  # a title may hold a year
+    first = next(index for index, count in enumerate(counts) if 2 * count > typical and like_a_row[index])
 
     def merit(index: int) -> tuple[int, bool, int, bool, int]:
         words = [cell for cell in rows[index] if cell.lower() not in _WORDS]

@@ -9,6 +9,8 @@ from regcli.core.errors import InputError
 from regcli.io.files import Buffer
 
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+# A first row like this is a missing or mistyped number, and no title.
+_DAMAGED = re.compile(r"(?i)n/?a|null|none|-|\?|[-+~<>$]?[\d.,]+\S{0,3}")
 
 
 def decode(data: Buffer) -> str:
@@ -43,7 +45,7 @@ def number_rows(text: str, one_column: bool = False) -> list[list[float]]:
         values = [value for word in words if (value := number(word)) is not None]
         if len(values) == len(words):
             rows += [values] if values else []
-        elif rows or number(words[0]) is not None:
+        elif rows or number(words[0]) is not None or _DAMAGED.fullmatch(line):
             bad = next(word for word in words if number(word) is None)
             raise InputError(f"line {index}: {bad[:40]!r} is not a number")
     return rows

@@ -15,9 +15,11 @@ from regcli.core.errors import InputError
 from regcli.core.options import Options
 from regcli.core.result import Result
 from regcli.core.sim3 import Sim3
+from regcli.core.stages import Listener
 from regcli.io.arrays import cloud_from_array
 from regcli.io.clouds import read_cloud
 from regcli.io.files import about
+from regcli.io.hints import Hints
 from regcli.io.values import read_values
 from regcli.solve import confidence
 
@@ -47,20 +49,25 @@ class Inputs:
             raise InputError("only one input can be '-', standard input; save the others to files")
 
 
-def load_cloud(value: Any, role: str, whole: bool = True) -> Cloud:
+def load_cloud(value: Any, role: str, whole: bool = True, hints: Hints | None = None) -> Cloud:
     if isinstance(value, Cloud):
         return value
     if is_path(value):
-        return read_cloud(value, whole)
+        return read_cloud(value, whole, hints)
     array = foreign.to_host(value, role)
     with about(role):
         return cloud_from_array(array)
 
 
-def load_points(value: Any, role: str, request: Request) -> Data:
+def load_points(
+    value: Any, role: str, request: Request, hints: Hints | None = None, warn: Listener = lambda _: None
+) -> Data:
     if foreign.stays_on_gpu(value, request) and value.ndim >= 2 and value.shape[-1] == 3 and value.numel():
         return foreign.borrow(value, (-1, 3))
-    return load_cloud(value, role, whole=False).points
+    cloud = load_cloud(value, role, False, hints)
+    for note in cloud.notes:
+        warn(note)
+    return cloud.points
 
 
 def load_weights(inputs: Inputs, rows: int, request: Request) -> Data | None:

@@ -12,18 +12,24 @@ from regcli.core.options import Options
 from regcli.core.result import Result
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
+from regcli.io.hints import Hints
 from regcli.pipelines.inputs import Inputs, is_path, load_points, load_start, load_weights, name_of
 from regcli.pipelines.pairing import Job
 
 
-def align_pair(inputs: Inputs, options: Options, stages: Stages, per_point: bool = False) -> Result:
+def align_pair(
+    inputs: Inputs, options: Options, stages: Stages, per_point: bool = False, hints: Hints | None = None
+) -> Result:
+    notes: list[str] = []
     request = foreign.follow_tensors(choice.Request.parse(options.device), inputs.source, inputs.target)
     with stages("read", "reading the clouds"):
         start = load_start(options)
-        source, target = load_points(inputs.source, "source", request), load_points(inputs.target, "target", request)
+        source, target = (
+            load_points(getattr(inputs, role), role, request, hints, notes.append) for role in ("source", "target")
+        )
         options = replace(options, pairing=_pairing(inputs, options, len(source), len(target)))
         weights = load_weights(inputs, len(source), request)
-    job = Job(source, target, weights, options, start, request, stages, per_point)
+    job = Job(source, target, weights, options, start, request, stages, per_point, notes)
     ways: dict[str, Callable[[], Result]] = {"rows": job.by_rows, "none": job.by_shape, "auto": job.by_either}
     result = ways[options.pairing]()
     result.warnings[:0] = dict.fromkeys(job.notes)

@@ -29,7 +29,7 @@ class Job:
     request: Request
     stages: Stages
     per_point: bool
-    notes: list[str] = field(default_factory=list)  # about the device
+    notes: list[str] = field(default_factory=list)  # about the files and the device
     _found: Consensus | None = None
 
     def resolved(self, pairing: str) -> Options:

@@ -14,11 +14,12 @@ from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
 from regcli.io.arrays import coordinate_names
 from regcli.io.files import Buffer
+from regcli.io.hints import Hints
 from regcli.io.ply import binary, text
 from regcli.io.ply.header import ENCODINGS, TYPE_NAMES, Element, Header, Property, format_header, parse_header
 
 
-def read(data: Buffer, key: str | None, whole: bool) -> Cloud:
+def read(data: Buffer, hints: Hints) -> Cloud:
     header, start = parse_header(data)
     vertex = _vertex(header)
     names = coordinate_names([p.name for p in vertex.properties if p.length_type is None])
