@@ -1,0 +1,132 @@
+"""A 16-bit depth PNG, back-projected through a pinhole camera: x right, y down, z forward."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import re
+import struct
+import warnings
+import zlib
+from typing import Any
+
+import numpy as np
+
+from regcli.core.arrays import Array
+from regcli.core.cloud import Cloud
+from regcli.core.errors import InputError
+from regcli.io.files import Buffer, about, read_bytes
+from regcli.io.hints import Hints
+from regcli.io.limits import LONGEST_HEADER, check_unpacked
+
+DEFAULT_SCALE = 1000.0  # millimetres to metres
+_DEFLATE_RATIO = 1100  # the most that deflate can expand, with a margin
+_FORMS = "fx,fy,cx,cy in pixels, or a file with those, a 3x3 matrix or Open3D's camera JSON"
+_KINDS = {2: "colour", 3: "palette", 4: "grey and alpha", 6: "colour"}
+
+
+def read(data: Buffer, hints: Hints) -> Cloud:
+    width, height = _size(data)
+    if hints.intrinsics is None:
+        raise InputError(f"a depth image needs its camera; give --intrinsics {_FORMS}")
+    with about("--intrinsics"):
+        (fx, fy, cx, cy), size = _camera(hints.intrinsics)
+    if size not in (None, (width, height)):
+        raise InputError(f"the image is {width}x{height}, and --intrinsics is for {size}; give this image's camera")
+    stored = _pixels(data)
+    valid = (stored != 0) & (stored != 65535)
+    if not valid.any():
+        raise InputError("there are no points: every pixel is 0 or 65535, which mean no return")
+    points = np.empty((height, width, 3))
+    with np.errstate(all="ignore"):
+        points[..., 2] = depth = np.where(valid, stored / (hints.depth_scale or DEFAULT_SCALE), np.nan)
+        points[..., 0] = depth * ((np.arange(width) - cx) / fx)
+        points[..., 1] = depth * ((np.arange(height) - cy) / fy)[:, None]
+    notes = []
+    if not (0.25 < cx / width < 0.75 and 0.25 < cy / height < 0.75):
+        notes.append(
+            f"the principal point ({cx:g}, {cy:g}) is far from the centre of this {width}x{height} image; "
+            "check that --intrinsics is fx,fy,cx,cy, in pixels at this size"
+        )
+    return Cloud(points.reshape(-1, 3), {}, "png", (height, width), single=True, notes=tuple(notes))
+
+
+def _size(data: Buffer) -> tuple[int, int]:
+    if len(data) < 33:
+        raise InputError("the PNG is truncated; copy the file again")
+    if data[12:16] != b"IHDR" or zlib.crc32(data[12:29]) != int.from_bytes(data[29:33]):
+        raise InputError("the PNG's header is damaged; copy the file again")
+    width, height, bits, kind = struct.unpack_from(">IIBB", data, 16)
+    if (bits, kind) != (16, 0):
+        raise InputError(
+            f"this is a picture ({bits}-bit {_KINDS.get(kind, 'grey')}) and not depth; "
+            "give the camera's 16-bit, one-channel PNG, with --intrinsics and --depth-scale"
+        )
+    if 2 * width * height > _DEFLATE_RATIO * len(data):
+        raise InputError(
+            f"the PNG is truncated: {len(data):,} bytes cannot hold {width}x{height} pixels; copy it again"
+        )
+    check_unpacked(24 * width * height)
+    return width, height
+
+
+def _pixels(data: Buffer) -> Array:
+    from PIL import Image
+
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            with Image.open(io.BytesIO(data), formats=["PNG"]) as image:
+                image.verify()  # decoding alone skips the checksums
+            with Image.open(io.BytesIO(data), formats=["PNG"]) as image:
+                return np.asarray(image)
+    except Image.DecompressionBombError:
+        raise InputError("the image has more pixels than Pillow decodes; split it, or save it as NPY points") from None
+    except (OSError, SyntaxError, ValueError, IndexError, EOFError, struct.error):
+        raise InputError("the PNG is damaged or truncated; copy the file again") from None
+
+
+def _camera(given: Any) -> tuple[list[float], tuple[int, int] | None]:
+    """fx, fy, cx, cy, and the image size if that is given too."""
+    size = None
+    try:
+        if isinstance(given, os.PathLike) or (isinstance(given, str) and os.path.exists(given)):
+            given = _load(given)
+        if isinstance(given, str):
+            given = [word for word in re.split(r"[\s,;\[\]()]+", re.sub(r"#.*", "", given)) if word]
+        if isinstance(given, dict):
+            given = given.get("intrinsic", given)
+            size = (int(given["width"]), int(given["height"])) if "width" in given and "height" in given else None
+            matrix = next((given[key] for key in ("intrinsic_matrix", "K", "cam_K") if key in given), None)
+            given = matrix or [
+                given[key] for key in ("fx", "fy", *(("ppx", "ppy") if "ppx" in given else ("cx", "cy")))
+            ]
+        values = np.asarray(given, np.float64).ravel()
+    except InputError:
+        raise
+    except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
+        raise InputError(f"this is neither numbers nor a camera file that exists; give {_FORMS}") from None
+    if values.size in (9, 16):
+        k = values.reshape(side := 3 if values.size == 9 else 4, side)[:3, :3]
+        k = k.T if k[2, :2].any() else k  # Open3D writes by columns
+        if [k[0, 1], k[1, 0], *k[2]] != [0, 0, 0, 0, 1]:
+            raise InputError("the matrix is not a pinhole camera's; expected [fx 0 cx; 0 fy cy; 0 0 1]")
+        values = k[[0, 1, 0, 1], [0, 1, 2, 2]]
+    if values.size != 4:
+        raise InputError(f"there are {values.size} numbers; give {_FORMS}")
+    if not (np.isfinite(values).all() and values[0] > 0 and values[1] != 0):  # ICL-NUIM's fy is negative
+        raise InputError(f"fx must be positive, fy not zero, and all finite; they are {values.tolist()}")
+    return values.tolist(), size
+
+
+def _load(path: Any) -> Any:
+    from regcli.io import npy
+    from regcli.io.detection import unpacked
+
+    data = unpacked(read_bytes(path))
+    if len(data) > LONGEST_HEADER:
+        raise InputError(f"the file is too long for a camera; give {_FORMS}")
+    if data[:6] == b"\x93NUMPY":
+        return npy.parse(data)
+    text = data[:].decode("utf-8-sig")
+    return json.loads(text) if text.lstrip().startswith("{") else text
