@@ -35,7 +35,7 @@ def test_scans_are_posed_and_joined(site):
     np.testing.assert_array_equal(np.delete(cloud.fields["intensity"], 7)[:199], scans[0]["intensity"])
     np.testing.assert_array_equal(cloud.fields["red"][:200], np.arange(200, dtype="u1"), strict=True)
     assert cloud.fields["scan"].tolist() == [0] * 200 + [1] * 100
-    assert "only 1 of 2 scans have intensity" in cloud.notes[0]
+    assert "only some scans have intensity, red" in cloud.notes[0]
     assert read_cloud(f"{site}:1").storage_type() == "f8"
 
 

@@ -1,9 +1,11 @@
 """LAS and LAZ, against laspy's own reader and writer and against bytes unpacked here."""
 
 import gzip
+import io
 import struct
 
 import laspy
+import lazrs
 import numpy as np
 import pytest
 from laspy.vlrs.vlrlist import VLRList
@@ -166,6 +168,39 @@ def test_a_cut_anywhere_is_called_truncated(tmp_path, name, point_format):
         (tmp_path / "cut").write_bytes(data[:length])
         with pytest.raises(InputError, match="truncated"):
             read_cloud(tmp_path / "cut")
+
+
+@pytest.mark.parametrize("point_format", [3, 7])
+def test_damaged_compressed_points_print_nothing(tmp_path, capfd, point_format):
+    before = survey(tmp_path / "a.laz", point_format, count=20)
+    data, rng, refused = (tmp_path / "a.laz").read_bytes(), np.random.default_rng(0), 0
+    start = before.header.offset_to_point_data
+    for at in [*range(start, start + 170, 4), *rng.integers(start, len(data) - 4, 20)]:
+        (tmp_path / "b.laz").write_bytes(data[:at] + b"\xff" * 4 + data[at + 4 :])
+        try:
+            read_cloud(tmp_path / "b.laz")
+        except InputError:
+            refused += 1
+    assert refused > 0
+    assert capfd.readouterr() == ("", "")
+
+
+def test_chunks_of_varying_size_are_read_and_a_copc_index_is_dropped(tmp_path):
+    las = survey(tmp_path / "a.las", 3)
+    las.vlrs.append(laspy.VLR("xopc", 1, "", bytes(160)))  # laspy does not write COPC's records
+    las.write(tmp_path / "a.laz")
+    data, extra = (tmp_path / "a.laz").read_bytes(), las.point_format.num_extra_bytes
+    fixed, varying = (lazrs.LazVlr.new_for_compression(3, extra, choice) for choice in (False, True))
+    head = data[: struct.unpack_from("<I", data, 96)[0]].replace(fixed.record_data(), varying.record_data())
+    stream = io.BytesIO()
+    stream.write(head.replace(b"xopc", b"copc"))
+    compressor = lazrs.LasZipCompressor(stream, varying)
+    compressor.compress_chunks([part.tobytes() for part in np.split(las.points.array, [7, 200])])
+    compressor.done()
+    (tmp_path / "b.laz").write_bytes(stream.getvalue())
+    (warning,) = write_cloud(tmp_path / "c.las", read_cloud(tmp_path / "b.laz"))
+    assert warning.endswith("the spatial index")
+    assert (tmp_path / "c.las").read_bytes() == (tmp_path / "a.las").read_bytes()
 
 
 def test_points_beyond_the_count_are_reported(tmp_path):

@@ -88,15 +88,18 @@ def _joined(libe57: Any, image: Any, hints: Hints, size: int) -> Cloud:
     parts = list(clouds.values())
     notes = [note for cloud in parts for note in cloud.notes]
     fields = {}
+    partial: list[str] = []
     for name in dict.fromkeys(name for cloud in parts for name in cloud.fields):
         present = [cloud.fields[name] for cloud in parts if name in cloud.fields]
         if len(present) < len(parts):
-            notes.append(f"only {len(present)} of {len(parts)} scans have {name}; it is 0 in the others")
+            partial.append(name)
         dtype = np.result_type(*present)
         pieces = [cloud.fields.get(name, np.zeros(len(cloud), dtype)) for cloud in parts]
         if name in _COLOURS.values() and dtype == np.uint16:
             pieces = [piece.astype("u2") * 257 if piece.dtype == np.uint8 else piece for piece in pieces]
         fields[name] = np.concatenate(pieces)
+    if partial:
+        notes.append(f"only some scans have {', '.join(partial)}; the others are given 0")
     if len(parts) > 1 and hints.whole:
         fields.setdefault("scan", np.repeat(np.array(list(counts), np.min_scalar_type(len(scans))), [*counts.values()]))
     if len(parts) > 1 and sum(not scans[i].isDefined("pose") for i in counts) > 1:

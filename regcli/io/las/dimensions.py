@@ -86,7 +86,8 @@ def plan(fields: dict[str, Array]) -> tuple[Any, dict[str, Array], list[str]]:
     described = laspy.PointFormat(6 if not lower >= set(_COLOURS) else 8 if "nir" in lower else 7)
     standard = list(described.standard_dimension_names)
     taken = {name.lower() for name in (*standard, *described.dtype().names)}
-    values, extras = {}, []
+    values: dict[str, Array] = {}
+    extras: list[Any] = []
     for name, column in columns.items():
         key = name.lower().removeprefix("scalar_")  # CloudCompare's prefix
         if key in standard[3:] and key not in values:

@@ -113,7 +113,8 @@ def parse(data: Buffer) -> Layout:
 
 
 def _records(data: Buffer, at: int, end: int, count: int, extended: bool) -> list[bytes]:
-    records, head, width = [], 60 if extended else 54, 8 if extended else 2
+    records: list[bytes] = []
+    head, width = (60, 8) if extended else (54, 2)
     for _ in range(count):
         if at + head > end or (stop := at + head + int.from_bytes(data[at + 20 : at + 20 + width], "little")) > end:
             raise truncated("it ends before its extended records do") if extended else damaged("a VLR is too long")

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import io
+import os
 import struct
+import tempfile
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -18,6 +21,7 @@ from regcli.io.limits import check_unpacked
 
 _POINTS_PER_BYTE = 10_000  # far more than identical points reach
 _LAYERS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}  # by point format; each extra byte adds one
+_STDERR = threading.Lock()
 
 
 @contextmanager
@@ -30,8 +34,31 @@ def _lazrs() -> Iterator[Any]:
         yield lazrs
     except BaseException as error:
         if isinstance(error, lazrs.LazrsError) or type(error).__name__ == "PanicException":
-            raise damaged(f"its compressed points cannot be decoded ({' '.join(str(error).split())})") from None
+            raise damaged("its compressed points cannot be decoded") from None
         raise
+
+
+@contextmanager
+def _panics_unprinted() -> Iterator[None]:
+    """Rust prints a panic before it raises. Standard error is held back, and passed on only if none came."""
+    with _STDERR, ExitStack() as stack:
+        try:
+            stack.callback(os.close, real := os.dup(2))
+            held = stack.enter_context(tempfile.TemporaryFile())
+        except OSError:  # no standard error, or no temporary folder
+            held = None
+        if held is None:
+            yield
+            return
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(real, 2)
+        held.seek(0)
+        if text := held.read():
+            with suppress(OSError):
+                os.write(2, text)
 
 
 def _items(description: bytes) -> list[bytes]:
@@ -60,7 +87,8 @@ def decompress(data: Buffer, layout: Layout) -> Array:
             batch = chunks[first : first + 64]
             size, length = sum(c[0] for c in batch) * layout.record_size, sum(c[1] for c in batch)
             output = unpacked[target : target + size]
-            lazrs.decompress_points_with_chunk_table(data[source : source + length], description, output, batch)
+            with _panics_unprinted():
+                lazrs.decompress_points_with_chunk_table(data[source : source + length], description, output, batch)
             source, target = source + length, target + size
     return unpacked
 
@@ -77,7 +105,8 @@ def _chunks(data: Buffer, layout: Layout, lazrs: Any, description: bytes) -> lis
         raise damaged("it declares more compressed chunks than it has room for")
     vlr = lazrs.LazVlr(description)
     try:
-        chunks = lazrs.read_chunk_table_only(io.BytesIO(data[table:end]), vlr)
+        with _panics_unprinted():
+            chunks = lazrs.read_chunk_table_only(io.BytesIO(data[table:end]), vlr)
     except lazrs.LazrsError:
         raise truncated("the table of compressed chunks at its end is incomplete") from None
     if not vlr.uses_variable_size_chunks():

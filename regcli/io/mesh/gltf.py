@@ -81,7 +81,8 @@ class _Scene:
             fields[name] = np.concatenate(
                 [np.pad(t, ((0, 0), (0, width - t.shape[1])), constant_values=1) for t in tables]
             )
-        points, named = fields.pop("POSITION"), {}
+        points = fields.pop("POSITION")
+        named: dict[str, Array] = {}
         for name, table in fields.items():
             if name == "COLOR_0" and table.shape[1] >= 3:
                 named |= colour_fields(table)
