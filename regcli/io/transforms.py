@@ -16,13 +16,15 @@ from regcli.io.files import PathLike, about, read_bytes, suffix
 FORMATS = ("matrix", "json", "npy", "colmap", "pdal")
 POSE_KEYS = ("scale", "x", "y", "z", "qx", "qy", "qz", "qw")
 _LARGEST = 64 << 20
+_CLOUD_STARTS = (b"ply", b"# .pcd", b"lasf", b"astm-e57")
+_CLOUD_EXTENSIONS = ("ply", "pcd", "npz", "las", "laz", "e57", "xyz", "pts")
 
 
 def read_transform(path: PathLike) -> Sim3:
     """The content decides the form."""
     with about(path):
         data = read_bytes(path)
-        if len(data) > _LARGEST or data[:3].lower() == b"ply":
+        if len(data) > _LARGEST or data[:8].lower().startswith(_CLOUD_STARTS):
             raise InputError("this is not a transform but, it seems, a cloud; check the order of the arguments")
         if data[:6] == npy.MAGIC:
             if (array := npy.parse(data)).dtype.kind not in "fiu":
@@ -78,7 +80,7 @@ def output_format(path: PathLike | None, format: str | None) -> str:
     if format is not None and format not in FORMATS:
         raise InputError(f"--format cannot be {format!r}; choose from {', '.join(FORMATS)}")
     extension = suffix(path or "")[1:]
-    if format is None and extension in ("ply", "npz"):
+    if format is None and extension in _CLOUD_EXTENSIONS:
         raise InputError(f"{path}: -o writes the transform; for the moved cloud, use --aligned")
     return format or (extension if extension in FORMATS else "matrix")
 
