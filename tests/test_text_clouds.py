@@ -82,6 +82,13 @@ def test_a_comma_that_may_group_thousands(read):
     assert read(["1,234;2,345;3,456"] * 3, decimal=",").points[0, 0] == 1.234
 
 
+@pytest.mark.parametrize("units", ["-,-,-", "(m),(m),(m)", "mm,mm,mm"])
+def test_a_row_of_units_is_no_point(read, units):
+    cloud = read(["x,y,z", units, *(row.replace(" ", ",") for row in ROWS)])
+    np.testing.assert_array_equal(cloud.points, POINTS)
+    assert ["line 2 is taken for units" in note for note in cloud.notes] == [True]
+
+
 def test_pts_counts_are_checked(read):
     cloud = read(["100", *(row + " -5 1 2 3" for row in ROWS[:100]), "3900", *(row + " 7 1 2 3" for row in ROWS[100:])])
     assert len(cloud) == 4000 and list(cloud.fields) == ["intensity", "red", "green", "blue"]
@@ -142,10 +149,11 @@ def test_gzip_on_standard_input(tmp_path):
         (gzip.compress(b"1 2 3\n" * 400_000), "REGCLI_MAX_UNPACKED_GB"),
         (b"1.5 " * 600_000, "a line is over the limit"),
         ((b"1.5 " * 5000 + b"\n") * 2, "columns, over the limit"),
+        (b"1 2 3\n" * 999 + b"1\0 2 3", "line 1000 holds a NUL"),
         (b"\xff\xd8\xff\xe0\0\x10JFIF", "JPEG"),
         (bytes(range(256)), "none of PLY"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_limits_and_strangers(read, monkeypatch, data, said):
     monkeypatch.setenv("REGCLI_MAX_UNPACKED_GB", "0.002")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import signal
 import sys
@@ -10,7 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import regcli
-from regcli.cli import align, apply, bench, convert, doctor, info
+from regcli.cli import align, apply, bench, convert, doctor, hash, info, ml_loss, qkan, spline, view
 from regcli.core.errors import RegcliError
 from regcli.report.plain import say
 
@@ -20,8 +21,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (align.align, apply.apply, convert.convert, info.info, bench.bench, doctor.doctor):
+for command in (align.align, apply.apply, convert.convert, info.info, view.view, bench.bench, doctor.doctor):
     app.command()(command)
+for companion in (spline.spline, ml_loss.ml_loss, hash.hash, qkan.qkan):
+    app.command()(companion)
 
 
 @app.callback(invoke_without_command=True)
@@ -47,6 +50,7 @@ def _root(
 def main() -> NoReturn:
     # Our matrices are tiny and our threads are our own: a BLAS pool would only cost start-up time and contend.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(50_000)  # imports make many objects and little garbage
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, which removes draft files
     try:
         code = _run()
@@ -70,7 +74,7 @@ def _run() -> int:
         say("error", str(error))
         return error.exit_code
     except MemoryError:
-        say("error", "out of memory; free some, or thin the clouds")
+        say("error", "out of memory; free some, or use smaller inputs")
         return 1
     except Exception as error:
         if not hasattr(error, "format_message"):  # a usage error's class depends on Typer's version

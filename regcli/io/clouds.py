@@ -9,6 +9,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from regcli.core.arrays import blocks, finite_rows
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
@@ -51,7 +53,7 @@ def read_cloud(path: PathLike, whole: bool = True, hints: Hints | None = None, *
     """
     file, key = split_key(path)
     hints = replace(hints or Hints(), name=_without_gz(file), key=key, whole=whole, **told)
-    with about(path):
+    with about(path), np.errstate(invalid="ignore"):  # a signalling NaN in a file is a NaN like any other
         data = unpacked(stored := read_bytes(file))
         module = detect(data, hints.name)
         if key is not None and module not in ("npz", "e57"):

@@ -90,7 +90,7 @@ def detect(data: Buffer, name: str) -> str:
     if other := next((what for start, what in _OTHERS.items() if head.startswith(start)), None):
         raise InputError(f"this is {other}; save or unpack the cloud as one of {_KNOWN}")
     binary_stl = len(data) > 84 and len(data) == 84 + 50 * int.from_bytes(data[80:84], "little")
-    is_text = not _CONTROL.search(head)
+    is_text = len(_CONTROL.findall(head)) <= len(head) // 500
     if (
         binary_stl
         or extension in (".obj", ".stl", ".off", ".gltf")

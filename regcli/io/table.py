@@ -27,6 +27,7 @@ _MISSING = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "?", ".", "-")
 _WORDS = dict.fromkeys(_MISSING, np.nan) | {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 _COMMENT = re.compile(r"\s*(#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!|##+[,;\t])|//|```|sep=.\s*$)")
 _SUMMARY = re.compile(r"\W*(grand |sub)?(totals?|sum|mean|average)\b", re.IGNORECASE)
+_UNIT = re.compile(r"[(\[][^\d]*[)\]]|[mck]?m|met(er|re)s?|ft|in|m?s|deg|rad|%|-|", re.IGNORECASE)
 _NUMERAL = re.compile(r"[-+\N{MINUS SIGN}]?[.,]?\d[\d.,' \xa0\u202f]*([eE][-+]?\d+)?")
 _GROUPED = {
     mark: re.compile(rf"[-+\N{{MINUS SIGN}}]?[1-9]\d{{0,2}}([{other}' \xa0\u202f]\d{{3}})+([{mark}]\d*)?")
@@ -54,6 +55,8 @@ class Table:
         cells = _cells(sample[first if header is None else header], self.separator)
         self.named = header is not None
         self.names = cells if self.named else [str(column + 1) for column in range(len(cells))]
+        units = self.named and first + 1 < len(sample) and _is_units(_cells(sample[first], self.separator))
+        first += units
 
         self._indices = [i for i in filled[first:] if lines[i][0] in _DIGITS or not _COMMENT.match(lines[i])]
         self._lines = [lines[index] for index in self._indices]
@@ -62,6 +65,7 @@ class Table:
             for index, line in zip(filled, sample[: first if header is None else header], strict=False)
             if not _COMMENT.match(line)
         ]
+        self.notes += [f"line {filled[first - 1] + 1} is taken for units: {sample[first - 1][:60]!r}"] * units
         if not self._lines:
             raise InputError("there are no rows of numbers; check the step that made the file")
         if _SUMMARY.match(self._lines[-1]) and not _SUMMARY.match(self._lines[0]):
@@ -176,6 +180,10 @@ def _cells(line: str, separator: str) -> list[str]:
 
 def _numerals(cells: Sequence[str]) -> int:
     return sum(bool(_NUMERAL.fullmatch(cell)) or text.number(cell) is not None for cell in cells)
+
+
+def _is_units(cells: Sequence[str]) -> bool:
+    return any(cells) and all(_UNIT.fullmatch(cell) for cell in cells)
 
 
 def _separator(lines: Sequence[str]) -> str:

@@ -53,6 +53,8 @@ def _from_text(data: Buffer, key: str | None) -> Array:
             return table.column(
                 usual[0] if key is None else int(key) - 1 if key in map(str, range(1, len(table.names) + 1)) else key
             )
+    if lines and re.fullmatch(r"(?i)\W*(id|index|row)\W*", lines[0]):
+        raise InputError(f"the only column is {lines[0].strip()!r}, which numbers the rows; add the column of weights")
     rows = text.number_rows(content, one_column=True)
     if len(rows) > 1 and (wide := next((row for row in rows if len(row) > 1), None)):
         raise InputError(

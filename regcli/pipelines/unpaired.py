@@ -19,7 +19,7 @@ from regcli.solve import choosing, fine, holding, overlap
 from regcli.solve.choosing import Choice
 from regcli.solve.level import Level
 from regcli.solve.scan import Scan
-from regcli.solve.search import Search, free_scale
+from regcli.solve.search import COARSE_POINTS, Search, free_scale
 from regcli_kernels import layout
 
 
@@ -72,7 +72,11 @@ def align_scans(
 
 def to_local(transform: Sim3, source: Scan, target: Scan, model: Model) -> Array:
     """The pose within `model` that is nearest to `transform`, as the source's points see it."""
-    points = source.sample[:256]
+    scale = transform.scale * source.unit / target.unit
+    if model.up is None and model.scale_low <= scale <= model.scale_high:
+        shift = (transform.apply(source.origin) - target.origin) / target.unit
+        return pose_rows.of([Sim3(scale, transform.rotation, shift)])[0]
+    points = source.sample[:: len(source.sample) // 256 + 1]
     moved = (target.to_world.inverse() @ transform @ source.to_world).apply(points)
     middle = moved.mean(axis=0)
     fitted = procrustes.fit(points, moved - middle, np.ones(len(points)), model).sim3()
@@ -150,7 +154,7 @@ def _measure(
     usable = source.rows - sum(dropped.values())
     spacing = target.spacing * target.unit
     found = overlap.measure(source, target, pose, radius, usable)
-    small_and_equal = len(source.sample) == usable == target.rows  # thinning disturbs these most
+    small_and_equal = usable == target.rows <= COARSE_POINTS  # thinning disturbs these most
     if options.max_iters and found.median < (0.4 if small_and_equal else 0.05) * spacing:
         steps: fine.Trace = None if trace is None else []
         exact = fine.on_every_point(finest, pose, descent, steps)

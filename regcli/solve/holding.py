@@ -73,7 +73,7 @@ def bare_corner(found: list[Motion]) -> bool:
 
 def slid_back(level: Level, pose: Array, start: Array, loose: list[Motion]) -> Array:
     """`pose`, brought as near to `start` as the `loose` motions can. Along them, ICP follows outlines and noise."""
-    points, found = level.source.sample[lengths(level.source.sample) < 3][:256], pose_rows.sim3(pose)
+    points, found = level.source.sample[lengths(level.source.sample) < 3][::4], pose_rows.sim3(pose)
     generators, pivot = np.zeros((len(loose), 4, 4)), Sim3(translation=found.translation)
     for generator, (_, step, _) in zip(generators, loose, strict=True):
         generator[:3, :3], generator[:3, 3] = skew(step[:3]) + step[6] * np.eye(3), step[3:6]

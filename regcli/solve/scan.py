@@ -16,7 +16,7 @@ from regcli.core.sim3 import Sim3
 from regcli.solve.sample import middle, one_per_stretch
 from regcli_kernels import layout
 
-_SAMPLE_ROWS = 2048
+_SAMPLE_ROWS = 1024  # or up to four times as many of a large cloud, to tell how crowded it is
 _COUNTED_ROWS = 1 << 17  # occupancy is counted on this many rows at most, or up to twice as many
 _FINEST_VOXEL = 2.0**-13
 _RESOLVED = 0.6  # with more voxels per point than this, a voxel is smaller than the gaps between points
@@ -116,7 +116,7 @@ class Scan:
 
 def _usable_sample(backend: ScanBackend, data: Data) -> tuple[Array, float]:
     """Some usable rows in float64, and their share of those tried."""
-    rng, tried = np.random.default_rng(0), _SAMPLE_ROWS
+    rng, tried = np.random.default_rng(0), min(max(len(data) // 1024, _SAMPLE_ROWS), 4 * _SAMPLE_ROWS)
     while True:
         rows = backend.take(data, one_per_stretch(len(data), tried, rng)).astype(np.float64)
         sizes = np.abs(rows) @ np.ones(3)

@@ -28,6 +28,9 @@ def read(data: Buffer, hints: Hints) -> Cloud:
     limits.check_lines(data)
     if b"\n" not in data[: limits.LONGEST_LINE]:  # old Macs, and Excel on them, end lines with a carriage return
         data = bytes(data).replace(b"\r", b"\n")
+    if (nul := data.find(b"\0")) >= 0:
+        line = data[:nul].count(b"\n") + 1
+        raise InputError(f"line {line} holds a NUL byte, as a file that was cut off by a crash does; repair that line")
     if not re.search(rb"(?m)^[^#/\n]*\d", data[: limits.LONGEST_HEADER]):
         raise InputError("there are no points: no row of this text holds a number")
     data, promised = _without_counts(data)
@@ -49,7 +52,7 @@ def read(data: Buffer, hints: Hints) -> Cloud:
     by_column = dict(sorted((names | dict(zip(axes, "xyz", strict=True))).items()))
     titles = {name: table.names[k] for k, name in by_column.items()} if table.named else {}
     comments = [line for line in _COMMENT.findall(text.decode(head)) if not _is_header(line, table)]
-    comments += [note.partition(": ")[2][1:-1] for note in table.notes]
+    comments += [note.partition(": ")[2][1:-1] for note in table.notes if "title" in note[:40]]
     layout = columns.Layout(titles, list(by_column.values()), comments, table.separator)
     notes = table.notes[:3] + _unnamed_axes(table, axes, hints)
     format = suffix(hints.name)[1:] if suffix(hints.name) in (".xyz", ".csv", ".txt", ".pts") else "text"
