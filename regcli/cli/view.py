@@ -43,5 +43,4 @@ def view(
     moving = None if transform is None else read_transform(transform)
     source, target = (read_cloud(path, whole=False, **told) for path in (a, b))
     warn(source.notes + target.notes)
-    viewer.check_display()
     viewer.show(source.points, target.points, moving, f"regcli: {a} (orange), {b} (blue)")

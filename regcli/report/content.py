@@ -16,7 +16,7 @@ SOURCE, TARGET, BACKDROP = "#e69f00", "#0072b2", "#b8bec6"
 GOOD, BAD, UNMEASURED = "#1a7f4b", "#c62828", "#d98cc0"
 RUNS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
 NO_FIT, NO_RESIDUALS, NO_STEPS = "No transform was found.", "No residuals were measured.", "No step was taken."
-MOVES, RESIDUAL = "RMS move of the source, in target units", "residual, in target units"
+MOVES, RESIDUAL = "RMS move, in target units", "residual, in target units"
 
 _LONGEST = 1500  # characters of one text
 _MOST_STEPS = 400  # drawn for one run
@@ -117,7 +117,7 @@ def shading(result: Result, scene: Scene) -> Shading:
 def bars(residuals: Residuals) -> Bars:
     edges, threshold = residuals.histogram.edges, residuals.threshold
     place = float(np.interp(threshold, edges, range(len(edges)))) if threshold < residuals.max else None
-    colours = [TARGET if low < threshold else BAD for low in edges[:-1]]
+    colours = [TARGET if place is None or bar + 0.5 <= place else BAD for bar in range(len(edges) - 1)]
     return Bars(residuals.histogram.counts, colours, [f"{edge:.2g}" for edge in edges], place)
 
 

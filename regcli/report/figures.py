@@ -14,7 +14,7 @@ from regcli.report.scene import Scene, View
 
 Figure = dict[str, Any]
 
-_EYE = np.array([0.85, -1.35, 0.95])  # with z up
+_EYE = np.array([0.9, -1.45, 0.9])  # with z up
 _COMMON = {"font": {"family": "system-ui, sans-serif", "size": 12, "color": "#24292f"}, "showlegend": True}
 _LEGEND = {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "itemsizing": "constant"}
 _FLAT = _COMMON | {"margin": {"l": 70, "r": 20, "t": 30, "b": 60}, "legend": _LEGEND}
@@ -38,36 +38,39 @@ def _packed(values: Array) -> dict[str, str]:
     return {"dtype": "f4", "bdata": base64.b64encode(values.astype("<f4").tobytes()).decode()}
 
 
-def _dots(name: str, points: Array, colour: Any, size: float = 1.6) -> Figure:
+def _dots(name: str, points: Array, colour: Any, size: float = 1.2) -> Figure:
     return {
         "type": "scatter3d",
         "mode": "markers",
         "name": name,
         **{axis: _packed(values) for axis, values in zip("xyz", points.T, strict=True)},
         # A square is two triangles, and a circle many.
-        "marker": {"symbol": "square", "size": size * (3 if len(points) < 500 else 1), "color": colour},
+        "marker": {"symbol": "square", "size": size, "color": colour},
         "hoverinfo": "skip",
     }
 
 
 def _shaded(shading: content.Shading, view: View) -> list[Figure]:
-    traces = [_dots(name, view.source[mask], colour, 1.4) for name, colour, mask in shading.others]
+    traces = [_dots(name, view.source[mask], colour, 1.1) for name, colour, mask in shading.others]
     if len(shading.logs):
         inliers, (places, labels) = (
-            _dots("inliers", view.source[shading.inliers], _packed(shading.logs), 2),
+            _dots("inliers", view.source[shading.inliers], _packed(shading.logs), 1.4),
             shading.ticks,
         )
         bar = {"title": {"text": "residual"}, "tickvals": places, "ticktext": labels, "thickness": 12, "len": 0.7}
         inliers["marker"] |= {"colorscale": "Viridis", "cmin": shading.low, "cmax": shading.high, "colorbar": bar}
         traces.insert(0, inliers)
-    return [*traces, _dots("target", view.target, content.BACKDROP, 1.1)]
+    return [*traces, _dots("target", view.target, content.BACKDROP, 1.0)]
 
 
 def _space(traces: list[Figure], view: View, up: str) -> Figure:
     def xyz(values: Array) -> dict[str, float]:
         return dict(zip("xyz", values.tolist(), strict=True))
 
+    for trace in traces:
+        trace["marker"]["size"] *= float(np.clip((10_000 / max(len(view.source), 1)) ** 0.3, 1, 4))
     turn = "zxy".index(up)
+    upward = np.roll([0, 0, 1], turn)
     axes = {
         f"{axis}axis": {"title": {"text": title}, "range": [low, high], "showspikes": False, "nticks": 6}
         for axis, title, low, high in zip("xyz", view.axes, view.low, view.high, strict=True)
@@ -75,7 +78,7 @@ def _space(traces: list[Figure], view: View, up: str) -> Figure:
     scene = {
         "aspectmode": "manual",
         "aspectratio": xyz(1.5 * view.proportions / np.linalg.norm(view.proportions)),
-        "camera": {"eye": xyz(np.roll(_EYE, turn)), "up": xyz(np.roll([0, 0, 1], turn))},
+        "camera": {"eye": xyz(np.roll(_EYE, turn)), "up": xyz(upward), "center": xyz(-0.17 * upward)},
         "dragmode": "turntable" if up == "z" else "orbit",
     }
     layout = {"scene": scene | axes, "margin": {"l": 0, "r": 0, "t": 30, "b": 0}, "legend": _LEGEND}
@@ -104,6 +107,7 @@ def _histogram(residuals: Residuals) -> Figure:
         label = {"x": threshold, "y": 1, "yref": "paper", "yanchor": "bottom", "showarrow": False}
         layout["shapes"] = [line | {"type": "line"}]
         layout["annotations"] = [label | {"text": f"inliers: within {residuals.threshold:.3g}"}]
+    layout["xaxis"]["range"] = [-0.3, len(counts) + 0.3]
     return {"data": [trace], "layout": _FLAT | layout}
 
 

@@ -13,6 +13,7 @@ from regcli.report.figures import figures
 from regcli.report.scene import Scene
 
 _MOST_WARNINGS = 20
+_HANDLING = "Drag to turn, scroll to zoom, click a name to hide its points."
 _POLICY = "default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval'; style-src 'unsafe-inline'; img-src data: blob:"
 
 _STYLE = """
@@ -22,8 +23,9 @@ header { padding: 14px 18px; border-radius: 8px; color: white; print-color-adjus
 h1 { margin: 0; font-size: 24px } h2 { margin: 0 0 6px; font-size: 16px } p { margin: 4px 0 }
 main { display: grid; grid-template-columns: repeat(2, minmax(0, 1fr)); gap: 12px; margin: 12px 0 }
 @media (max-width: 860px) { main { grid-template-columns: minmax(0, 1fr) } }
+.wide { grid-column: 1 / -1; display: flex; flex-wrap: wrap; gap: 12px } .wide section { flex: auto; min-width: 0 }
 section { padding: 12px 16px; border-radius: 8px; background: white }
-th { padding: 0 16px 0 0; text-align: left; vertical-align: top; white-space: nowrap }
+th { padding: 0 16px 0 0; text-align: left; vertical-align: top; white-space: nowrap } td { white-space: pre-wrap }
 pre { margin: 8px 0; padding: 10px; font-size: 12px; background: #f4f5f7; overflow-x: auto; user-select: all }
 .warning { margin-top: 8px; padding: 8px 18px; border-radius: 8px; background: #fff3cd }
 .note, footer { color: #57606a; font-size: 13px }
@@ -82,9 +84,9 @@ def render(result: Result, scene: Scene) -> bytes:
 <header style="background: {colour}"><h1>{verdict}</h1><p id="names">{names}</p>{reason}</header>
 {_warnings(result.warnings)}
 <main>
-<section><h2>Result</h2><table>{facts}</table></section>
-<section>{_transform(result, scene)}</section>
-{figure("before", "Before", note=scene.before.note or "Drag to turn, scroll to zoom, click a name to hide its points.")}
+<div class="wide"><section><h2>Result</h2><table>{facts}</table></section>
+<section>{_transform(result, scene)}</section></div>
+{figure("before", "Before", note=f"{_HANDLING} {scene.before.note}")}
 {figure("after", content.after_title(result), content.NO_FIT, scene.after.note if scene.after else "")}
 {figure("histogram", "Residuals", content.NO_RESIDUALS)}
 {figure("convergence", "Convergence", content.NO_STEPS)}
@@ -116,6 +118,6 @@ def _transform(result: Result, scene: Scene) -> str:
     matrix = "\n".join(" ".join(map(str.rjust, row, widths)) for row in cells)
     return (
         f"<h2>{'Transform' if result.ok else 'Refused transform: do not rely on it'}</h2>"
-        f'<pre id="matrix">{matrix}</pre><p class="note">target = s R source + t, as the matrix [sR t; 0 0 0 1]. '
+        f'<pre id="matrix">{matrix}</pre><p class="note">target = s R source + t, as the matrix [sR t; 0 0 0 1].<br>'
         "Saved as text, it is a file for <code>regcli apply</code>.</p>"
     )

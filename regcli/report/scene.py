@@ -13,7 +13,7 @@ from regcli.core.sim3 import Sim3
 MOST_POINTS = 30_000  # of each cloud
 
 _HUGE = 1e30
-_STRAY = 0.005  # of the points, at each end of an axis, have no say in the framing
+_STRAY = 0.02  # of the points, at each end of an axis, have no say in the framing
 _FAR = 4.0  # clouds further apart than this many of their sizes would be two dots
 
 
@@ -26,17 +26,17 @@ class View:
     origin: Array
     low: Array
     high: Array
-    note: str = ""
+    nearer: str = ""  # says so if the source is not drawn where it lies
 
     @classmethod
-    def of(cls, source: Array, target: Array, may_gather: bool = False) -> View:
-        (source_low, source_high), (low, high), note = frame(source), frame(target), ""
+    def of(cls, source: Array, target: Array) -> View:
+        (source_low, source_high), (low, high), nearer = frame(source), frame(target), ""
         size = max((source_high - source_low).max(), (high - low).max())
         gap = (source_low + source_high - low - high) / 2
-        if may_gather and 0 < _FAR * size < (distance := float(lengths(gap))):
+        if 0 < _FAR * size < (distance := float(lengths(gap))):
             shift = gap * (size / distance - 1)
             source, source_low, source_high = source + shift, source_low + shift, source_high + shift
-            note = f"The source lies {distance:,.7g} away, and is drawn nearer."
+            nearer = f"The source lies {distance:,.7g} away, and is drawn nearer."
         low, high = np.minimum(low, source_low), np.maximum(high, source_high)
         size = float((high - low).max()) or 1.0
         middle, half = (low + high) / 2, np.maximum(high - low, 0.1 * size) / 2
@@ -44,7 +44,7 @@ class View:
         origin = np.where(np.abs(middle) > 20 * size, np.round(middle / step) * step, 0.0)
         with np.errstate(over="ignore"):
             source, target = ((points - origin).astype(np.float32) for points in (source, target))
-        return cls(source, target, origin, middle - origin - half, middle - origin + half, note)
+        return cls(source, target, origin, middle - origin - half, middle - origin + half, nearer)
 
     @property
     def axes(self) -> list[str]:
@@ -57,8 +57,13 @@ class View:
     def proportions(self) -> Array:
         return (self.high - self.low) / (self.high - self.low).max()
 
+    @property
+    def note(self) -> str:
+        hidden = sum(np.count_nonzero(~self.shows(points)) for points in (self.source, self.target))
+        return f"{self.nearer} {f'Points beyond the axes: {hidden:,}.' if hidden else ''}".strip()
+
     def shows(self, points: Array) -> Array:
-        return ((points >= self.low) & (points <= self.high)).all(axis=1)
+        return np.asarray(((points >= self.low) & (points <= self.high)).all(axis=1))
 
 
 @dataclass(frozen=True)
@@ -75,8 +80,8 @@ class Scene:
         points, fixed = source[rows].astype(np.float64), target[_sample(target)].astype(np.float64)
         return cls(
             transform,
-            View.of(points, fixed, may_gather=True),
-            View.of(transform.apply(points), fixed, may_gather=True) if transform else None,
+            View.of(points, fixed),
+            View.of(transform.apply(points), fixed) if transform else None,
             np.full(len(rows), np.nan, np.float32) if residuals is None else residuals[rows].astype(np.float32),
             (len(source), len(target)),
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import sys
 import time
@@ -21,9 +22,28 @@ _INSTEAD = (
 )
 
 
-def check_display() -> None:
-    if sys.platform not in ("darwin", "win32") and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
-        raise MachineError(f"there is no display to open a window on; {_INSTEAD}")
+def _choose_display() -> None:
+    """Where no display answers, Open3D draws off screen, and would wait for ever for that window to be closed."""
+    if sys.platform in ("darwin", "win32"):
+        return
+    x11, wayland = os.environ.get("DISPLAY"), os.environ.get("WAYLAND_DISPLAY")
+    if x11 and _answers("libX11.so.6", "XOpenDisplay", "XCloseDisplay"):
+        os.environ["XDG_SESSION_TYPE"] = "x11"  # or Wayland is tried first, and complains
+    elif not (wayland and _answers("libwayland-client.so.0", "wl_display_connect", "wl_display_disconnect")):
+        cause = f"the display {x11 or wayland} does not answer" if x11 or wayland else "there is no display"
+        raise MachineError(f"{cause}, so no window can be opened; {_INSTEAD}")
+
+
+def _answers(name: str, connect: str, disconnect: str) -> bool:
+    try:
+        library = ctypes.CDLL(name)
+    except OSError:
+        return False
+    opening = library[connect]
+    opening.restype = ctypes.c_void_p
+    if connection := opening(None):
+        library[disconnect](ctypes.c_void_p(connection))
+    return bool(connection)
 
 
 def placed(source: Array, target: Array, transform: Sim3 | None) -> tuple[list[Array], Array]:
@@ -41,6 +61,7 @@ def placed(source: Array, target: Array, transform: Sim3 | None) -> tuple[list[A
 
 def show(source: Array, target: Array, transform: Sim3 | None, title: str) -> None:
     """Returns when the window is closed."""
+    _choose_display()
     states, target = placed(source, target, transform)
     try:
         import open3d as o3d
@@ -65,7 +86,7 @@ def show(source: Array, target: Array, transform: Sim3 | None, title: str) -> No
     with o3d.utility.VerbosityContextManager(o3d.utility.VerbosityLevel.Error):  # it warns on standard output
         opened = window.create_window(content.text(title, 200), 1280, 800)
     if not opened:
-        raise MachineError(f"the display cannot be reached, or has no OpenGL; {_INSTEAD}")
+        raise MachineError(f"the display has no usable OpenGL; {_INSTEAD}")
     try:
         window.add_geometry(painted(target, content.TARGET))
         window.add_geometry(sources[0])
