@@ -161,3 +161,19 @@ def test_mutated_files_are_read_or_refused(read, form):
         except InputError:
             outcomes.add("refused")
     assert outcomes == {3, "refused"}
+
+
+def test_face_normals_and_the_camera_follow_the_vertices(tmp_path):
+    def floats(element, names):
+        return [f"element {element} 1", *(f"property float {name}" for name in names.split())]
+
+    head = [*floats("vertex", "x y z"), *floats("face", "nx ny nz"), *floats("camera", "view_px view_py view_pz focal")]
+    lines = ["ply", "format ascii 1.0", "comment mine", *head, "end_header", "1 2 3", "0 0 1", "1 2 3 50", ""]
+    (tmp_path / "in.ply").write_text("\n".join(lines))
+    moved = read_cloud(tmp_path / "in.ply").moved(TRUTH)
+    assert write_cloud(tmp_path / "out.ply", moved) == []
+    vertex, face, camera = (
+        np.array(row.split(), float) for row in (tmp_path / "out.ply").read_text().splitlines()[-3:]
+    )
+    np.testing.assert_allclose([*face, *camera], [*TRUTH.rotation[:, 2], *vertex, 50], atol=1e-5)
+    assert "comments" in write_cloud(tmp_path / "out.pcd", moved)[0]

@@ -69,7 +69,7 @@ def test_missing_values_keep_their_rows():
         (PLAIN + "7,1_0,9\n", "line 4, column y"),
         (PLAIN + PLAIN, "line 4, column x"),
         (PLAIN + '7,"8,9\n1,2,3\n', "line 4: unexpected end"),
-        (PLAIN.replace("z\n", "z\nm,m,m\n"), "line 2, column x"),
+        (PLAIN.replace("z\n", "z\nlow,mid,high\n"), "line 2, column x"),
         ("n,x,y,z\n1,1,2,3\nTotal,1,2,3\n", "line 3 is a summary"),
         ("x;y;z\n1,234;2;3\n", "line 2, column x: the comma in '1,234' may mark"),
         ("x;y;z\n0,5;1,5;3\n1.5;2;3\n", "line 3, column x: '1.5' has a decimal point"),

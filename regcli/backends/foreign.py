@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from dataclasses import replace
 from typing import Any
@@ -18,14 +17,14 @@ from regcli_kernels.device import Device, DeviceArray
 _STAND_INS = {"bool": "uint8", "bfloat16": "uint16"}
 
 
-def _is_tensor(value: Any) -> bool:
+def is_tensor(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
 def follow_tensors(request: Request, *values: Any) -> Request:
     """Data that is on a GPU is worked on there, in the caller's stream, unless another device was asked for."""
     for value in values:
-        on_gpu = _is_tensor(value) and value.is_cuda
+        on_gpu = is_tensor(value) and value.is_cuda
         if on_gpu and request.kind in ("auto", "cuda") and request.ordinal in (None, value.device.index):
             stream = sys.modules["torch"].cuda.current_stream(value.device).cuda_stream
             return replace(request, kind="cuda", ordinal=value.device.index, stream=stream)
@@ -33,7 +32,7 @@ def follow_tensors(request: Request, *values: Any) -> Request:
 
 
 def stays_on_gpu(value: Any, request: Request) -> bool:
-    return _is_tensor(value) and value.is_cuda and request.kind == "cuda" and value.device.index == request.ordinal
+    return is_tensor(value) and value.is_cuda and request.kind == "cuda" and value.device.index == request.ordinal
 
 
 def borrow(tensor: Any, shape: tuple[int, ...]) -> Data:
@@ -49,18 +48,13 @@ def view(tensor: Any) -> DeviceArray:
 
 def gpu_of(tensor: Any) -> Device:
     """The GPU of a CUDA tensor, working in torch's current stream."""
-    return _gpu(tensor.device.index, sys.modules["torch"].cuda.current_stream(tensor.device).cuda_stream)
+    from regcli.backends.torch_streams import current_stream, gpu_on
 
-
-@functools.lru_cache(64)
-def _gpu(ordinal: int, stream: int) -> Device:
-    from regcli_kernels.gpu import Gpu
-
-    return Gpu(ordinal, stream)
+    return gpu_on(tensor.device.index, current_stream(tensor.device.index))
 
 
 def to_host(value: Any, role: str) -> Array:
-    if _is_tensor(value):
+    if is_tensor(value):
         return _widened(value).cpu().numpy()
     if type(value).__module__.startswith("open3d"):
         if hasattr(value, "point"):  # the tensor API's cloud

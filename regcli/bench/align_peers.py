@@ -52,14 +52,14 @@ def with_da3_signature(function: Callable[..., Any], *arrays: Any) -> Array:
     return Sim3(float(scale), np.asarray(rotation, float), np.asarray(translation, float)).matrix
 
 
-def load_outside(path: str) -> Callable[..., Any]:
-    spec = importlib.util.spec_from_file_location("regcli_outside", path)
+def load_outside(path: str, function: str = ENTRY_POINT) -> Callable[..., Any]:
+    spec = importlib.util.spec_from_file_location(f"outside_{function}", path)
     if spec is None or spec.loader is None:
         raise ImportError(f"{path} is not a Python file")
     sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
     with contextlib.redirect_stdout(io.StringIO()):
         spec.loader.exec_module(module)
-    return getattr(module, ENTRY_POINT)
+    return getattr(module, function)
 
 
 def open3d_fit(source: Array, target: Array) -> Callable[[], Array]:

@@ -8,15 +8,14 @@ over max(1/sigma, |gradient|).
 from __future__ import annotations
 
 import functools
-import importlib.util
 import math
-import sys
 import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from regcli.bench.align_peers import load_outside
 from regcli.bench.measure import Bench, Row
 from regcli.companions import xray
 from regcli.companions.xray import on_device
@@ -136,13 +135,9 @@ def _in_turns(bench: Bench, works: dict[str, Work], calls: int, wait: Work) -> d
 def _original(bench: Bench) -> Callable[..., Any]:
     if not bench.gpu:
         raise RuntimeError("it needs a GPU")
-    path = bench.outside(ENTRY_POINT)
-    spec = importlib.util.spec_from_file_location("regcli_torchref", path) if path else None
-    if spec is None or spec.loader is None:
+    if (path := bench.outside(ENTRY_POINT)) is None:
         raise ImportError(f"give --against a Python file that has {ENTRY_POINT}")
-    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return getattr(module, ENTRY_POINT)
+    return load_outside(path, ENTRY_POINT)
 
 
 def _eager(torch: Any, fo: Any, fc: Any, sigma: Any, centric: Any, mask: Any) -> Any:

@@ -16,7 +16,16 @@ from regcli.core.options import Options
 from regcli.core.stages import Listener
 from regcli_kernels.gpu import Gpu
 
-NAMES = ("align", "icp", "global", "io", "spline", "ml-loss", "hash", "qkan")  # a module of each name has run(bench) -> its size in points, and its rows
+NAMES = (
+    "align",
+    "icp",
+    "global",
+    "io",
+    "spline",
+    "ml-loss",
+    "hash",
+    "qkan",
+)  # a module of each name has run(bench) -> its size in points, and its rows
 
 
 def run(

@@ -10,7 +10,7 @@ from regcli.core.errors import InputError
 from regcli.io.files import Buffer, suffix
 from regcli.io.limits import check_unpacked
 
-_SIGNATURES = {
+_SIGNATURES: dict[str, bytes | tuple[bytes, ...]] = {
     "npy": b"\x93NUMPY",
     "npz": (b"PK\x03\x04", b"PK\x05\x06"),
     "las": b"LASF",
@@ -20,7 +20,8 @@ _SIGNATURES = {
 _PLY = re.compile(rb"(?i)ply\s*[\r\n]")
 _PCD = re.compile(rb"(?im)\A(\s*#.*\n)*\s*(VERSION[ \t]+[\d.]+\s+(#.*\s+)*)?(FIELDS|COLUMNS)[ \t]|\A# \.PCD")
 _MESH = re.compile(
-    rb"(?m)\AglTF|\A(C|N|CN|ST)?OFF\s|\A\s*solid\b.*\s+facet\s|^v[ \t]+[-+.\d]+\S*[ \t]+[-+.\d]|\A\s*\{[^\0]*\"asset\""
+    rb"(?m)\AglTF|\A(ST)?C?N?OFF[\s\d]|\A\s*solid\b.*\s+facet\s"
+    rb"|^v[ \t]+[-+.\d]+\S*[ \t]+[-+.\d]|\A\s*\{[^\0]*\"asset\""
 )
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _OTHERS = {

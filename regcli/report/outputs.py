@@ -78,6 +78,7 @@ class Outputs:
         if result.transform and (self.aligned or self.residuals):
             with stages("write", "writing"):
                 moved = source and source.moved(result.transform)
+                result.warnings += [note for note in (moved.notes if moved else ()) if note not in result.warnings]
                 if self.aligned and moved:
                     result.warnings += clouds.write_cloud(self.aligned, moved)
                 if self.residuals:

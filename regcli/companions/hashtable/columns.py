@@ -9,15 +9,12 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from regcli.backends import foreign
+from regcli.backends.foreign import is_tensor
 from regcli.core.arrays import Array
 from regcli.core.errors import InputError
 from regcli_kernels.device import Device, DeviceArray
 
 _KINDS = {"iu": "integers", "b": "booleans", "iuf": "real numbers"}
-
-
-def is_tensor(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
 def dtype_of(values: Any) -> np.dtype[Any]:

@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from regcli.backends import choice
+from regcli.backends.foreign import is_tensor
 from regcli.companions.hashtable import columns
-from regcli.companions.hashtable.columns import Exchange, column, is_tensor, like, on_host, unsigned
+from regcli.companions.hashtable.columns import Exchange, column, like, on_host, unsigned
 from regcli.companions.hashtable.geometry import MOST_BUCKETS, Geometry, whole
 from regcli.companions.hashtable.on_cpu import CpuTable
 from regcli.companions.hashtable.on_gpu import GpuTable

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from regcli.backends import foreign
+from regcli.backends.torch_streams import current_stream, gpu_on
 from regcli.companions.qkan import on_cpu, on_device
 from regcli.companions.qkan.circuit import Circuit, check_arccos, describe, precision
 from regcli.core.errors import InputError
@@ -17,8 +18,6 @@ from regcli_kernels.gpu import Gpu
 
 # Python takes longer than the kernels do, so all that follows from types, shapes and addresses is remembered.
 _ELEMENTS = {torch.bfloat16: ("u2", "f4"), torch.float32: ("f4", "f4"), torch.float64: ("f8", "f8")}  # data; gradients
-_gpu = functools.lru_cache(64)(Gpu)
-_stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda ordinal: torch.cuda.current_stream(ordinal).cuda_stream)
 
 
 @functools.lru_cache(64)
@@ -43,7 +42,7 @@ def _launches(gpu: Gpu, circuit: Circuit, dtype: Any, given: tuple[int, ...], fi
 
 def _gpu_of(tensor: Any) -> Gpu:
     ordinal = tensor.get_device()
-    return _gpu(ordinal, _stream(ordinal))
+    return gpu_on(ordinal, current_stream(ordinal))
 
 
 def _launch(gpu: Gpu, circuit: Circuit, given: Sequence[Any], filled: Sequence[Any]) -> None:

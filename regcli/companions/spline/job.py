@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from regcli.backends.foreign import is_tensor
 from regcli.core.arrays import blocks
 from regcli.core.errors import InputError
 
@@ -43,10 +44,6 @@ def one_of(name: str, value: str, choices: Sequence[str]) -> str:
     if value not in choices:
         raise InputError(f"{name} cannot be {value!r}; choose from {', '.join(choices)}")
     return value
-
-
-def is_tensor(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
 def library(array: Any) -> Any:

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from regcli.backends.foreign import is_tensor
 from regcli.companions.spline import arrays, fit
-from regcli.companions.spline.job import OUTSIDE, Wanted, check_finite, check_knots, is_tensor, one_of, table_shape
+from regcli.companions.spline.job import OUTSIDE, Wanted, check_finite, check_knots, one_of, table_shape
 from regcli.core.errors import InputError
 
 

@@ -13,8 +13,10 @@ from typing import Any
 import torch
 
 from regcli.backends import foreign
+from regcli.backends.foreign import is_tensor
+from regcli.backends.torch_streams import current_stream
 from regcli.companions.spline import arrays, kernel, portable
-from regcli.companions.spline.job import Wanted, is_tensor, result_shape, table_shape
+from regcli.companions.spline.job import Wanted, result_shape, table_shape
 from regcli.core.arrays import Array
 from regcli.core.errors import InputError, MachineError
 from regcli_kernels.card import card
@@ -24,8 +26,7 @@ from regcli_kernels.relaunch import Relaunch
 _TYPES = {torch.float32: "*fp32", torch.float64: "*fp64"}
 _MOST_READY = 256
 
-# The public ways to these take as long as the launch itself.
-_stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream)
+# The public way to this takes as long as the launch itself.
 _current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
 
 _ready: dict[tuple[Any, ...], Relaunch] = {}
@@ -116,7 +117,7 @@ def _launch(ready: Relaunch, knots: Any, coeffs: Any, guide: Any, x: Any, indice
     ordinal, y = ready.card.ordinal, torch.empty_like(x)
     piece = torch.empty_like(x, dtype=torch.int32) if indices else None
     ready(
-        _current_device() == ordinal, _stream(ordinal),
+        _current_device() == ordinal, current_stream(ordinal),
         knots.data_ptr(), coeffs.data_ptr(), 0 if guide is None else guide.data_ptr(),
         x.data_ptr(), y.data_ptr(), 0 if piece is None else piece.data_ptr(),
     )  # fmt: skip

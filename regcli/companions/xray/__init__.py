@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-import sys
 from typing import Any
 
+from regcli.backends.foreign import is_tensor
 from regcli.companions.xray import host
 from regcli.companions.xray.terms import Evaluation, Terms, gather
 from regcli.core.errors import InputError
@@ -28,7 +28,7 @@ def evaluate(
     infinite instead, and a call on CUDA tensors does not wait for the GPU.
     """
     terms = gather(fo, fc, sigma, centric, mask, alpha, beta, epsilon)
-    return (_tensors().evaluate if _is_tensor(fc) else _on_host)(terms, gradient, losses, check, device)
+    return (_tensors().evaluate if is_tensor(fc) else _on_host)(terms, gradient, losses, check, device)
 
 
 def loss(
@@ -41,13 +41,9 @@ def loss(
     total NaN or infinite, and the backward pass raises the `InputError`.
     """
     terms = gather(fo, fc, sigma, centric, mask, alpha, beta, epsilon)
-    if _is_tensor(fc):
+    if is_tensor(fc):
         return _tensors().loss(terms, check, device)
     return _on_host(terms, False, False, check, device).total
-
-
-def _is_tensor(value: Any) -> bool:
-    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
 @functools.cache
@@ -58,6 +54,6 @@ def _tensors() -> Any:
 
 
 def _on_host(terms: Terms, gradient: bool, losses: bool, check: bool, device: str | None) -> Evaluation:
-    if _is_tensor(terms.fo) and terms.fo.is_cuda:
+    if is_tensor(terms.fo) and terms.fo.is_cuda:
         raise InputError(f"fc: expected a tensor on {terms.fo.device} as fo is, and got {type(terms.fc).__name__}")
     return host.evaluate(terms, gradient, losses, check, device)[0]

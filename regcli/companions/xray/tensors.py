@@ -14,19 +14,16 @@ import torch
 
 from regcli.backends import foreign
 from regcli.backends.choice import Request
+from regcli.backends.torch_streams import current_stream, gpu_on
 from regcli.companions.xray import host, on_device
 from regcli.companions.xray.terms import FLAGS, Evaluation, Terms, as_flags, check_shape, explain
 from regcli.core.errors import InputError, MachineError
 from regcli_kernels.device import DeviceArray
 from regcli_kernels.driver import GpuError
-from regcli_kernels.gpu import Gpu
 
 _SINGLE = (torch.float32, torch.float16, torch.bfloat16)
 _ELEMENTS: dict[Any, np.dtype[Any]]
 _ELEMENTS = {torch.float32: np.dtype("f4"), torch.float64: np.dtype("f8"), torch.bool: np.dtype("u1")}
-_gpu = functools.lru_cache(64)(Gpu)
-# The public call builds a Stream object, which takes as long as a launch.
-_stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda index: torch.cuda.current_stream(index).cuda_stream)
 
 
 def evaluate(terms: Terms, gradient: bool, losses: bool, check: bool, device: str | None) -> Evaluation:
@@ -120,7 +117,7 @@ def _on_gpu(terms: Terms, gradient: bool, losses: bool, check: bool, total_type:
     values = torch.empty_like(there.fc.owner) if losses else None
     partials = _view(fc.new_empty(programs, dtype=torch.float64), (programs,))
     try:
-        with _gpu(ordinal, _stream(ordinal)) as gpu:
+        with gpu_on(ordinal, current_stream(ordinal)) as gpu:
             on_device.launch_rows(gpu, there, _view(slopes, shape), _view(values, shape), partials)
             total = fc.new_empty((), dtype=total_type)
             on_device.launch_total(gpu, partials, _view(total, ()))

@@ -56,7 +56,15 @@ def read(data: Buffer, hints: Hints) -> Cloud:
     layout = columns.Layout(titles, list(by_column.values()), comments, table.separator)
     notes = table.notes[:3] + _unnamed_axes(table, axes, hints)
     format = suffix(hints.name)[1:] if suffix(hints.name) in (".xyz", ".csv", ".txt", ".pts") else "text"
-    return Cloud(points, {names[k]: values for k, values in others.items()}, format, native=layout, notes=tuple(notes))
+    kept = ("comments",) * bool(comments)
+    return Cloud(
+        points,
+        {names[k]: values for k, values in others.items()},
+        format,
+        native=layout,
+        native_parts=kept,
+        notes=tuple(notes),
+    )
 
 
 def _without_counts(data: Buffer) -> tuple[Buffer, int | None]:

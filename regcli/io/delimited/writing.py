@@ -42,7 +42,10 @@ def write(file: BinaryIO, cloud: Cloud, format: str) -> list[str]:
 
 def _columns(cloud: Cloud) -> tuple[dict[str, Array], list[str]]:
     points = cloud.points.astype(cloud.storage_type(), copy=False)
-    columns, lost = dict(zip("xyz", points.T, strict=True)), list(cloud.native_parts)
+    columns, lost = (
+        dict(zip("xyz", points.T, strict=True)),
+        [] if isinstance(cloud.native, Layout) else list(cloud.native_parts),
+    )
     for name, values in cloud.fields.items():
         table = values.reshape(len(values), -1)
         names = [name] if table.shape[1] == 1 else [f"{name}_{k}" for k in range(table.shape[1])]

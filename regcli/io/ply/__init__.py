@@ -40,7 +40,7 @@ def read(data: Buffer, hints: Hints) -> Cloud:
         "ply",
         single=all(np.can_cast(p.type, np.float32) for p in vertex.properties if p.name in names),
         native=header,
-        native_parts=(*vertex.lists, *parts),
+        native_parts=(*vertex.lists, *parts, *["comments"] * bool(header.notes)),
     )
 
 

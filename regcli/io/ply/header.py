@@ -8,10 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regcli.core.arrays import Array
+from regcli.core.cloud import moved_fields
 from regcli.core.errors import InputError
+from regcli.core.fields import mapped, vectors
+from regcli.core.sim3 import Sim3
 from regcli.io.files import Buffer
+from regcli.io.limits import LONGEST_HEADER
 
-LONGEST_HEADER = 1 << 20
 ENCODINGS = {"ascii": "ascii", "binary": "binary_little_endian", "big-endian": "binary_big_endian"}
 _CLASSIC = {
     "char": "i1",
@@ -61,6 +64,22 @@ class Header:
     @property
     def order(self) -> Any:
         return ">" if self.encoding == "binary_big_endian" else "<"
+
+    def moved(self, transform: Sim3) -> Header:
+        """Other elements follow the vertices: faces' normals, and the camera that PCL writes."""
+        elements = []
+        for element in self.elements:
+            scalars = element.scalars
+            if element.count and element.name.lower() not in ("vertex", "vertices"):
+                scalars, _ = moved_fields(scalars, transform)
+                for stem in ("viewp", "xaxis", "yaxis", "zaxis"):
+                    motion = transform if stem == "viewp" else Sim3(rotation=transform.rotation)
+                    for names in vectors(scalars, stem, "xyz"):
+                        scalars = scalars | mapped(scalars, names, motion.apply)
+            changed = {name: v.dtype.newbyteorder("=") for name, v in scalars.items() if v is not element.scalars[name]}
+            properties = [p._replace(type=changed.get(p.name, p.type)) for p in element.properties]
+            elements.append(Element(element.name, element.count, properties, scalars, element.lists))
+        return Header(self.encoding, self.notes, elements, self.lines)
 
 
 def parse_header(data: Buffer) -> tuple[Header, int]:
