@@ -1,0 +1,237 @@
+"""One function over many items: in this process, or on a Dask cluster with one worker per GPU."""
+
+from __future__ import annotations
+
+import functools
+import logging
+import os
+import queue
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, closing, contextmanager
+from ctypes import c_int
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from regcli.backends.choice import Request
+from regcli.backends.threads import thread_count
+from regcli.core.errors import InputError, MachineError
+from regcli_kernels import driver
+
+if TYPE_CHECKING:
+    from collections.abc import Generator
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+CONNECT_SECONDS = 15.0
+PATIENCE_SECONDS = 120.0  # with work to do and no worker to do it
+_AHEAD_PER_WORKER = 8  # so that one slow item does not idle the others, and a long list does not fill memory
+_LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://"}
+_NO_DASHBOARD = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}  # Dask binds this port even so
+_LOCAL_SETTINGS = {
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+    "distributed.scheduler.worker-ttl": None,  # a local worker's death closes its socket; silence is only hard work
+    "distributed.nanny.pre-spawn-environ": {},  # Dask's malloc setting returns every array to the system
+}
+_one_at_a_time = threading.Lock()
+
+
+class Pool:
+    """Works in this process."""
+
+    remote = False
+
+    def map(
+        self, function: Callable[[T], R], items: Iterable[T], lost: Callable[[T, str], R] | None = None
+    ) -> Iterator[R]:
+        """Results in order, each as soon as it is ready, even while `items` waits for its next.
+
+        On a cluster an item is run again if its worker dies. If it keeps killing workers, `lost(item, why)` gives its
+        result; without `lost`, that is a `MachineError`.
+        """
+        return map(function, items)
+
+
+class _DaskPool(Pool):
+    remote = True
+
+    def __init__(self, client: Any, name: str) -> None:
+        self._client, self._name = client, name
+
+    def map(
+        self, function: Callable[[T], R], items: Iterable[T], lost: Callable[[T, str], R] | None = None
+    ) -> Iterator[R]:
+        from distributed import KilledWorker
+
+        def submit(item: T) -> tuple[T, Any]:
+            with self._connected():
+                task = _Task(functools.partial(function, item))
+                return item, self._client.submit(task, key=f"regcli-{os.urandom(16).hex()}")
+
+        with closing(ahead(map(submit, items), _AHEAD_PER_WORKER * max(self._workers(), 4))) as submitted:
+            for item, future in submitted:
+                try:
+                    result = self._result(future)
+                except KilledWorker:
+                    why = "every worker that took this job died, perhaps for lack of memory; try it alone"
+                    if lost is None:
+                        raise MachineError(f"{self._name}: {why}") from None
+                    result = lost(item, why)
+                future.release()
+                yield result
+
+    def _workers(self) -> int:
+        with self._connected():
+            return len(self._client.nthreads())
+
+    def _result(self, future: Any) -> Any:
+        staffed = time.monotonic()
+        while True:
+            try:
+                with self._connected():
+                    value, error = future.result(timeout=2)
+            except TimeoutError:
+                if self._workers():
+                    staffed = time.monotonic()
+                elif time.monotonic() - staffed > PATIENCE_SECONDS:
+                    raise MachineError(
+                        f"{self._name}: no worker for {PATIENCE_SECONDS:.0f} s; start one with `dask worker`"
+                    ) from None
+            else:
+                if error is not None:
+                    raise error
+                return value
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            gone = isinstance(error, CancelledError | OSError) and not isinstance(error, TimeoutError)
+            if gone or self._client.status != "running":
+                raise MachineError(f"{self._name}: the connection was lost; check the scheduler's log") from error
+            if isinstance(error, ImportError) or "deserializ" in str(error):
+                raise MachineError(
+                    f"{self._name}: cannot load the job; install this version of regcli on the scheduler and workers"
+                ) from error
+            raise
+
+
+class _Task:
+    """Hides the item from Dask, which would search it for tasks and keys, and tells its errors from Dask's own."""
+
+    def __init__(self, work: Callable[[], Any]) -> None:
+        self._work = work
+
+    def __call__(self) -> tuple[Any, Exception | None]:
+        with _one_at_a_time:  # a job uses all of its worker's GPU and cores, however many threads Dask was given
+            try:
+                return self._work(), None
+            except Exception as error:
+                return None, error
+
+
+def ahead(items: Iterable[T], count: int) -> Generator[T, None, None]:
+    """`items`, drawn by a thread of their own, at most `count` beyond the one in use."""
+    ready: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+    room, stopped = threading.Semaphore(count), threading.Event()
+
+    def draw() -> None:
+        try:
+            iterator = iter(items)
+            while room.acquire() and not stopped.is_set():
+                ready.put((next(iterator), None))
+        except BaseException as ending:
+            ready.put((None, ending))
+
+    threading.Thread(target=draw, name="regcli-ahead", daemon=True).start()  # it may wait on a pipe for ever
+    try:
+        while True:
+            item, ending = ready.get()
+            if isinstance(ending, StopIteration):
+                return
+            if ending is not None:
+                raise ending
+            room.release()
+            yield item
+    finally:
+        stopped.set()
+        room.release()
+
+
+@contextmanager
+def pool(scheduler: str | None, workers: int | None, device: str | None = None) -> Iterator[Pool]:
+    """The cluster at `scheduler`, or `workers` new local processes, or else this process.
+
+    Local workers share out the GPUs, unless `device` names one or asks for the CPU.
+    """
+    if scheduler is None and workers is None:
+        yield Pool()
+        return
+    if scheduler is not None and workers is not None:
+        raise InputError("--scheduler joins a cluster and --workers starts one; give one or the other")
+    if workers is not None and workers < 1:
+        raise InputError(f"--workers must be 1 or more, and not {workers}")
+    if scheduler is not None and not scheduler.strip():
+        raise InputError("--scheduler is empty; give an address such as tcp://HOST:8786")
+    try:
+        import dask
+        from distributed import Client
+    except ImportError:
+        raise InputError("--scheduler and --workers need Dask; run `pip install 'regcli[cluster]'`") from None
+    with ExitStack() as stack:
+        stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}))
+        log = logging.getLogger("distributed")  # it tells of every retry at length; what matters is raised
+        stack.callback(log.setLevel, log.level)
+        log.setLevel(logging.CRITICAL + 1)
+        if workers is not None:
+            stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="regcli-", ignore_cleanup_errors=True))
+            stack.enter_context(dask.config.set({"temporary-directory": folder}))
+            name, address = "the local cluster", stack.enter_context(_local_cluster(workers, device))
+        else:
+            name, address = f"--scheduler {scheduler}", scheduler
+        try:
+            client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except ValueError as error:
+            raise InputError(f"{name}: not an address ({error}); give one such as tcp://HOST:8786") from None
+        except (OSError, TypeError, RuntimeError) as error:
+            why = str(error).strip().splitlines() or [type(error).__name__]
+            raise MachineError(f"{name}: cannot connect ({why[0]}); check that `dask scheduler` runs there") from None
+        stack.callback(client.close)
+        yield _DaskPool(client, name)
+
+
+def _local_cluster(workers: int, device: str | None) -> Any:
+    from distributed import Nanny, Scheduler, SpecCluster
+
+    request = Request.parse(device or os.environ.get("REGCLI_DEVICE") or "auto")
+    gpus = _visible_gpus() if request.kind in ("auto", "cuda") and request.ordinal is None else []
+    options = _LOOPBACK | _NO_DASHBOARD | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL + 1}
+    return SpecCluster(
+        scheduler={"cls": Scheduler, "options": _LOOPBACK | _NO_DASHBOARD | {"port": 0}},
+        workers={
+            index: {"cls": Nanny, "options": options | {"env": environment}}
+            for index, environment in enumerate(worker_environments(workers, gpus, thread_count()))
+        },
+    )
+
+
+def worker_environments(workers: int, gpus: list[str], cores: int) -> list[dict[str, str]]:
+    """Each worker gets its share of the cores, and the next GPU as its `cuda:0`."""
+    threads = {"REGCLI_THREADS": str(max(cores // workers, 1)), "OPENBLAS_NUM_THREADS": "1"}
+    return [threads | ({"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {}) for index in range(workers)]
+
+
+def _visible_gpus() -> list[str]:
+    try:
+        count = driver.get(c_int, "cuDeviceGetCount")
+    except driver.GpuError:
+        return []
+    named = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [name.strip() for name in named.split(",")][:count] if named else [str(index) for index in range(count)]
