@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import codecs
-import io
 import re
-import warnings
 
 import numpy as np
 
 from regcli.core.arrays import Array
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
-from regcli.io import limits, text
+from regcli.io import decimals, limits, text
 from regcli.io.delimited import columns
 from regcli.io.files import Buffer, suffix
 from regcli.io.hints import Hints
@@ -102,10 +100,7 @@ def _plain_rows(data: Buffer, table: Table) -> Array:
         if b"_" in chunk or (table.decimal == "," and (b"." in chunk or table.separator == ",")):
             raise ValueError
         chunk = chunk.replace(b",", b".") if table.decimal == "," else chunk
-        with warnings.catch_warnings(action="ignore"):  # of a chunk with no rows
-            rows = np.loadtxt(
-                io.StringIO(chunk.decode("ascii")), delimiter=table.separator.strip(" ") or None, comments=None, ndmin=2
-            )
+        rows = decimals.table(chunk, table.separator)
         parts += [rows] if len(rows) else []
     numbers = np.concatenate(parts)
     if numbers.shape[1] != len(table.names) or not np.array_equal(

@@ -9,9 +9,11 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
+from numpy.lib.recfunctions import unstructured_to_structured
 
 from regcli.core.arrays import Array, blocks
 from regcli.core.errors import InputError
+from regcli.io import decimals
 from regcli.io.files import Buffer
 from regcli.io.limits import LONGEST_LINE
 from regcli.io.pcd.header import Field, Header, record_type, too_much_data, truncated
@@ -21,6 +23,13 @@ _WINDOWS_NAN = re.compile(r"(?i)-?nan\(\w*\)|-?1\.#(IND|QNAN|SNAN)\d*")
 _WINDOWS_INF = re.compile(r"(?i)1\.#INF\d*")
 
 
+def _records(text: bytes, dtype: np.dtype[Any]) -> Array:
+    names = dtype.names or ()
+    if all(dtype[name].kind == "f" for name in names) and (plain := decimals.parse(text, len(names))) is not None:
+        return unstructured_to_structured(plain, dtype)
+    return np.loadtxt(io.BytesIO(text), dtype, ndmin=1, comments=None, encoding="latin-1")
+
+
 def read_rows(data: Buffer, at: int, header: Header) -> Array:
     """Records with the header's types."""
     dtype, parts, found = record_type(header.fields), [], 0
@@ -28,7 +37,7 @@ def read_rows(data: Buffer, at: int, header: Header) -> Array:
         try:
             with warnings.catch_warnings(action="ignore"):
                 warnings.simplefilter("error", DeprecationWarning)  # NumPy before 2.3 would cut 1.5 to a whole 1
-                parts.append(np.loadtxt(io.BytesIO(text), dtype, ndmin=1, comments=None, encoding="latin-1"))
+                parts.append(_records(text, dtype))
         except (ValueError, OverflowError, DeprecationWarning):
             lines = text.decode("utf-8", "replace").split("\n")
             rows = _by_line(lines[:-1], first_line, header.fields)

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import io
 import itertools
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
@@ -13,6 +11,7 @@ import numpy as np
 
 from regcli.core.arrays import Array, blocks
 from regcli.core.errors import InputError
+from regcli.io import decimals
 from regcli.io.files import Buffer
 from regcli.io.ply.header import Element, Header, Lists, Property, too_much_data, truncated
 from regcli.io.text import number
@@ -50,7 +49,8 @@ class _Lines:
             )
             codes = np.frombuffer(text, np.uint8)
             starts = np.concatenate([[0], np.flatnonzero(codes[:-1] == 10) + 1])
-            filled = np.flatnonzero(np.maximum.reduceat(codes, starts) > 32)[:count]
+            marked = codes[starts] > 32
+            filled = np.flatnonzero(marked if marked.all() else np.maximum.reduceat(codes, starts) > 32)[:count]
             used = filled[-1] + 1 if len(filled) == count else len(starts)
             size = int(starts[used]) if used < len(starts) else len(text)
             numbers = self._before + 1 + filled
@@ -95,8 +95,7 @@ def _keys(p: Property) -> list[str]:
 def _even_columns(text: bytes, element: Element, rows: int) -> dict[str, Array] | None:
     """The quick way, for well-formed lines whose lists have one length."""
     try:
-        with warnings.catch_warnings(action="ignore"):
-            table = np.loadtxt(io.BytesIO(text), ndmin=2, comments=None, encoding="latin-1")
+        table = decimals.table(text)
     except ValueError:
         return None
     columns, at = {}, 0
