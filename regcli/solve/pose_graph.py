@@ -123,6 +123,9 @@ class _Graph:
         to_local = self.world.inverse()
         state = np.array([(to_local @ (pose @ frame)).matrix for pose, frame in zip(poses, self.frames, strict=True)])
         state = self.descended(state, kept)
+        if favoured is not None and not kept[favoured]:
+            kept[favoured] = self.strains(state, kept, np.array([favoured]))[0] <= tolerance
+            state = self.descended(state, kept)
         while len(waiting := np.flatnonzero(~kept)):
             strain = self.strains(state, kept, waiting)
             if not strain.min() <= tolerance:
