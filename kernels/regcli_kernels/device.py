@@ -65,6 +65,9 @@ class Device(ABC):
     def __exit__(self, *_: object) -> None:
         return None
 
+    def free_bytes(self) -> float:
+        return math.inf
+
     def empty(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
         shape = (shape,) if isinstance(shape, int) else shape
         dtype = np.dtype(dtype)

@@ -54,6 +54,9 @@ class Gpu(Device):
     def __exit__(self, *_: object) -> None:
         self.card.__exit__()
 
+    def free_bytes(self) -> float:
+        return self.card.memory()[0]
+
     def synchronize(self) -> None:
         call("cuStreamSynchronize", self.stream)
 
