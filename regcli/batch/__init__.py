@@ -1,0 +1,1 @@
+"""`regcli batch`: a list of pairs in, one report per pair out."""
