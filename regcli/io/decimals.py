@@ -16,12 +16,16 @@ _DIGITS_KEPT = np.array([0x0F0F0F0F0F0F0F0F >> 8 * (8 - k) << 8 * (8 - k) for k 
 
 def table(text: bytes, separator: str = " ") -> Array:
     """Lines of equally many numbers in any form; a space stands for any white space. Raises ValueError otherwise."""
-    first = text[: text.find(b"\n")].split(separator.strip(" ").encode() or None)
-    if first and (plain := parse(text, len(first), separator)) is not None:
-        return plain
-    with warnings.catch_warnings(action="ignore"):  # of text with no rows
-        lines = text.decode("latin-1").split("\n")
-        return np.loadtxt(lines, delimiter=separator.strip(" ") or None, comments=None, ndmin=2)
+    parts, at, delimiter = [], 0, separator.strip(" ") or None
+    while at < len(text):
+        piece = text[at : text.find(b"\n", at + _PIECE) + 1 or len(text)]
+        at += len(piece)
+        width = len(piece[: piece.find(b"\n")].split(delimiter.encode() if delimiter else None))
+        if (rows := parse(piece, width or 1, separator)) is None:
+            with warnings.catch_warnings(action="ignore"):  # of text with no rows
+                rows = np.loadtxt(piece.decode("latin-1").split("\n"), delimiter=delimiter, comments=None, ndmin=2)
+        parts += [rows] if len(rows) else []
+    return np.concatenate(parts) if parts else np.empty((0, 1))
 
 
 def parse(text: bytes, width: int, separator: str = " ") -> Array | None:
@@ -29,17 +33,11 @@ def parse(text: bytes, width: int, separator: str = " ") -> Array | None:
 
     Such a number is an exact integer over an exact power of ten, so one division rounds it correctly.
     """
-    parts, at = [], 0
-    while at < len(text):
-        piece = text[at : text.find(b"\n", at + _PIECE) + 1 or len(text)]
-        at += len(piece)
-        if (values := _piece(piece if piece.endswith(b"\n") else piece + b"\n", width, separator.encode())) is None:
-            return None
-        parts.append(values)
-    return np.concatenate(parts).reshape(-1, width) if parts else None
+    values = _numbers(text if text.endswith(b"\n") else text + b"\n", width, separator.encode())
+    return None if values is None else values.reshape(-1, width)
 
 
-def _piece(text: bytes, width: int, separator: bytes) -> Array | None:
+def _numbers(text: bytes, width: int, separator: bytes) -> Array | None:
     if text.translate(None, b"0123456789.- \r\n" + (b"\t" if separator == b" " else separator)):
         return None
     data = np.frombuffer(_PAD + text, np.uint8)

@@ -25,8 +25,9 @@ _WINDOWS_INF = re.compile(r"(?i)1\.#INF\d*")
 
 def _records(text: bytes, dtype: np.dtype[Any]) -> Array:
     names = dtype.names or ()
-    if all(dtype[name].kind == "f" for name in names) and (plain := decimals.parse(text, len(names))) is not None:
-        return unstructured_to_structured(plain, dtype)
+    if all(dtype[name].kind == "f" for name in names) and (table := decimals.table(text)).shape[1] == len(names):
+        with np.errstate(over="ignore"):
+            return unstructured_to_structured(table, dtype)
     return np.loadtxt(io.BytesIO(text), dtype, ndmin=1, comments=None, encoding="latin-1")
 
 
