@@ -48,7 +48,7 @@ class Level:
 
         smaller, larger = sorted(voxels(points))
         voxel = min((smaller * larger) ** 0.5, *voxels(points / (5 if larger > 4 * smaller else 2)))
-        return cls(source, target, max(voxel, *voxels(most)), scale)
+        return cls(source, target, target.settled(voxel, max(voxels(most)), points), scale)
 
     def resized(self, voxel: float) -> Level:
         return replace(self, voxel=voxel)

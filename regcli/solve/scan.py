@@ -54,6 +54,10 @@ class Scan:
         beyond = (log_counts[octave] - log_seen) / (log_counts[octave] - log_counts[octave + 1])
         return _FINEST_VOXEL * 2 ** (octave + min(beyond, 1)) * math.sqrt(seen / count)
 
+    def settled(self, voxel: float, least: float, points: float) -> float:
+        """The voxel to use, where a pair asks for `voxel` so as to keep about `points`."""
+        return max(voxel, least)
+
     def count_at(self, voxel: float) -> float:
         """The inverse of `voxel_for`."""
         log_counts, counted = self._occupancy
