@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from regcli.cli.common import BinColumns, Columns, Decimal, DepthScale, Intrinsics, Json
-from regcli.cli.convert import Destination, Encoding, Format, Source, rewrite
+from regcli.cli.convert import Destination, Encoding, Format, Kind, Source, rewrite
 
 
 def apply(
@@ -24,11 +24,13 @@ def apply(
     bin_columns: BinColumns = None,
     intrinsics: Intrinsics = None,
     depth_scale: DepthScale = None,
+    kind: Kind = None,
     json: Json = False,
 ) -> None:
-    """Move a cloud by a transform.
+    """Move a cloud or a trajectory by a transform.
 
     Rows keep their order and their fields, and normals and Gaussian splats turn with the points.
+    Poses stay rigid: a scale acts on their positions only.
 
     \b
     Example:
@@ -41,6 +43,7 @@ def apply(
         encoding,
         json,
         (columns, decimal, bin_columns, intrinsics, depth_scale),
+        kind,
         transform,
         inverse,
     )

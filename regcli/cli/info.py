@@ -2,37 +2,53 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
 from regcli.cli.common import BinColumns, Columns, Decimal, DepthScale, Intrinsics, Json, print_facts, print_json, warn
+from regcli.cli.convert import Kind
+
+if TYPE_CHECKING:
+    from regcli.core.cloud import Cloud
+    from regcli.core.trajectory import Trajectory
 
 
 def info(
-    file: Annotated[str, Argument(metavar="FILE", help="A cloud; - for standard input.")],
+    file: Annotated[str, Argument(metavar="FILE", help="A cloud or a trajectory; - for standard input.")],
     columns: Columns = None,
     decimal: Decimal = None,
     bin_columns: BinColumns = None,
     intrinsics: Intrinsics = None,
     depth_scale: DepthScale = None,
+    kind: Kind = None,
     json: Json = False,
 ) -> None:
-    """Describe a cloud: its size, bounds and fields.
+    """Describe a cloud or a trajectory: its size, bounds, and fields or times.
 
     \b
     Example:
       regcli info scan.ply --json | jq .points
     """
-    from regcli.core.arrays import blocks, bounds
-    from regcli.io.clouds import read_cloud
+    from regcli.core.trajectory import Trajectory
     from regcli.io.hints import Hints
+    from regcli.io.trajectories import read_either
 
-    cloud = read_cloud(file, hints=Hints(columns, decimal, bin_columns, intrinsics, depth_scale))
-    warn(cloud.notes)
+    found = read_either(file, kind, Hints(columns, decimal, bin_columns, intrinsics, depth_scale))
+    warn(found.notes)
+    facts = {"file": file} | (_of_trajectory(found) if isinstance(found, Trajectory) else _of_cloud(found))
+    if json:
+        print_json({"schema": 1} | facts)
+    else:
+        print_facts((key.replace("_", " "), _words(value)) for key, value in facts.items() if value not in ([], None))
+
+
+def _of_cloud(cloud: Cloud) -> dict[str, Any]:
+    from regcli.core.arrays import blocks, bounds
+
     low, high, finite = bounds(cloud.points)
-    facts = {
-        "file": file,
+    return {
+        "kind": "cloud",
         "format": cloud.format,
         "points": len(cloud),
         "non_finite": len(cloud) - finite,
@@ -44,10 +60,26 @@ def info(
         "fields": list(cloud.fields),
         "other": list(cloud.native_parts),
     }
-    if json:
-        print_json(facts)
-    else:
-        print_facts((key.replace("_", " "), _words(value)) for key, value in facts.items() if value != [])
+
+
+def _of_trajectory(poses: Trajectory) -> dict[str, Any]:
+    from regcli.core.arrays import bounds
+
+    (low, high, finite), stamps = bounds(poses.positions), poses.stamps
+    duration = None if stamps is None else float(stamps.max() - stamps.min())
+    return {
+        "kind": "trajectory",
+        "format": poses.format,
+        "poses": len(poses),
+        "non_finite": len(poses) - finite,
+        "start": None if stamps is None else float(stamps.min()),
+        "duration": duration and round(duration, 6),
+        "rate": round((len(poses) - 1) / duration, 6) if duration else None,
+        "path_length": poses.path_length,
+        "min": low.tolist(),
+        "max": high.tolist(),
+        "other": list(poses.unread),
+    }
 
 
 def _words(value: object) -> str:
