@@ -149,8 +149,8 @@ def _judge_seams(found: Realigned) -> None:
     if failed := [seam for seam in found.seams if seam.status == "failed"]:
         listed = ", ".join(f"{seam.target}-{seam.target + 1}" for seam in failed)
         found.reason = (
-            f"no trustworthy fit at seam {listed}: {failed[0].fit.result.reason}; infer those chunks again, or "
-            "use --force for the best attempt"
+            f"no trustworthy fit at seam {listed}: {failed[0].fit.result.reason}; check --model and --overlap, "
+            "infer those chunks again, or use --force for the best attempt"
         )
 
 

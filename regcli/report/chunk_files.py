@@ -70,7 +70,7 @@ def _header(record: np.dtype[np.void], count: int) -> bytes:
     number = "float" if record["xyz"].base.itemsize == 4 else "double"
     lines = ["ply", "format binary_little_endian 1.0", "comment regcli chunks" + " " * (20 - len(str(count)))]
     lines += [f"element vertex {count}", *(f"property {number} {axis}" for axis in "xyz")]
-    lines += [f"property uchar {colour}" for colour in ("red", "green", "blue") if len(record) > 1]
+    lines += [f"property uchar {colour}" for colour in ("red", "green", "blue") if "rgb" in (record.names or ())]
     return "\n".join([*lines, "end_header", ""]).encode()
 
 
@@ -93,6 +93,6 @@ def _sampled(
         kept = kept[rng.random(len(kept)) < share]
         rows = np.empty(len(kept), record)
         rows["xyz"] = pose.apply(points[kept])
-        if len(record) > 1:
+        if "rgb" in (record.names or ()):
             rows["rgb"] = chunk.colours(frame, kept)
         yield rows
