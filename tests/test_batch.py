@@ -211,6 +211,7 @@ def test_a_file_from_elsewhere_is_refused_and_kept():
         ("list", {}, {"resume": True}, "-o FILE"),
         ("list", {}, {"output": "list", "resume": True}, "also an input"),
         ("list", {}, {"workers": 1, "scheduler": "unused"}, "one or the other"),
+        ("list", {}, {"scheduler": "tcp://127.0.0.1:port"}, "give an address"),
     ],
 )
 def test_bad_usage_is_refused_before_any_work(listing, defaults, keywords, words):

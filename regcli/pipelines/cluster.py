@@ -6,22 +6,20 @@ import functools
 import logging
 import os
 import queue
+import re
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing, contextmanager
 from ctypes import c_int
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from regcli.backends.choice import Request
 from regcli.backends.threads import thread_count
 from regcli.core.errors import InputError, MachineError
 from regcli_kernels import driver
-
-if TYPE_CHECKING:
-    from collections.abc import Generator
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -29,6 +27,8 @@ R = TypeVar("R")
 CONNECT_SECONDS = 15.0
 PATIENCE_SECONDS = 120.0  # with work to do and no worker to do it
 _AHEAD_PER_WORKER = 8  # so that one slow item does not idle the others, and a long list does not fill memory
+_ADDRESS = re.compile(r"(?:(?:tcp|tls|wss?|ucxx?)://)?(?:[\w.-]+|\[[^\]\s]+\]):([0-9]{1,5})")
+_DEAF_TO_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"  # the command stops its workers
 _LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://"}
 _NO_DASHBOARD = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}  # Dask binds this port even so
 _LOCAL_SETTINGS = {
@@ -177,8 +177,8 @@ def pool(scheduler: str | None, workers: int | None, device: str | None = None) 
         raise InputError("--scheduler joins a cluster and --workers starts one; give one or the other")
     if workers is not None and workers < 1:
         raise InputError(f"--workers must be 1 or more, and not {workers}")
-    if scheduler is not None and not scheduler.strip():
-        raise InputError("--scheduler is empty; give an address such as tcp://HOST:8786")
+    if scheduler is not None and not ((found := _ADDRESS.fullmatch(scheduler)) and 0 < int(found[1]) < 1 << 16):
+        raise InputError(f"--scheduler cannot be {scheduler!r}; give an address such as tcp://HOST:8786")
     try:
         import dask
         from distributed import Client
@@ -186,9 +186,9 @@ def pool(scheduler: str | None, workers: int | None, device: str | None = None) 
         raise InputError("--scheduler and --workers need Dask; run `pip install 'regcli[cluster]'`") from None
     with ExitStack() as stack:
         stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}))
-        log = logging.getLogger("distributed")  # it tells of every retry at length; what matters is raised
-        stack.callback(log.setLevel, log.level)
-        log.setLevel(logging.CRITICAL + 1)
+        for log in map(logging.getLogger, ("distributed", "distributed.client")):
+            stack.callback(log.setLevel, log.level)
+            log.setLevel(logging.CRITICAL + 1)  # Dask tells of every retry at length; what matters is raised
         if workers is not None:
             stack.enter_context(dask.config.set(_LOCAL_SETTINGS))
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="regcli-", ignore_cleanup_errors=True))
@@ -198,9 +198,7 @@ def pool(scheduler: str | None, workers: int | None, device: str | None = None) 
             name, address = f"--scheduler {scheduler}", scheduler
         try:
             client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
-        except ValueError as error:
-            raise InputError(f"{name}: not an address ({error}); give one such as tcp://HOST:8786") from None
-        except (OSError, TypeError, RuntimeError) as error:
+        except (OSError, TypeError, ValueError, RuntimeError) as error:
             why = str(error).strip().splitlines() or [type(error).__name__]
             raise MachineError(f"{name}: cannot connect ({why[0]}); check that `dask scheduler` runs there") from None
         stack.callback(client.close)
@@ -213,6 +211,7 @@ def _local_cluster(workers: int, device: str | None) -> Any:
     request = Request.parse(device or os.environ.get("REGCLI_DEVICE") or "auto")
     gpus = _visible_gpus() if request.kind in ("auto", "cuda") and request.ordinal is None else []
     options = _LOOPBACK | _NO_DASHBOARD | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL + 1}
+    options["preload"] = [_DEAF_TO_CTRL_C]
     return SpecCluster(
         scheduler={"cls": Scheduler, "options": _LOOPBACK | _NO_DASHBOARD | {"port": 0}},
         workers={
