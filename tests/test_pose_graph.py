@@ -75,3 +75,11 @@ def test_a_node_without_edges_keeps_its_pose():
     truth, edges = ring(3, False)
     alone = Sim3(translation=np.ones(3))
     assert optimise([*truth, alone], edges, scaled=False, radius=1).poses[-1] is alone
+
+
+def test_a_rough_loop_counts_less_when_soft():
+    truth, edges = ring(4, False, noise=0.0003)
+    edges[-1] = replace(edges[-1], transform=edges[-1].transform @ Sim3(translation=np.array([0.03, 0, 0])))
+    hard, soft = (optimise(truth, edges, scaled=False, radius=1, soft=soft) for soft in (False, True))
+    assert hard.weights[-1] == 1 and 0 < soft.weights[-1] < 0.2
+    assert error(soft.poses, truth) < error(hard.poses, truth)

@@ -96,7 +96,8 @@ def merge(
     settings = {key: getattr(plan.options, key) for key in fitting} | reading | {"poses": poses, "thin": cell}
     settings |= {"unordered": unordered, "loops": loops, "scheduler": scheduler, "workers": workers}
     files = paths if answered else {"report": paths["report"]}
-    report = merged.as_dict(plan, result) | {"files": files, "settings": settings, "timings": stages.seconds}
+    report = merged.as_dict(plan, result)
+    report |= {"files": files, "settings": settings, "timings": stages.seconds}
     with writing(paths["report"]) as file:
         file.write(document.encode(report))
     if json:

@@ -57,7 +57,7 @@ def merge_scans(plan: Plan, stages: Stages, scheduler: str | None = None, worker
         bench = Workbench(setup, place)
 
         def work(now: Setup, method: str, items: list[Any]) -> list[Any]:
-            bench.setup, answers = now, []
+            bench.setup, answers = now, list[Any]()
             for item in items:
                 stages.tell(
                     f"{'registering pair' if method == 'link' else 'reading scan'} {len(answers) + 1} of {len(items)}"
@@ -222,7 +222,7 @@ class _Merge:
         radius = float(np.median([poses[k].scale * self.sizes[k].radius for k in group]))
         voxel = float(np.median([poses[k].scale * self.sizes[k].voxel for k in group]))
         tolerance = min(pose_graph.TOLERANCE, voxel / radius)
-        return pose_graph.optimise(poses, edges, scaled=self.scaled, radius=radius, tolerance=tolerance)
+        return pose_graph.optimise(poses, edges, scaled=self.scaled, radius=radius, tolerance=tolerance, soft=True)
 
     def _warnings(self, outcomes: dict[Link, tuple[float, float]]) -> list[str]:
         warnings = []

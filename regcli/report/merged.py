@@ -99,6 +99,7 @@ def _edge(merged: Merged, link: Link) -> dict[str, Any]:
         "status": "refused" if weight is None else "kept" if weight else "dropped",
         "reason": "the other links contradict it" if weight == 0 else link.reason,
         "matrix": link.transform.matrix if link.transform else None,
+        "weight": weight,
         "residual": residual,
         **{key: link.figures.get(key) for key in ("fitness", "inlier_rmse", "purity", "overlap")},
     }

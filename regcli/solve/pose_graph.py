@@ -19,6 +19,7 @@ from regcli.core.arrays import Array
 from regcli.core.sim3 import Sim3, skew
 
 TOLERANCE = 0.05  # of `radius`: the root of the cost that a loop may add
+_CAUCHY, _REWEIGHTINGS = 2.385, 5  # the usual width, in typical misses
 _RESTARTS, _STEPS, _SETTLED = 4, 50, 1e-11
 
 
@@ -34,15 +35,22 @@ class Edge:
 
 class Optimised(NamedTuple):
     poses: list[Sim3]  # T_world_node
-    weights: Array  # per edge: 1, or 0 if it was dropped
+    weights: Array  # per edge: up to 1, and 0 if it was dropped
     residuals: Array  # per edge: the RMS distance by which the poses miss it, in the world's unit
 
 
 def optimise(
-    poses: Sequence[Sim3], edges: Sequence[Edge], *, scaled: bool, radius: float, tolerance: float = TOLERANCE
+    poses: Sequence[Sim3],
+    edges: Sequence[Edge],
+    *,
+    scaled: bool,
+    radius: float,
+    tolerance: float = TOLERANCE,
+    soft: bool = False,
 ) -> Optimised:
     """Node 0 keeps its pose, as does the first node of any part that no edge joins to it; the rest start from the
-    edges. `radius` is the typical size of a node's cloud, in the world's unit."""
+    edges. `radius` is the typical size of a node's cloud, in the world's unit. With `soft`, kept loops that the
+    poses miss by far more than most edges count less."""
     if not edges:
         return Optimised(list(poses), np.zeros(0), np.zeros(0))
     graph = _Graph(poses, edges, scaled, radius)
@@ -52,6 +60,7 @@ def optimise(
             other_state, other_kept = graph.consensus(int(doubted), tolerance)
             if other_kept.sum() > kept.sum():
                 state, kept = other_state, other_kept
+    state, weights = graph.softened(state, kept) if soft else (state, kept.astype(float))
     found = [graph.world @ _sim3(matrix) @ frame.inverse() for matrix, frame in zip(state, graph.frames, strict=True)]
     for node, pose in enumerate(found):
         scale = pose.scale if scaled else graph.start[node].scale
@@ -59,7 +68,7 @@ def optimise(
         found[node] = Sim3.through(scale, pose.rotation, centre, pose.apply(centre))
     found = [pose if free else given for pose, given, free in zip(found, poses, graph.free, strict=True)]
     misses = np.linalg.norm(graph.linearised(state)[0], axis=1) / graph.strength
-    return Optimised(found, kept.astype(float), radius * misses)
+    return Optimised(found, weights, radius * misses)
 
 
 def chain(poses: Sequence[Sim3], edges: Sequence[Edge]) -> tuple[list[Sim3], list[int], list[int]]:
@@ -73,7 +82,7 @@ def chain(poses: Sequence[Sim3], edges: Sequence[Edge]) -> tuple[list[Sim3], lis
             tree.append(k)
             steps[edge.target].append((edge.source, edge.transform))
             steps[edge.source].append((edge.target, edge.transform.inverse()))
-    placed = {int(root): poses[root] for root in roots}
+    placed = {root: poses[root] for root in roots.tolist()}
     queue = list(placed)
     for node in queue:
         for other, step in steps[node]:
@@ -133,6 +142,19 @@ class _Graph:
             kept[waiting[strain <= np.clip(2 * strain.min(), tolerance / 20, tolerance)]] = True
             state = self.descended(state, kept)
         return state, kept
+
+    def softened(self, state: Array, kept: Array) -> tuple[Array, Array]:
+        """Cauchy's loss, with a width from the edges that lie on a cycle. The others are met exactly."""
+        weights, whitening = kept.astype(float), self.whitening
+        misses = np.linalg.norm(self.linearised(state)[0], axis=1) / self.strength
+        if (on_cycle := kept & (misses > 1e-7)).any():
+            width = _CAUCHY * np.median(misses[on_cycle])
+            for _ in range(_REWEIGHTINGS):
+                weights = np.where(self.firm, 1, kept / (1 + (misses / width) ** 2))
+                self.whitening = whitening * np.sqrt(weights)[:, None, None]
+                state, self.whitening = self.descended(state, kept), whitening
+                misses = np.linalg.norm(self.linearised(state)[0], axis=1) / self.strength
+        return state, weights
 
     def linearised(self, state: Array) -> tuple[Array, Any]:
         """The whitened errors, and their sparse derivative by the free nodes' steps."""
