@@ -76,8 +76,11 @@ def test_evo_reads_ours(tmp_path):
         BARE.replace(" ", ",").replace("\n", ",\n"),
         "My run\n\n" + TEXT[2:].replace(" ", ";").replace(".", ","),
         "qw,qx,qy,qz,x,y,z,time\n" + "\n".join(",".join(map(str, row[[7, 4, 5, 6, 1, 2, 3, 0]])) for row in ROWS),
+        "# estimated by my tracker on the office sequence\n" + BARE,
+        "# the format is: time x y z qw qx qy qz\n"
+        + "\n".join(" ".join(map(str, row[[0, 1, 2, 3, 7, 4, 5, 6]])) for row in ROWS),
     ],
-    ids=["spaces", "commas", "spreadsheet", "reordered"],
+    ids=["spaces", "commas", "spreadsheet", "reordered", "eight words", "order in a comment"],
 )
 def test_spacing_and_headers(tmp_path, content):
     same(found := either(tmp_path, content))
@@ -99,6 +102,8 @@ def test_clouds_stay_clouds_and_a_doubt_is_refused(tmp_path):
     rows = np.column_stack([rng.random((50, 4)), normals / np.linalg.norm(normals, axis=1)[:, None], np.zeros(50)])
     assert isinstance(either(tmp_path, rows), Cloud)
     rows = rows[rows[:, 0].argsort()]
+    with pytest.raises(InputError, match="normals"):
+        either(tmp_path, rows + 1.7e9 * np.eye(8)[0])
     with pytest.raises(InputError, match="--as tum or --as cloud"):
         either(tmp_path, rows)
     assert "might be a cloud" in read_trajectory(tmp_path / "file.txt").notes[0]

@@ -85,4 +85,6 @@ def _of_trajectory(poses: Trajectory) -> dict[str, Any]:
 def _words(value: object) -> str:
     if isinstance(value, list):
         return ", ".join(f"{item:.10g}" if isinstance(item, float) else str(item) for item in value)
+    if isinstance(value, float):
+        return repr(round(value, 6))
     return f"{value:,}" if isinstance(value, int) else str(value)

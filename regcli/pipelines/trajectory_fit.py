@@ -79,7 +79,8 @@ class PathFit:
         )
         self.backend.holes = (False, False)  # a pose at the origin is no scanner's empty return
         plain = self.solve(None, freed, "l2")[0].transform
-        free = self.robust(freed, [plain, verdict.support and sample.to_world(verdict.support.transform)]) or plain
+        agreed = sample.to_world(verdict.support.transform) if verdict.support else None
+        free = self.robust(freed, [plain, agreed]) or plain
         if free is None:
             result.reason = _COLLINEAR
             return result

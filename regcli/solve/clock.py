@@ -60,7 +60,8 @@ class Clocks:
         step = float(grid[1] - grid[0])
         batches = np.array_split(grid, len(grid) // _BATCH + 1)
         costs = np.concatenate([self.misfits(batch, _COARSE_POSES) for batch in batches])
-        apart, tried = max(self.step / _STEP, 3 * step), []
+        apart = max(self.step / _STEP, 3 * step)
+        tried: list[tuple[float, float]] = []
         while len(tried) < _RIVALS and np.isfinite(costs).any():
             start = float(grid[costs.argmin()])
             tried.append(self._refine(start, 2 * step, low, high, 3, 4 * _COARSE_POSES))

@@ -117,15 +117,18 @@ def _by_place(table: Table, width: int, told: str | None) -> Layout | None:
         return None
     per_second, doubt, note = _per_second(stamps), None, None
     if told is None:
-        if table.named and key(table.names[0].lstrip("%#")) not in _TIMES:
+        keys = [key(name.lstrip("%#")) for name in table.names]
+        if table.named and (keys[0] not in _TIMES or {"nx", "normalx", "intensity", "red"} & set(keys)):
             return None
         dated = np.median(np.nan_to_num(stamps)) > 9e8
-        normals = any(_mostly(unit(three, 1e-3), three) for three in (turns[:, :3], turns[:, 1:]))
+        normals = [three for three in (turns[:, :3], turns[:, 1:]) if _mostly(unit(three, 1e-3), three)]
+        # A vehicle on level ground has such quaternions too, but they turn about one axis only.
+        surface = any(np.ptp(three[unit(three)], axis=0).min() > 0.2 for three in normals)
         if not dated and not _rising(stamps) and (normals or width > 8 or unit(turns, 1e-3).mean() < _MOST):
             return None
         if not dated and not _rising(stamps):
             doubt = "columns 5 to 8 are quaternions, but the first does not rise as a time does"
-        elif not dated and (normals or width > 8):
+        elif surface or (not dated and (normals or width > 8)):
             doubt = "columns 5 to 8 may be quaternions, or normals and another field"
     euroc = told == "euroc" or (told is None and per_second == 1e9 and (table.separator in ",;" or width > 8))
     if told is None and not euroc and (table.named or width > 8 or per_second != 1 or table.separator in ",;"):

@@ -23,6 +23,7 @@ from regcli.io.trajectories import colmap, layouts
 
 FORMATS = ("tum", "kitti", "euroc", "colmap", "da3")
 _HEAD = 1 << 16
+_COMMENT = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?[ \t]*#[^\r\n]*")
 _ROWS = {
     "tum": "TUM (time x y z qx qy qz qw)",
     "euroc": "EuRoC (nanoseconds,x,y,z,qw,qx,qy,qz)",
@@ -111,18 +112,39 @@ def _glance(data: Buffer, decimal: str | None) -> layouts.Layout | None:
     lines = head.splitlines()[: -1 if len(data) > _HEAD else None]
     for count in (len(lines), min(40, len(lines) - 1), len(lines) // 4):  # a damaged row must not hide the kind
         try:
-            return layouts.recognise(Table(b"\n".join(lines[:count]), layouts.USUAL, decimal))
+            return _table(b"\n".join(lines[:count]), None, decimal)[1]
         except InputError:
             continue
     return None
+
+
+def _table(data: Buffer, told: str | None, decimal: str | None) -> tuple[Table, layouts.Layout | None]:
+    """A comment such as `# format: time x y z qw qx qy qz` is no header, but it does tell where w is."""
+    comments = b"\n".join(_COMMENT.findall(data[:_HEAD])).lower()
+    order = [word[-1:] for word in re.findall(rb"\bq_?[xyzw]\b", comments)]
+    try:
+        table = Table(data, layouts.USUAL, decimal)
+        layout = layouts.recognise(table, told)
+    except InputError:
+        if not comments:
+            raise
+        layout = None
+    if layout is None and comments:
+        table = Table(_COMMENT.sub(b"", data), layouts.USUAL, decimal)
+        layout = layouts.recognise(table, told)
+        if layout and layout.time == 0 and told is None and not order and re.search(rb"\bx\W+y\W+z\b", comments):
+            layout = layout._replace(doubt="a comment names x, y and z, but no quaternion")
+    if layout and layout.time == 0 and not table.named and told is None and sorted(order) == [b"w", b"x", b"y", b"z"]:
+        layout = layout._replace(pose=[1, 2, 3, *(4 + order.index(axis.encode()) for axis in "xyzw")], note=None)
+    return table, layout
 
 
 def _parse(data: Buffer, told: str | None, decimal: str | None) -> Trajectory:
     if told == "colmap" or (told is None and colmap.recognise(text.decode(data[:_HEAD]))):
         return colmap.read(text.decode(data))
     limits.check_lines(data)
-    table = Table(data, layouts.USUAL, decimal)
-    if (layout := layouts.recognise(table, told)) is None:
+    table, layout = _table(data, told, decimal)
+    if layout is None:
         wanted = _ROWS[told] if told else ", ".join(_ROWS.values()) + " or COLMAP's images.txt"
         raise InputError(
             f"its {len(table.names)} columns are not poses with valid rotations; save it as {wanted}, "
