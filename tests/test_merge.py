@@ -25,7 +25,7 @@ EYES = [(1.0, 2.0, 2.1), (0.7, 3.1, 1.9), (1.3, 3.6, 2.2), (1.4, 2.5, 2.0)]
 @pytest.fixture(scope="module")
 def room(tmp_path_factory):
     folder, world = tmp_path_factory.mktemp("room"), scenes.World.random(0)
-    made = [world.scan(eye, scenes.camera(110, 80), 0.4 - 0.2 * k, seed=k) for k, eye in enumerate(EYES)]
+    made = [world.scan(eye, scenes.camera(90, 64), 0.4 - 0.2 * k, seed=k) for k, eye in enumerate(EYES)]
     paths = [str(folder / f"{k}.npy") for k in range(len(made))]
     for path, (points, _) in zip(paths, made, strict=True):
         np.save(path, points)
@@ -112,7 +112,7 @@ def test_scales_and_far_origins_from_rough_poses(room, tmp_path):
         paths.append(str(tmp_path / f"{k}.npy"))
         np.save(paths[k], frame.apply(room.points[k]))
     rough = [Sim3(translation=np.full(3, 0.05 * k)) @ pose for k, pose in enumerate(truth)]
-    merged = merge_scans(Plan(paths, Options(model="sim3"), start=rough), Stages())
+    merged = merge_scans(Plan(paths, Options(model="sim3"), start=rough, loops=0), Stages())
     assert max(miss(merged.poses[k], truth[k], frames[k].apply(room.points[k])) for k in range(3)) < 0.03
 
 

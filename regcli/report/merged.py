@@ -124,7 +124,7 @@ def _reason(plan: Plan, merged: Merged) -> str | None:
     named = ", ".join(loose[:_NAMED]) + (f" and {len(loose) - _NAMED} more" if len(loose) > _NAMED else "")
     advice = "check --poses" if plan.start else "give rough --poses"
     advice += ", use --model sim3 if their scales differ" if plan.options.model == "se3" else ""
-    return f"could not attach {named} to {plan.paths[0]}; {advice}, leave them out, or write the rest with --force"
+    return f"could not attach {named} to {plan.paths[0]}; {advice}, or leave them out (--force writes the rest)"
 
 
 def _joined(plan: Plan, poses: dict[int, Sim3], voxel: float) -> Cloud:
