@@ -175,3 +175,10 @@ def test_weights_from_a_table(tmp_path):
     path.write_text("NA\n1\n2\n")
     with pytest.raises(InputError, match="line 1"):
         read_values(path)
+
+
+def test_a_pose_file_is_not_taken_for_a_cloud(read):
+    poses = [" ".join(map(str, np.c_[RIGID.rotation, point].ravel().tolist())) for point in POINTS[:50]]
+    with pytest.raises(InputError, match="trajectory"):
+        read(poses)
+    np.testing.assert_array_equal(read(poses, columns="4,8,12").points, POINTS[:50])

@@ -21,6 +21,7 @@ NAMES = (
     "icp",
     "global",
     "io",
+    "batch",
     "spline",
     "ml-loss",
     "hash",

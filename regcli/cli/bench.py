@@ -13,7 +13,8 @@ def bench(
     names: Annotated[
         list[str] | None,
         Argument(
-            metavar="[NAME...]", help="align, icp, global, io, spline, ml-loss, hash, qkan; all if none is named."
+            metavar="[NAME...]",
+            help="align, icp, global, io, batch, spline, ml-loss, hash, qkan; all if none is named.",
         ),
     ] = None,
     points: Annotated[int | None, Option(metavar="N", min=1000, help="The size, in place of each one's own.")] = None,

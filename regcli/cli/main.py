@@ -11,7 +11,23 @@ from typing import Annotated, NoReturn
 import typer
 
 import regcli
-from regcli.cli import align, apply, bench, convert, doctor, hash, info, ml_loss, qkan, spline, view
+from regcli.cli import (
+    align,
+    apply,
+    batch,
+    bench,
+    chunks,
+    convert,
+    doctor,
+    hash,
+    info,
+    merge,
+    ml_loss,
+    qkan,
+    spline,
+    traj,
+    view,
+)
 from regcli.core.errors import RegcliError
 from regcli.report.plain import say
 
@@ -21,7 +37,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (align.align, apply.apply, convert.convert, info.info, view.view, bench.bench, doctor.doctor):
+for job in (align.align, traj.traj, merge.merge, chunks.chunks, batch.batch):
+    app.command()(job)
+for command in (apply.apply, convert.convert, info.info, view.view, bench.bench, doctor.doctor):
     app.command()(command)
 for companion in (spline.spline, ml_loss.ml_loss, hash.hash, qkan.qkan):
     app.command()(companion)

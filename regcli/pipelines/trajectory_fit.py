@@ -21,7 +21,7 @@ from regcli.core.sim3 import Sim3
 from regcli.pipelines.paired import find_consensus
 from regcli.solve import pose_errors
 from regcli.solve.irls import irls
-from regcli.solve.verdict import LOOSE, _holds_rotation
+from regcli.solve.verdict import LOOSE, holds_rotation
 from regcli_kernels import layout
 
 _MEDIANS = 5.0  # an error of more than this many medians is an outlier
@@ -114,7 +114,7 @@ class PathFit:
                 f"the paths do not match: the best fit leaves errors of {looseness:.0%} of their radius; "
                 "check that both files are of the same run, or try --time-offset auto"
             )
-        elif not _holds_rotation(free.apply(self.source[inliers]), self.target[inliers], self.rounding, model.up):
+        elif not holds_rotation(free.apply(self.source[inliers]), self.target[inliers], self.rounding, model.up):
             result.reason = _COLLINEAR
         if result.reason:
             return

@@ -68,7 +68,7 @@ def examine(judge: Judge, support: Support | None) -> Verdict:
             f"the rows do not correspond: the best fit leaves residuals of {looseness:.0%} of the scene's radius; "
             "check that both clouds list the same points in the same order, or use --pairing none"
         )
-    elif not _holds_rotation(moved, inliers.target, float(sample.rounding(support.transform.scale)), judge.model.up):
+    elif not holds_rotation(moved, inliers.target, float(sample.rounding(support.transform.scale)), judge.model.up):
         verdict.reason = _open_rotation(judge)
     return verdict
 
@@ -91,7 +91,7 @@ def _log_chance(judge: Judge, support: Support) -> float:
     return max(estimate, float(np.log(hits / wrong[..., 0].size))) if hits else estimate
 
 
-def _holds_rotation(moved: Array, target: Array, rounding: float, up: int | None) -> bool:
+def holds_rotation(moved: Array, target: Array, rounding: float, up: int | None) -> bool:
     """Whether the clouds' offsets from the weakest axis agree, so that shape and not noise sets the angle about it."""
     moved, target = moved - moved.mean(axis=0), target - target.mean(axis=0)
     axis = np.eye(3)[up] if up is not None else np.linalg.eigh(moved.T @ moved + target.T @ target)[1][:, 2]

@@ -37,6 +37,10 @@ def read(data: Buffer, hints: Hints) -> Cloud:
     width = len(table.names)
     if width > limits.MOST_FIELDS:
         raise InputError(f"the rows have {width:,} columns, over the limit of {limits.MOST_FIELDS:,}")
+    if width >= 8 and hints.columns is None:
+        from regcli.io.trajectories import refuse_as_cloud
+
+        refuse_as_cloud(head, hints.decimal)
     axes = columns.coordinates(table.names, table.named, hints.columns)
     points = np.column_stack([table.column(k) for k in axes]) if numbers is None else numbers.take(axes, axis=1)
     if promised is not None and promised != len(points):
