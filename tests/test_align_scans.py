@@ -147,6 +147,14 @@ def test_a_corridor_names_its_axis_and_does_not_slide(align):
         align(*posed(source, target, truth)[:2])
 
 
+def test_outlines_draw_a_roof_along_its_ridge(align):
+    spacing = (50 * 40 / 5000) ** 0.5  # an outline is no sharper than this
+    plans = (np.random.default_rng(k).random((5000 + k, 2)) * (50, 40) for k in (0, 1))
+    source, target = (np.c_[plan, 9 - 0.2 * np.abs(plan[:, 1] - 15)] for plan in plans)
+    result = solve(align, source, target, Sim3(), spacing, init=Sim3(translation=np.array([2.0, 0, 0])))
+    assert result.warnings == ["the geometry does not hold a shift along (1, 0, 0)"]
+
+
 def test_planes_that_nearly_agree_come_out_no_worse(align):
     source, target = (terrain(20000 + k, k, (0.3 * k, 0)) * (1, 1, 0) + (0, 0, 1) for k in (0, 1))
     result = solve(align, np.add(source, (0, 0, 0.01)), target, Sim3(translation=np.array([0, 0, -0.01])), 1e-4)

@@ -45,7 +45,10 @@ def align_scans(
     trace = result.convergence if stages.tracing else None
     with stages("fine", "refining the fit"):
         finest = fine.finest_level(replace(coarse, scale=float(choice.pose[layout.POSE_SCALE])), options)
-        pose, descent = fine.refine(replace(coarse, scale=finest.scale), finest, choice.pose, model, options, trace)
+        # Where only outlines hold a motion, ICP creeps along it in steps too small to tell from convergence.
+        creeping = choice.unheld and coarse.contact(choice.pose[None]).overlap[0] >= choosing.SAME_OUTLINE
+        asked = replace(options, tol=0.0) if creeping else options
+        pose, descent = fine.refine(replace(coarse, scale=finest.scale), finest, choice.pose, model, asked, trace)
         result.iterations, result.converged = int(pose[layout.POSE_STEPS]), pose[layout.POSE_STATUS] == layout.CONVERGED
     with stages("verify", "checking the fit"):
         _, (purity,), (shared,), _ = coarse.contact(pose[None])
