@@ -41,7 +41,7 @@ def test_the_script_makes_the_committed_samples(tmp_path):
     for made in tmp_path.glob("*.ply"):
         np.testing.assert_allclose(read_cloud(made).points, read_cloud(SAMPLES / made.name).points, atol=1e-5)
     assert {file.name for file in tmp_path.iterdir()} == {
-        f.name for f in SAMPLES.iterdir() if f.suffix in (".ply", ".txt")
+        f.name for f in SAMPLES.iterdir() if f.suffix in (".ply", ".txt") and not f.name.startswith("traj_")
     }
 
 
