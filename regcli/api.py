@@ -51,7 +51,7 @@ def align(
     read = *vars(inputs).values(), settings.named_start or settings.init, hints.intrinsics
     outputs.check([value for value in read if is_path(value)])
     stages.tracing = outputs.pictures
-    wanted = {"source": outputs.need_source or outputs.pictures, "target": outputs.pictures}
+    wanted = {"source": outputs.need_source, "target": outputs.pictures}
     with stages("read", "reading the clouds"):
         clouds = {role: load_cloud(getattr(inputs, role), role, hints=hints) for role in wanted if wanted[role]}
     files = {role: cloud for role, cloud in clouds.items() if is_path(getattr(inputs, role))}  # a pipe is read once

@@ -18,7 +18,14 @@ from regcli.cli.common import (
     Device,
     Intrinsics,
     Json,
+    Loss,
+    MaxIters,
     Quiet,
+    Scale,
+    ScaleRange,
+    ScaleRule,
+    Up,
+    YawOnly,
     print_bytes,
     print_json,
     warn,
@@ -39,19 +46,15 @@ def align(
             help="With scale, rigid, or a held scale.  [default: sim3 for paired rows, else se3]",
         ),
     ] = None,
-    scale: Annotated[float | None, Option(metavar="S", help="The scale to hold; else one robust estimate.")] = None,
-    scale_range: Annotated[tuple[float, float] | None, Option(metavar="LO HI", help="Bound the scale.")] = None,
-    scale_rule: Annotated[
-        str, Option(metavar="symmetric|umeyama", help="Ratio of RMS radii, or least squares as evo has it.")
-    ] = "symmetric",
-    yaw_only: Annotated[bool, Option("--yaw-only", help="Rotate about the up axis only.")] = False,
-    up: Annotated[str, Option(metavar="x|y|z", help="The up axis.")] = "z",
+    scale: Scale = None,
+    scale_range: ScaleRange = None,
+    scale_rule: ScaleRule = "symmetric",
+    yaw_only: YawOnly = False,
+    up: Up = "z",
     init: Annotated[str, Option(metavar="auto|lsq|identity|FILE", help="The start; auto searches for it.")] = "auto",
-    loss: Annotated[
-        str, Option(metavar="auto|l2|huber|cauchy|tukey|gm", help="The robust loss; auto rejects outliers fully.")
-    ] = "auto",
+    loss: Loss = "auto",
     delta: Annotated[str, Option(metavar="auto|D", help="The loss's width, in target units.")] = "auto",
-    max_iters: Annotated[int, Option(metavar="N", help="Refits after the first fit, at most.")] = 50,
+    max_iters: MaxIters = 50,
     tol: Annotated[
         float | None,
         Option(

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from regcli.cli.common import Device, Json, Quiet, print_bytes, print_json, warn
+from regcli.cli.common import Device, Json, Loss, MaxIters, Quiet, ScaleRule, print_bytes, print_json, warn
 
 
 def chunks(
@@ -25,15 +25,11 @@ def chunks(
     model: Annotated[
         str, Option(metavar="sim3|se3|scale+se3", help="With scale, rigid, or one robust scale per fit.")
     ] = "sim3",
-    scale_rule: Annotated[
-        str, Option(metavar="symmetric|umeyama", help="Ratio of RMS radii, or least squares as evo has it.")
-    ] = "symmetric",
+    scale_rule: ScaleRule = "symmetric",
     init: Annotated[str, Option(metavar="auto|lsq", help="The start of each fit; auto searches for it.")] = "auto",
-    loss: Annotated[
-        str, Option(metavar="auto|l2|huber|cauchy|tukey|gm", help="The robust loss; auto rejects outliers fully.")
-    ] = "auto",
+    loss: Loss = "auto",
     delta: Annotated[str, Option(metavar="auto|D", help="The loss's width, in the earlier chunk's units.")] = "auto",
-    max_iters: Annotated[int, Option(metavar="N", help="Refits after the first fit, at most.")] = 50,
+    max_iters: MaxIters = 50,
     tol: Annotated[
         float | None,
         Option(metavar="T", help="Stop when a refit moves points by this share of the scene.  [default: 1e-7]"),

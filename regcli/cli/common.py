@@ -17,6 +17,17 @@ Device = Annotated[
         "numba and numpy force one CPU path.  [default: auto]",
     ),
 ]
+Scale = Annotated[float | None, Option(metavar="S", help="The scale to hold; else one robust estimate.")]
+ScaleRange = Annotated[tuple[float, float] | None, Option(metavar="LO HI", help="Bound the scale.")]
+ScaleRule = Annotated[
+    str, Option(metavar="symmetric|umeyama", help="Ratio of RMS radii, or least squares as evo has it.")
+]
+YawOnly = Annotated[bool, Option("--yaw-only", help="Rotate about the up axis only.")]
+Up = Annotated[str, Option(metavar="x|y|z", help="The up axis.")]
+MaxIters = Annotated[int, Option(metavar="N", help="Refits after the first fit, at most.")]
+Loss = Annotated[
+    str, Option(metavar="auto|l2|huber|cauchy|tukey|gm", help="The robust loss; auto rejects outliers fully.")
+]
 Columns = Annotated[
     str | None, Option(metavar="X,Y,Z", help="Text clouds: the coordinates' columns, by name or from 1.")
 ]

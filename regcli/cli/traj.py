@@ -7,7 +7,20 @@ from typing import Annotated
 import typer
 from typer import Argument, Option
 
-from regcli.cli.common import Device, Json, Quiet, print_bytes, print_json, warn
+from regcli.cli.common import (
+    Device,
+    Json,
+    MaxIters,
+    Quiet,
+    Scale,
+    ScaleRange,
+    ScaleRule,
+    Up,
+    YawOnly,
+    print_bytes,
+    print_json,
+    warn,
+)
 
 Format = Annotated[str | None, Option(metavar="NAME", help="tum, kitti, euroc, colmap or da3.  [default: by content]")]
 
@@ -18,18 +31,16 @@ def traj(
     model: Annotated[
         str | None, Option(metavar="sim3|se3|scale+se3", help="With scale, rigid, or a held scale.  [default: sim3]")
     ] = None,
-    scale: Annotated[float | None, Option(metavar="S", help="The scale to hold; else one robust estimate.")] = None,
-    scale_range: Annotated[tuple[float, float] | None, Option(metavar="LO HI", help="Bound the scale.")] = None,
-    scale_rule: Annotated[
-        str, Option(metavar="symmetric|umeyama", help="Ratio of RMS radii, or least squares as evo has it.")
-    ] = "umeyama",
-    yaw_only: Annotated[bool, Option("--yaw-only", help="Rotate about the up axis only.")] = False,
-    up: Annotated[str, Option(metavar="x|y|z", help="The up axis.")] = "z",
+    scale: Scale = None,
+    scale_range: ScaleRange = None,
+    scale_rule: ScaleRule = "umeyama",
+    yaw_only: YawOnly = False,
+    up: Up = "z",
     loss: Annotated[
         str, Option(metavar="auto|l2|huber|cauchy|tukey|gm", help="l2 is evo's fit; auto survives bad poses.")
     ] = "l2",
     delta: Annotated[str, Option(metavar="auto|D", help="The loss's width, in the reference's units.")] = "auto",
-    max_iters: Annotated[int, Option(metavar="N", help="Refits after the first fit, at most.")] = 50,
+    max_iters: MaxIters = 50,
     tol: Annotated[float, Option(metavar="T", help="Stop when a refit moves poses by this share of the path.")] = 1e-7,
     time_offset: Annotated[str, Option(metavar="auto|SECONDS", help="Added to the estimate's times.")] = "0",
     max_offset: Annotated[float | None, Option(metavar="SECONDS", help="Bound the search of auto.")] = None,

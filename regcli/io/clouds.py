@@ -15,7 +15,7 @@ from regcli.core.arrays import blocks, finite_rows
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
 from regcli.io.detection import detect, unpacked
-from regcli.io.files import PathLike, about, read_bytes, split_key, suffix, writing
+from regcli.io.files import PathLike, about, label, read_bytes, split_key, suffix, writing
 from regcli.io.hints import Hints
 
 # A format's module has read(data, hints) -> Cloud, and write(file, cloud, encoding) -> what it left out. Where one
@@ -64,8 +64,8 @@ def read_cloud(path: PathLike, whole: bool = True, hints: Hints | None = None, *
             raise InputError("there are no points; check the filter that made them")
         if not any(finite_rows(cloud.points[rows]).any() for rows in blocks(len(cloud), 4096)):
             raise InputError(f"there are no finite points: all {len(cloud):,} rows hold NaN or Inf")
-    label = "standard input" if file == "-" else os.fspath(path)
-    return replace(cloud, notes=tuple(f"{label}: {note}" for note in cloud.notes))
+    name = label(file if file == "-" else path)
+    return replace(cloud, notes=tuple(f"{name}: {note}" for note in cloud.notes))
 
 
 def output_format(path: PathLike, format: str | None = None, encoding: str | None = None) -> str:

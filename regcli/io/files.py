@@ -19,13 +19,18 @@ Buffer = bytes | mmap.mmap
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EFBIG)
 
 
+def label(path: PathLike) -> str:
+    """An input's name in messages."""
+    return "standard input" if path == "-" else os.fspath(path)
+
+
 @contextmanager
 def about(name: PathLike) -> Iterator[None]:
     """Put `name` in front of any complaint about input."""
     try:
         yield
     except InputError as error:
-        raise InputError(f"{'standard input' if name == '-' else os.fspath(name)}: {error}") from None
+        raise InputError(f"{label(name)}: {error}") from None
 
 
 def split_key(path: PathLike) -> tuple[str, str | None]:

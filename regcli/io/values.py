@@ -48,11 +48,12 @@ def _from_text(data: Buffer, key: str | None) -> Array:
     )
     if key is not None or titled:
         table = Table(data, _USUAL_KEYS)
-        usual = [column for name in _USUAL_KEYS if (column := table.find(name)) is not None]
-        if key is not None or len(set(usual)) == 1:
-            return table.column(
-                usual[0] if key is None else int(key) - 1 if key in map(str, range(1, len(table.names) + 1)) else key
-            )
+        usual = {column for name in _USUAL_KEYS if (column := table.find(name)) is not None}
+        if key is not None:
+            numbered = key in map(str, range(1, len(table.names) + 1))
+            return table.column(int(key) - 1 if numbered else key)
+        if len(usual) == 1:
+            return table.column(usual.pop())
     if lines and re.fullmatch(r"(?i)\W*(id|index|row)\W*", lines[0]):
         raise InputError(f"the only column is {lines[0].strip()!r}, which numbers the rows; add the column of weights")
     rows = text.number_rows(content, one_column=True)

@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from regcli.backends import choice
-from regcli.core import poses as pose_rows
 from regcli.core.arrays import Array
 from regcli.core.options import Options
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
 from regcli.io.clouds import read_cloud
 from regcli.io.hints import Hints
-from regcli.pipelines.unpaired import to_local
+from regcli.pipelines.unpaired import fitness_radius, local_model, lost_the_fit, to_local, to_world
 from regcli.solve import choosing, fine, holding, overlap
 from regcli.solve.search import COARSE_POINTS, Search
 from regcli.solve.shared_scan import SharedScan
@@ -150,8 +149,7 @@ def on_worker(setup: Setup, method: str, items: list[Any]) -> tuple[list[Any], l
 
 def _register(source: SharedScan, target: SharedScan, attempt: Attempt, options: Options) -> Link:
     """`align`'s search, verdict and fine stage, without its search for advice after a failure."""
-    allowed, units = options.transforms, source.unit / target.unit
-    model = replace(allowed, scale_low=allowed.scale_low * units, scale_high=allowed.scale_high * units)
+    model = local_model(options, source, target)
 
     def fresh() -> Search:
         return Search(source, target, model, np.random.default_rng(options.seed), Stages())
@@ -176,19 +174,14 @@ def _register(source: SharedScan, target: SharedScan, attempt: Attempt, options:
             return Link(attempt, reason=loose)
         chosen.warnings.append(f"{loose}, so --poses decided that")
         pose = holding.slid_back(chosen.level, pose, chosen.start, chosen.unheld)
-    elif pose[layout.POSE_STATUS] == layout.STALLED or choosing.apart(chosen.level, chosen.pose, pose) > 3:
+    elif lost_the_fit(chosen.level, chosen.pose, pose, sliding=False):
         return Link(attempt, reason="the last stage lost a fit that the coarse one had")
 
-    spacing = max(finest.scale * source.spacing, target.spacing)
-    radius = target.unit * max(2 * spacing, min(2 * finest.voxel, float(pose[layout.WIDTH])))
-    radius = radius if isinstance(options.max_distance, str) else options.max_distance
     usable = source.rows - sum(source.dropped().values())
-    found = overlap.measure(source, target, pose, radius, usable)
+    found = overlap.measure(source, target, pose, fitness_radius(finest, pose, options), usable)
     if found.residuals is None:
         return Link(attempt, reason="no points meet within --max-distance")
-    local = pose_rows.sim3(pose)
-    scale = np.clip(local.scale / units, allowed.scale_low, allowed.scale_high)
-    transform = Sim3.through(scale, local.rotation, source.origin, target.to_world.apply(local.translation))
+    transform = to_world(pose, source, target, options.transforms)
     met = np.flatnonzero(np.isfinite(found.distances))
     met = met[:: len(met) // _ANCHORS + 1]
     anchors = source.to_world.apply(source.backend.host(source.points)[met, :3])

@@ -31,7 +31,7 @@ def align_scans(
     if reason := choosing.degenerate(source, "source") or choosing.degenerate(target, "target"):
         result.reason = reason
         return result
-    search = Search(source, target, _local_model(options, source, target), np.random.default_rng(options.seed), stages)
+    search = Search(source, target, local_model(options, source, target), np.random.default_rng(options.seed), stages)
     choice = _choose(search, given, rows_say)
     result.reason, result.warnings, result.evidence = choice.reason, choice.warnings, choice.evidence
     if choice.unheld:
@@ -65,7 +65,7 @@ def align_scans(
         pose = _measure(result, finest, pose, descent, options, trace)
     if choice.alone and not choice.unheld and _identical(result, target):
         result.reason = None  # no chance fit puts every point on another
-    result.transform = _to_world(pose, source, target, options.transforms)
+    result.transform = to_world(pose, source, target, options.transforms)
     result.settings |= {
         "voxel": finest.voxel * finest.grain * target.unit,
         "scale": result.scale if model.holds_scale else None,
@@ -86,15 +86,30 @@ def to_local(transform: Sim3, source: Scan, target: Scan, model: Model) -> Array
     return pose_rows.of([Sim3(translation=middle) @ fitted])[0]
 
 
-def _local_model(options: Options, source: Scan, target: Scan) -> Model:
+def local_model(options: Options, source: Scan, target: Scan) -> Model:
     model, units = options.transforms, source.unit / target.unit
     return replace(model, scale_low=model.scale_low * units, scale_high=model.scale_high * units)
 
 
-def _to_world(pose: Array, source: Scan, target: Scan, model: Model) -> Sim3:
+def to_world(pose: Array, source: Scan, target: Scan, model: Model) -> Sim3:
     local = pose_rows.sim3(pose)
     scale = np.clip(local.scale * target.unit / source.unit, model.scale_low, model.scale_high)
     return Sim3.through(scale, local.rotation, source.origin, target.to_world.apply(local.translation))
+
+
+def fitness_radius(finest: Level, pose: Array, options: Options) -> float:
+    """`--max-distance`, in the target's world."""
+    if not isinstance(options.max_distance, str):
+        return options.max_distance
+    spacing = max(finest.scale * finest.source.spacing, finest.target.spacing)
+    return finest.target.unit * max(2 * spacing, min(2 * finest.voxel, float(pose[layout.WIDTH])))
+
+
+def lost_the_fit(coarse: Level, chosen: Array, pose: Array, sliding: bool) -> bool:
+    """Whether the fine stage stalled, or left the chosen pose other than along a motion that nothing holds."""
+    return bool(
+        pose[layout.POSE_STATUS] == layout.STALLED or (choosing.apart(coarse, chosen, pose) > 3 and not sliding)
+    )
 
 
 def _choose(search: Search, given: Sim3 | None, rows_say: Sim3 | None) -> Choice:
@@ -119,7 +134,7 @@ def _choose(search: Search, given: Sim3 | None, rows_say: Sim3 | None) -> Choice
 def _check_fit(result: Result, coarse: Level, chosen: Array, pose: Array, model: Model, options: Options) -> None:
     """The clouds have an answer. Check that these settings kept to it, and note what the user should know."""
     sliding = bool(result.evidence["unheld"])
-    if pose[layout.POSE_STATUS] == layout.STALLED or (choosing.apart(coarse, chosen, pose) > 3 and not sliding):
+    if lost_the_fit(coarse, chosen, pose, sliding):
         result.reason = (
             "the last stage lost a fit that the coarse one had; "
             "check --voxel, --max-distance, --method, --loss and --delta, whose defaults follow the data"
@@ -149,11 +164,7 @@ def _measure(
 ) -> Array:
     """Returns the pose, which is made exact if the clouds turn out to hold the same points."""
     source, target = finest.source, finest.target
-    radius = options.max_distance
-    if isinstance(radius, str):
-        spacing = max(finest.scale * source.spacing, target.spacing)
-        radius = target.unit * max(2 * spacing, min(2 * finest.voxel, float(pose[layout.WIDTH])))
-    dropped = source.dropped()
+    radius, dropped = fitness_radius(finest, pose, options), source.dropped()
     usable = source.rows - sum(dropped.values())
     spacing = target.spacing * target.unit
     found = overlap.measure(source, target, pose, radius, usable)

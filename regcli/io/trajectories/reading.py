@@ -16,7 +16,7 @@ from regcli.core.trajectory import Trajectory, rotations_of
 from regcli.io import limits, text
 from regcli.io.clouds import read_cloud
 from regcli.io.detection import detect, unpacked
-from regcli.io.files import Buffer, PathLike, about, read_bytes, split_key, writing
+from regcli.io.files import Buffer, PathLike, about, label, read_bytes, split_key, writing
 from regcli.io.hints import Hints
 from regcli.io.table import Table
 from regcli.io.trajectories import colmap, layouts
@@ -83,16 +83,12 @@ def _piped_cloud(data: Buffer, path: PathLike, hints: Hints) -> Cloud:
         try:
             cloud = read_cloud(copy, hints=hints)
         except InputError as error:
-            raise InputError(str(error).replace(copy, _label(path))) from None
-    return replace(cloud, notes=tuple(note.replace(copy, _label(path)) for note in cloud.notes))
-
-
-def _label(path: PathLike) -> str:
-    return "standard input" if path == "-" else os.fspath(path)
+            raise InputError(str(error).replace(copy, label(path))) from None
+    return replace(cloud, notes=tuple(note.replace(copy, label(path)) for note in cloud.notes))
 
 
 def _labelled(found: Trajectory, path: PathLike) -> Trajectory:
-    return replace(found, notes=tuple(f"{_label(path)}: {note}" for note in found.notes))
+    return replace(found, notes=tuple(f"{label(path)}: {note}" for note in found.notes))
 
 
 def _is_text(data: Buffer) -> bool:
