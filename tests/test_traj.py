@@ -13,7 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from helpers import ROOT, SAMPLES, SHARED, TRUTH, cli
+from helpers import ROOT, SAMPLES, SHARED, TRUTH, cli, miss
 from regcli.core.errors import InputError
 from regcli.core.options import Options
 from regcli.core.sim3 import Sim3, rotation_about
@@ -107,7 +107,7 @@ def test_outliers_are_survived_and_told_of(case):
 
 
 def test_a_clock_offset_is_found_and_told_of(case):
-    paths, estimate, reference = case
+    _, estimate, reference = case
     late = estimate.delayed(0.2)
     own, found, plain = (
         run(estimate, reference, Timing("auto")),
@@ -118,9 +118,7 @@ def test_a_clock_offset_is_found_and_told_of(case):
     print(f"\nown offset {own.time_offset:.4f}; with 0.2 s planted {found.time_offset:.4f}; ATE {' to '.join(rmse)}")
     assert found.result.ok and abs(found.time_offset - own.time_offset + 0.2) < 0.001
     assert warned(plain, "--time-offset auto")
-    if (miss := abs(found.time_offset + 0.2)) >= 0.01 and paths in (PAIRS["fr1_mono"], PAIRS["euroc"]):
-        pytest.xfail(f"with nothing planted, this recording already fits best {miss:.3f} s off")
-    assert miss < 0.01
+    assert abs(found.time_offset + 0.2) < 0.01
 
 
 @pytest.mark.parametrize("delay", [-0.37, 3.0, -1.7e9])
@@ -128,6 +126,31 @@ def test_any_offset_is_found_among_outliers_and_either_way_round(delay):
     late = spoiled(ESTIMATE).delayed(delay)
     assert run(late, REFERENCE, Timing("auto"), loss="auto").time_offset == pytest.approx(-delay, abs=0.005)
     assert run(REFERENCE, late, Timing("auto"), loss="auto").time_offset == pytest.approx(delay, abs=0.005)
+
+
+def drifting(seed, lever=0.0):
+    """The reference at a fifth of its rate, as odometry would give it from another sensor on the same rig."""
+    rng, poses = np.random.default_rng(seed), REFERENCE.rows(np.arange(0, len(REFERENCE), 5))
+    drift = np.array([rotation_about(turn) for turn in rng.normal(0, 0.003, (len(poses), 3)).cumsum(axis=0)])
+    steps = np.diff(poses.positions + lever * poses.rotations[:, :, 0], axis=0, prepend=poses.positions[:1])
+    positions = (np.einsum("nij,nj->ni", drift, steps) + rng.normal(0, 0.004, steps.shape)).cumsum(axis=0)
+    return Trajectory(positions, drift @ poses.rotations @ rotation_about([1, 0.5, 0]), poses.stamps).moved(TRUTH)
+
+
+@pytest.mark.parametrize("lever", [0.0, 0.3])
+def test_drift_and_a_lever_arm_do_not_pull_the_offset(lever):
+    for seed in range(2):
+        found = run(drifting(seed, lever).delayed(0.2), timing=Timing("auto"))
+        assert found.result.ok and found.time_offset == pytest.approx(-0.2, abs=0.005)
+
+
+@pytest.mark.parametrize("kind", ["constant", "missing", "shuffled", "inverted"])
+def test_rotations_that_mean_nothing_do_not_pull_the_offset(kind):
+    own = ESTIMATE.rotations
+    rotations = {"constant": 0 * own + np.eye(3), "missing": np.nan * own, "inverted": own.swapaxes(1, 2)}
+    rotations["shuffled"] = np.random.default_rng(0).permutation(own)
+    found = run(replace(ESTIMATE, rotations=rotations[kind]).delayed(0.2), timing=Timing("auto"))
+    assert found.result.ok and found.time_offset == pytest.approx(-0.2, abs=0.002)
 
 
 def test_an_offset_that_the_motion_leaves_open_is_refused():
@@ -162,6 +185,14 @@ def test_what_fixes_no_transform_is_refused():
     assert "--time-offset auto" in run(ESTIMATE.delayed(100)).result.reason
     with pytest.raises(InputError, match="pair by row"):
         run(replace(ESTIMATE, stamps=None))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("loss", ["l2", "auto"])
+def test_the_gpu_agrees_with_the_cpu(loss):
+    cpu, gpu = (run(spoiled(ESTIMATE), loss=loss, device=device).result for device in ("numpy", "cuda"))
+    assert (gpu.backend, gpu.reason, gpu.pairs) == ("triton", cpu.reason, cpu.pairs)
+    assert miss(gpu.transform, cpu.transform, ESTIMATE.positions) < 1e-4
 
 
 def test_a_refusal_writes_only_the_report(tmp_path):

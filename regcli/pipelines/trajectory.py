@@ -18,6 +18,7 @@ from regcli.core.trajectory import Trajectory
 from regcli.pipelines.trajectory_fit import PathFit
 from regcli.solve import pose_errors
 from regcli.solve.clock import Clocks
+from regcli.solve.track import Track
 
 _WORTH_TELLING = 2.0  # the factor by which another clock offset would lower the error
 
@@ -62,10 +63,9 @@ def compare(
 ) -> Comparison:
     options, request = options.for_pairing("rows"), choice.Request.parse(options.device)
     notes, by = [*estimate.notes, *reference.notes], _association(estimate, reference, timing)
-    clocks = Clocks(estimate, reference) if by == "time" and _has_times(estimate) and _has_times(reference) else None
     result = Result(model=str(options.model))
     with stages("clock", "comparing the clocks"):
-        offset, evidence = _offset(clocks, timing, result, notes)
+        offset, evidence = _offset(_clocks(estimate, reference) if by == "time" else None, timing, result, notes)
     found = Comparison(result, estimate.delayed(offset), reference, by, offset)
     if result.ok:
         with stages("associate", "pairing the poses"):
@@ -97,9 +97,9 @@ def compare(
     return found
 
 
-def _has_times(trajectory: Trajectory) -> bool:
-    assert trajectory.stamps is not None
-    return len(np.unique(trajectory.stamps[np.isfinite(trajectory.positions).all(axis=1)])) >= 3
+def _clocks(estimate: Trajectory, reference: Trajectory) -> Clocks | None:
+    own, other = Track.of(estimate), Track.of(reference)
+    return Clocks(own, other) if own and other else None
 
 
 def _association(estimate: Trajectory, reference: Trajectory, timing: Timing) -> str:

@@ -1,4 +1,4 @@
-"""The offset between two clocks: the one at which a similarity lays one path best on the other."""
+"""The offset between two clocks, searched for as the one at which a similarity lays one path best on the other."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ import numpy as np
 
 from regcli.core import procrustes
 from regcli.core.arrays import Array
-from regcli.core.trajectory import Trajectory
+from regcli.solve import clock_motion
+from regcli.solve.track import Track
 
 _KEPT = 0.75  # of the poses count in a fit, so that bad ones do not
 _STEP = 0.1  # of the path's radius is travelled between two offsets of the grid
@@ -19,10 +20,12 @@ _TOO_LOOSE, _EXACT = 0.3, 1e-3  # misfits, as shares of the radius
 
 
 class Offset(NamedTuple):
-    seconds: float  # to add to the estimate's stamps
-    misfit: float  # the RMS residual of the poses kept, over their radius
-    rival_seconds: float | None
-    rival_misfit: float
+    """The defaults say that none was found."""
+
+    seconds: float = 0.0  # to add to the estimate's stamps
+    misfit: float = np.inf  # the least RMS residual of the poses kept, over their radius
+    rival_seconds: float | None = None
+    rival_misfit: float = np.inf
 
     @property
     def reason(self) -> str | None:
@@ -37,25 +40,24 @@ class Offset(NamedTuple):
 
 
 class Clocks:
-    """The denser trajectory is interpolated at the stamps of the other. Both need 3 distinct stamps."""
+    """The denser trajectory is interpolated at the stamps of the other."""
 
-    def __init__(self, estimate: Trajectory, reference: Trajectory) -> None:
-        first, second = _track(estimate), _track(reference)
-        self.sign = 1 if np.median(np.diff(second[0])) <= np.median(np.diff(first[0])) else -1
-        (self.times, self.points), (self.dense_times, self.dense) = (first, second)[:: self.sign]
-        self.gap = 10 * float(np.median(np.diff(self.dense_times)))
-        self.span = float(min(np.ptp(self.times), np.ptp(self.dense_times)))
-        self.range = second[0][0] - first[0][-1] + self.span / 2, second[0][-1] - first[0][0] - self.span / 2
-        times, points = (part[:: len(second[0]) // 1000 + 1] for part in second)
-        speed = np.quantile(np.linalg.norm(np.diff(points, axis=0), axis=1) / np.diff(times), 0.75)
-        radius = np.median(np.linalg.norm(points, axis=1))
-        self.step = float(min(_STEP * radius / speed if speed * radius > 0 else np.inf, self.span / 100))
+    def __init__(self, estimate: Track, reference: Track) -> None:
+        self.sign = 1 if reference.interval <= estimate.interval else -1
+        self.sparse, self.dense = (estimate, reference)[:: self.sign]
+        own, other = estimate.times, reference.times
+        span = float(min(np.ptp(own), np.ptp(other)))
+        self.range = other[0] - own[-1] + span / 2, other[-1] - own[0] - span / 2
+        some = reference.rows(np.s_[:: len(reference) // 1000 + 1])
+        speed = np.quantile(np.linalg.norm(np.diff(some.points, axis=0), axis=1) / np.diff(some.times), 0.75)
+        radius = np.median(np.linalg.norm(some.points, axis=1))
+        self.step = float(min(_STEP * radius / speed if speed * radius > 0 else np.inf, span / 100))
 
     def search(self, limit: float | None = None) -> Offset:
         """Over every offset within `limit` at which half of the shorter trajectory overlaps the other."""
         low, high = self.range if limit is None else (max(self.range[0], -limit), min(self.range[1], limit))
         if low > high:
-            return Offset(0.0, np.inf, None, np.inf)
+            return Offset()
         grid = np.linspace(low, high, int(np.clip((high - low) / self.step, 20, _MOST_OFFSETS)) + 1)
         step = float(grid[1] - grid[0])
         batches = np.array_split(grid, len(grid) // _BATCH + 1)
@@ -67,14 +69,14 @@ class Clocks:
             tried.append(self._refine(start, 2 * step, low, high, 3, 4 * _COARSE_POSES))
             costs[np.abs(grid - start) < apart] = np.inf
         if not tried:
-            return Offset(0.0, np.inf, None, np.inf)
+            return Offset()
         misfit, seconds = self._refine(min(tried)[1], 2 * step, low, high, 7, _FINE_POSES)
         others = [each for each in tried if abs(each[1] - seconds) > apart / 3]
         if limit is not None and limit - abs(seconds) < step / 100:  # it would go on falling beyond the bound
             misfit = np.inf
-        return (
-            Offset(seconds, misfit, min(others)[1], min(others)[0]) if others else Offset(seconds, misfit, None, np.inf)
-        )
+        exact = self.sign * clock_motion.refined(self.sparse, self.dense, self.sign * seconds, 2 * self.step)
+        rival_misfit, rival = min(others) if others else (np.inf, None)
+        return Offset(float(np.clip(exact, low, high)), misfit, rival, rival_misfit)
 
     def near(self, offset: float) -> tuple[float, float]:
         """A quick look around `offset`: the best there, and the factor by which it lowers the misfit."""
@@ -91,16 +93,12 @@ class Clocks:
 
     @np.errstate(all="ignore")
     def misfits(self, offsets: Array, poses: int) -> Array:
-        shifts, known = self.sign * offsets[:, None], self.dense_times
-        first, last = np.searchsorted(self.times, known[0] - shifts), np.searchsorted(self.times, known[-1] - shifts)
-        shares = np.linspace(0, 1, min(poses, len(self.times)))
-        rows = np.clip(first + (shares * (last - 1 - first)).round().astype(int), 0, len(self.times) - 1)
-        source, times = self.points[rows], self.times[rows] + shifts
-        after = np.clip(np.searchsorted(known, times), 1, len(known) - 1)
-        gaps = known[after] - known[after - 1]
-        share = ((known[after] - times) / gaps)[..., None]
-        target = share * self.dense[after - 1] + (1 - share) * self.dense[after]
-        usable = (gaps <= self.gap) & (last - first >= min(8, len(self.times)))
+        shifts, times = self.sign * offsets[:, None], self.sparse.times
+        first, last = (np.searchsorted(times, end - shifts) for end in self.dense.times[[0, -1]])
+        shares = np.linspace(0, 1, min(poses, len(times)))
+        rows = np.clip(first + (shares * (last - 1 - first)).round().astype(int), 0, len(times) - 1)
+        source, (target, usable) = self.sparse.points[rows], self.dense.points_at(times[rows] + shifts)
+        usable &= last - first >= min(8, len(times))
         count = (_KEPT * usable.sum(axis=1, keepdims=True)).astype(int)
 
         def least(values: Array) -> Array:
@@ -117,11 +115,3 @@ class Clocks:
             kept = least(squares)
         costs = np.sqrt((kept * squares).sum(axis=1) / (kept * np.square(centred).sum(axis=2)).sum(axis=1))
         return np.where(np.isfinite(costs) & (count[:, 0] >= 4), costs, np.inf)
-
-
-def _track(trajectory: Trajectory) -> tuple[Array, Array]:
-    assert trajectory.stamps is not None
-    finite = np.isfinite(trajectory.positions).all(axis=1)
-    times, rows = np.unique(trajectory.stamps[finite], return_index=True)
-    points = trajectory.positions[finite][rows]
-    return times, points - np.median(points, axis=0)
