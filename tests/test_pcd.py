@@ -165,6 +165,12 @@ def test_text_as_people_save_it(data):
     assert cloud.fields["label"].tolist() == [7, 8]
 
 
+@pytest.mark.parametrize("whole", [2**53 - 1, 2**53 + 1, 2**64 - 1])
+def test_whole_numbers_in_text_keep_every_digit(whole):
+    cloud = read(TEXT.replace(b"4 4 4 1", b"4 4 4 8").replace(b"3 7", b"3e0 %d" % whole))
+    assert (cloud.fields["label"].tolist(), cloud.points[0].tolist()) == ([whole, 8], [1.5, 2, 3])
+
+
 def test_windows_nan_and_a_stale_width():
     cloud = read(TEXT.replace(b"1.5 2 3", b"1.#QNAN -nan(ind) -1.#INF").replace(b"WIDTH 2", b"WIDTH 9"))
     np.testing.assert_array_equal(cloud.points[0], [np.nan, np.nan, -np.inf])

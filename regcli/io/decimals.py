@@ -1,4 +1,8 @@
-"""Rows of plain decimals, parsed eight digits at a time: several times faster than `np.loadtxt`, with the same bits."""
+"""Rows of decimals as float64, with the bits that `np.loadtxt` gives, and sooner.
+
+NumPy parses whole numbers several times faster than fractions. So each number is read without its point, and then
+multiplied or divided by a power of ten. Both are exact, which leaves one rounding, as in a correct parser.
+"""
 
 from __future__ import annotations
 
@@ -9,9 +13,13 @@ import numpy as np
 from regcli.core.arrays import Array
 
 _PIECE = 1 << 17  # bytes whose intermediate arrays stay in the cache
-_PAD = b" " * 16
-_POWERS = 10.0 ** np.arange(17)
-_DIGITS_KEPT = np.array([0x0F0F0F0F0F0F0F0F >> 8 * (8 - k) << 8 * (8 - k) for k in range(9)], np.uint64)
+_SEPARATORS = ",;|"
+_DIGITS = bytes(
+    c if chr(c) in "0123456789" else ord(" " if chr(c) in f"eE \t\r\n{_SEPARATORS}" else "?") for c in range(256)
+)
+_X87 = np.finfo(np.longdouble).nmant == 63 and np.dtype(np.longdouble).itemsize == 16  # holds any 19 digits
+_POWERS = np.array([float(10**k) for k in range(23)])  # those that are exact
+_LONG_POWERS = np.cumprod([1] + [10] * 27, dtype=np.longdouble)
 
 
 def table(text: bytes, separator: str = " ") -> Array:
@@ -29,56 +37,78 @@ def table(text: bytes, separator: str = " ") -> Array:
 
 
 def parse(text: bytes, width: int, separator: str = " ") -> Array | None:
-    """(rows, width) float64. None unless every line is `width` numbers with no exponent and about 15 digits at most.
-
-    Such a number is an exact integer over an exact power of ten, so one division rounds it correctly.
-    """
-    values = _numbers(text if text.endswith(b"\n") else text + b"\n", width, separator.encode())
-    return None if values is None else values.reshape(-1, width)
-
-
-def _numbers(text: bytes, width: int, separator: bytes) -> Array | None:
-    if text.translate(None, b"0123456789.- \r\n" + (b"\t" if separator == b" " else separator)):
+    """(rows, width) float64. None unless every line is `width` numerals, most of them of 19 digits or fewer."""
+    text = b" " + text + b"\n" * (not text.endswith(b"\n"))
+    digits = text.translate(_DIGITS, b".+-")
+    if b"?" in digits or digits.isspace() or any(ord(c) in text for c in _SEPARATORS if c != separator):
         return None
-    data = np.frombuffer(_PAD + text, np.uint8)
-    inside = data - np.uint8(ord("-")) <= ord("9") - ord("-")
+    data = np.frombuffer(text, np.uint8)
+    if (words := _words(data, width, ord(separator))) is None or (parts := _parts(data, digits, *words)) is None:
+        return None
+    negative, integers, exponents = parts
+    values, unsure = _scaled(integers, exponents)
+    if len(unsure) > len(values) // 4 + 8:
+        return None
+    values *= 1.0 - 2.0 * negative
+    values[unsure] = [float(text[start:end]) for start, end in np.column_stack([w[unsure] for w in words]).tolist()]
+    return values.reshape(-1, width)
+
+
+def _words(data: Array, width: int, separator: int) -> tuple[Array, Array] | None:
+    """Where each word starts and ends, if every line has `width` of them."""
+    inside = data > ord(" ") if separator <= ord(" ") else (data > ord(" ")) & (data != separator)
     edges = np.flatnonzero(inside[1:] != inside[:-1]) + 1
     starts, ends, newlines = edges[::2].copy(), edges[1::2].copy(), np.flatnonzero(data == ord("\n"))
     if len(starts) != width * len(newlines) or (ends[width - 1 :: width] > newlines).any():
         return None
     if (starts[width::width] < newlines[:-1]).any():
         return None
-    if separator != b" ":
-        follows = data.take(ends).reshape(-1, width)[:, :-1] == separator[0]
-        if not follows.all() or follows.size != np.count_nonzero(data == separator[0]):
+    if separator != ord(" "):
+        follows = data.take(ends).reshape(-1, width)[:, :-1] == separator
+        if not follows.all() or follows.size != np.count_nonzero(data == separator):
             return None
-    negative, points = data.take(starts) == ord("-"), _points(data, starts, ends)
-    if points is None or np.count_nonzero(negative) != np.count_nonzero(data == ord("-")):
+    return starts, ends
+
+
+def _parts(data: Array, digits: bytes, starts: Array, ends: Array) -> tuple[Array, Array, Array] | None:
+    """Each word as whether it is negative, a whole number and a power of ten. None if one is no numeral."""
+    marks, dots = np.flatnonzero(data | 32 == ord("e")), np.flatnonzero(data == ord("."))
+    cuts = _one_each(marks, starts, ends, ends)
+    if cuts is None or (points := _one_each(dots, starts, cuts, cuts - 1)) is None:
         return None
-    before, after = points - starts - negative, np.maximum(ends - points - 1, 0)
-    if before.max() > 8 or after.max() > 16 or (before + after).min() == 0:
+    firsts, after_marks = data.take(starts), data.take(marks + 1)
+    signs = sum(np.count_nonzero(some == sign) for some in (firsts, after_marks) for sign in b"+-")
+    integers = np.fromstring(digits, np.uint64, sep=" ")  # too large a number becomes the largest
+    if len(integers) != len(starts) + len(marks) or len(data) - len(digits) != len(dots) + signs:
         return None
-    words = np.ndarray(len(data) - 7, "<u8", data, strides=(1,))
-    power = _POWERS.take(after)
-    whole = _ending_at(words, points, before) * power + _ending_at(words, ends, np.minimum(after, 8))
-    if after.max() > 8:
-        whole += _ending_at(words, ends - 8, np.maximum(after - 8, 0)) * 1e8
-    return None if whole.max() >= 2.0**53 else whole / power * (1.0 - 2.0 * negative)
+    exponents = points + 1 - cuts
+    if len(marks):
+        owners = np.flatnonzero(cuts != ends)
+        places = owners + np.arange(1, len(marks) + 1)
+        written = np.minimum(integers[places], 1 << 60).view(np.int64)
+        exponents[owners] += np.where(after_marks == ord("-"), -written, written)
+        integers = np.delete(integers, places)
+    return firsts == ord("-"), integers, exponents
 
 
-def _points(data: Array, starts: Array, ends: Array) -> Array | None:
-    """Where each number's decimal point is; its end, if it has none."""
-    dots = np.flatnonzero(data == ord("."))
-    if len(dots) == len(starts):
-        return dots if ((dots >= starts) & (dots < ends)).all() else None
-    points, owners = ends.copy(), np.searchsorted(ends, dots)
-    points[owners] = dots
-    return points if np.diff(owners).all() else None
+def _one_each(places: Array, starts: Array, ends: Array, otherwise: Array) -> Array | None:
+    """The place within each span, or `otherwise`. None if a span has two, or a place is in no span."""
+    if len(places) == len(starts):
+        return places if ((places >= starts) & (places < ends)).all() else None
+    found, owners = otherwise.copy(), np.searchsorted(starts, places, "right") - 1
+    found[owners] = places
+    return found if np.diff(owners).all() and (places < ends[owners]).all() else None
 
 
-def _ending_at(words: Array, ends: Array, lengths: Array) -> Array:
-    """The value of the `lengths` digits before each end, by adding neighbouring digits, then pairs, then fours."""
-    x = words[ends - 8] & _DIGITS_KEPT.take(lengths)
-    x = (x * np.uint64(10 << 8 | 1)) >> np.uint64(8) & np.uint64(0x00FF00FF00FF00FF)
-    x = (x * np.uint64(100 << 16 | 1)) >> np.uint64(16) & np.uint64(0x0000FFFF0000FFFF)
-    return ((x * np.uint64(10000 << 32 | 1)) >> np.uint64(32)).view(np.int64)
+def _scaled(integers: Array, exponents: Array) -> tuple[Array, Array]:
+    """The values, and the indices of those that may be wrongly rounded."""
+    sizes = np.abs(exponents)
+    long = _X87 and (integers.max() > 1 << 53 or sizes.max() >= len(_POWERS))
+    powers = _LONG_POWERS if long else _POWERS
+    factors, up = powers.take(sizes, mode="clip"), np.flatnonzero(exponents > 0)
+    values = integers / factors
+    values[up] = integers[up] * factors[up]
+    unsure = (sizes >= len(powers)) | (integers > (10**19 if long else 1 << 53))
+    if long:  # rounding 64 bits again, to 53, can go wrong only from exactly half way
+        unsure |= values.view(np.uint64)[::2] & 0x7FF == 0x400
+    return values.astype(np.float64, copy=False), np.flatnonzero(unsure)

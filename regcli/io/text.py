@@ -1,4 +1,4 @@
-"""Small text files of numbers, as editors, shells and spreadsheets save them."""
+"""Numbers in text, as editors, shells, spreadsheets and C programs save them."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from regcli.io.files import Buffer
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 # A first row like this is a missing or mistyped number, and no title.
 _DAMAGED = re.compile(r"(?i)n/?a|null|none|-|\?|[-+~<>$]?[\d.,]+\S{0,3}")
+_WINDOWS_NAN = re.compile(r"(?i)[-+]?(nan\(\w*\)|1\.#(IND|QNAN|SNAN)\d*)")
+_WINDOWS_INF = re.compile(r"(?i)([-+]?)1\.#INF\d*")
 
 
 def decode(data: Buffer) -> str:
@@ -30,6 +32,21 @@ def number(word: str) -> float | None:
         return None if "_" in word else float(word.replace("\N{MINUS SIGN}", "-"))
     except ValueError:
         return None
+
+
+def printed_number(word: str, line: int, format: str) -> float:
+    """A word of a format that allows only what C's printf writes, which on Windows has its own NaN and Inf."""
+    if (value := number(word)) is not None:
+        return value
+    if _WINDOWS_NAN.fullmatch(word):
+        return float("nan")
+    if infinite := _WINDOWS_INF.fullmatch(word):
+        return float(f"{infinite[1]}inf")
+    if number(word.replace(",", ".")) is not None and word[-1] != ",":
+        raise InputError(
+            f"line {line}: {word[:40]!r} has a decimal comma, and {format} needs points; save it in the C locale"
+        )
+    raise InputError(f"line {line}: {word[:40]!r} is not a number; {format} has plain numbers with spaces between them")
 
 
 def number_rows(text: str, one_column: bool = False) -> list[list[float]]:

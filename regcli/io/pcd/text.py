@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 import numpy as np
-from numpy.lib.recfunctions import unstructured_to_structured
 
 from regcli.core.arrays import Array, blocks
 from regcli.core.errors import InputError
@@ -17,18 +16,29 @@ from regcli.io import decimals
 from regcli.io.files import Buffer
 from regcli.io.limits import LONGEST_LINE
 from regcli.io.pcd.header import Field, Header, record_type, too_much_data, truncated
-from regcli.io.text import number
-
-_WINDOWS_NAN = re.compile(r"(?i)-?nan\(\w*\)|-?1\.#(IND|QNAN|SNAN)\d*")
-_WINDOWS_INF = re.compile(r"(?i)1\.#INF\d*")
+from regcli.io.text import printed_number
 
 
 def _records(text: bytes, dtype: np.dtype[Any]) -> Array:
-    names = dtype.names or ()
-    if all(dtype[name].kind == "f" for name in names) and (table := decimals.table(text)).shape[1] == len(names):
-        with np.errstate(over="ignore"):
-            return unstructured_to_structured(table, dtype)
-    return np.loadtxt(io.BytesIO(text), dtype, ndmin=1, comments=None, encoding="latin-1")
+    """The quick way, for well-formed lines. Raises ValueError otherwise."""
+    table = decimals.table(text)
+    with np.errstate(all="ignore"):
+        records = np.empty(len(table), dtype)
+        members = [records[name] for name in dtype.names or ()]
+        ends = np.cumsum([member.shape[1] for member in members])
+        if table.shape[1] != ends[-1]:
+            raise ValueError
+        for member, values in zip(members, np.hsplit(table, ends[:-1]), strict=True):
+            member[:] = values
+            if member.dtype.kind != "f" and not ((member == values) & (np.abs(values) < 2**53)).all():
+                return _exact_records(text, dtype)
+    return records
+
+
+def _exact_records(text: bytes, dtype: np.dtype[Any]) -> Array:
+    """For whole numbers that float64 may have rounded, such as times in nanoseconds."""
+    with warnings.catch_warnings(action="error", category=DeprecationWarning):  # NumPy before 2.3 would cut 1.5 to 1
+        return np.loadtxt(io.BytesIO(text), dtype, ndmin=1, comments=None, encoding="latin-1")
 
 
 def read_rows(data: Buffer, at: int, header: Header) -> Array:
@@ -36,9 +46,7 @@ def read_rows(data: Buffer, at: int, header: Header) -> Array:
     dtype, parts, found = record_type(header.fields), [], 0
     for text, first_line, last in _pieces(data, at, header.lines + 1):
         try:
-            with warnings.catch_warnings(action="ignore"):
-                warnings.simplefilter("error", DeprecationWarning)  # NumPy before 2.3 would cut 1.5 to a whole 1
-                parts.append(_records(text, dtype))
+            parts.append(_records(text, dtype))
         except (ValueError, OverflowError, DeprecationWarning):
             lines = text.decode("utf-8", "replace").split("\n")
             rows = _by_line(lines[:-1], first_line, header.fields)
@@ -73,12 +81,12 @@ def _by_line(lines: list[str], first_line: int, fields: tuple[Field, ...]) -> li
     """The slow way, which takes odd spellings and can say what is wrong."""
     rows, needed = [], sum(field.length for field in fields)
     for where, line in enumerate(lines, first_line):
-        words = _WINDOWS_INF.sub("inf", _WINDOWS_NAN.sub("nan", line.strip("\0\x1a"))).split()
+        words = line.strip("\0\x1a").split()
         if not words or words[0].startswith("#"):
             continue
         if len(words) != needed:
             for word in words[:needed]:
-                _number(word, where)
+                printed_number(word, where, "PCD")
             raise InputError(
                 f"line {where} has {len(words)} values, and the header's fields need {needed}; "
                 "the file is damaged or truncated, or its header is wrong"
@@ -88,18 +96,8 @@ def _by_line(lines: list[str], first_line: int, fields: tuple[Field, ...]) -> li
     return rows
 
 
-def _number(word: str, line: int) -> float:
-    if (value := number(word)) is not None:
-        return value
-    if re.fullmatch(r"[-+]?\d+,\d+([eE][-+]?\d+)?", word):
-        raise InputError(
-            f"line {line}: {word[:40]!r} has a decimal comma, and PCD needs points; save it in the C locale"
-        )
-    raise InputError(f"line {line}: {word[:40]!r} is not a number; PCD has plain numbers with spaces between them")
-
-
 def _value(word: str, field: Field, line: int) -> float:
-    value = _number(word, line)
+    value = printed_number(word, line, "PCD")
     if field.type.kind == "f":
         return value
     if value.is_integer():

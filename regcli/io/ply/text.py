@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
 
@@ -14,11 +13,9 @@ from regcli.core.errors import InputError
 from regcli.io import decimals
 from regcli.io.files import Buffer
 from regcli.io.ply.header import Element, Header, Lists, Property, too_much_data, truncated
-from regcli.io.text import number
+from regcli.io.text import printed_number
 
 _CHUNK = 1 << 22
-_WINDOWS_NAN = re.compile(rb"(?i)-?nan\(\w*\)|-?1\.#(IND|QNAN|SNAN)\d*")
-_WINDOWS_INF = re.compile(rb"(?i)1\.#INF\d*")
 
 
 def read_body(data: Buffer, at: int, header: Header, exact: Sequence[Property]) -> None:
@@ -42,11 +39,7 @@ class _Lines:
         """Pieces of text with up to `count` such lines in all, each with its lines' numbers."""
         while count and self._at < len(self._data):
             stop = self._data.find(self._newline, self._at + min(_CHUNK, 256 * count)) + 1 or len(self._data)
-            text = (
-                self._data[self._at : stop].replace(self._newline, b"\n")
-                if self._newline == b"\r"
-                else self._data[self._at : stop]
-            )
+            text = self._data[self._at : stop].replace(self._newline, b"\n")
             codes = np.frombuffer(text, np.uint8)
             starts = np.concatenate([[0], np.flatnonzero(codes[:-1] == 10) + 1])
             marked = codes[starts] > 32
@@ -114,9 +107,9 @@ def _even_columns(text: bytes, element: Element, rows: int) -> dict[str, Array] 
 
 def _columns_by_line(text: bytes, numbers: Array, element: Element) -> dict[str, Array]:
     columns: dict[str, list[float]] = {name: [] for p in element.properties for name in _keys(p)}
-    lines = _WINDOWS_INF.sub(b"inf", _WINDOWS_NAN.sub(b"nan", text)).split(b"\n")
-    for line, where in zip((line for line in lines if max(line, default=0) > 32), numbers, strict=True):
-        values, at = [_number(word, where) for word in line.split()], 0
+    lines = (line for line in text.split(b"\n") if max(line, default=0) > 32)
+    for line, where in zip(lines, numbers, strict=True):
+        values, at = [printed_number(word.decode("utf-8", "replace"), where, "PLY") for word in line.split()], 0
         for p in element.properties:
             columns[_keys(p)[0]] += values[at : at + 1]
             at += 1
@@ -130,17 +123,6 @@ def _columns_by_line(text: bytes, numbers: Array, element: Element) -> dict[str,
                 "the file is damaged or truncated, or its header is wrong"
             )
     return {name: np.array(values) for name, values in columns.items()}
-
-
-def _number(word: bytes, line: int) -> float:
-    text = word.decode("utf-8", "replace")
-    if (value := number(text)) is not None:
-        return value
-    if number(text.replace(",", ".")) is not None and text[-1] != ",":
-        raise InputError(
-            f"line {line}: {text[:40]!r} has a decimal comma, and PLY needs points; save it in the C locale"
-        )
-    raise InputError(f"line {line}: {text[:40]!r} is not a number; PLY has plain numbers with spaces between them")
 
 
 def _typed(values: Array, dtype: Any, p: Property, numbers: Array) -> Array:
