@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from regcli.core.errors import AlignmentError
-from regcli.core.options import Options
+from regcli.core.options import READER_FLAGS, Options
 from regcli.core.result import Result
 from regcli.core.stages import Listener, Stages
 from regcli.io.files import PathLike
@@ -14,8 +14,6 @@ from regcli.io.hints import Hints
 from regcli.pipelines.inputs import Inputs, is_path, load_cloud
 from regcli.pipelines.pair import align_pair
 from regcli.report.outputs import Outputs
-
-_HINTS = ("columns", "decimal", "bin_columns", "intrinsics", "depth_scale")
 
 
 def align(
@@ -44,7 +42,7 @@ def align(
     Raises `InputError` for bad input, and `AlignmentError` when no transform can be trusted. With `force`, such a
     result is returned instead, with `ok` false and the best transform found.
     """
-    hints = Hints(**{name: options.pop(name) for name in _HINTS if name in options})
+    hints = Hints(**{name: options.pop(name) for name in READER_FLAGS if name in options})
     settings, stages = Options(**options), Stages(progress)
     inputs = Inputs(source, target, weights, source_conf, target_conf)
     outputs = Outputs(output, format, report, None if isinstance(residuals, bool) else residuals, aligned, plot)
@@ -56,9 +54,8 @@ def align(
         clouds = {role: load_cloud(getattr(inputs, role), role, hints=hints) for role in wanted if wanted[role]}
     files = {role: cloud for role, cloud in clouds.items() if is_path(getattr(inputs, role))}  # a pipe is read once
     result = align_pair(replace(inputs, **files), settings, stages, bool(residuals) or outputs.pictures, hints)
-    result.settings |= {role: str(getattr(inputs, role)) for role in files} | {
-        name: getattr(hints, name) for name in _HINTS
-    }
+    result.settings |= {role: str(getattr(inputs, role)) for role in files}
+    result.settings |= {name: getattr(hints, name) for name in READER_FLAGS}
     if is_path(hints.intrinsics):
         result.settings["intrinsics"] = str(hints.intrinsics)
     attempt = result.transform

@@ -4,28 +4,32 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
-from regcli.cli.common import BinColumns, Columns, Decimal, DepthScale, Intrinsics, Json
-from regcli.cli.convert import Destination, Encoding, Format, Kind, Source, rewrite
+from regcli.cli import flags
+from regcli.cli.common import Json, Quiet
+from regcli.cli.convert import Destination, Encoding, Format, Output, Source, rewrite
 
 
 def apply(
+    context: Context,
     transform: Annotated[
-        str, Argument(metavar="TRANSFORM", help="Anything that `align` prints or writes; - for a pipe.")
+        str, Argument(metavar="TRANSFORM", help="Anything that `align` prints or writes; - for standard input.")
     ],
     source: Source,
-    out: Destination,
+    out: Destination = None,
     inverse: Annotated[bool, Option("--inverse", help="Move the other way: target onto source.")] = False,
+    output: Output = None,
     format: Format = None,
     encoding: Encoding = None,
-    columns: Columns = None,
-    decimal: Decimal = None,
-    bin_columns: BinColumns = None,
-    intrinsics: Intrinsics = None,
-    depth_scale: DepthScale = None,
-    kind: Kind = None,
+    kind: flags.Kind = None,
+    columns: flags.Columns = None,
+    decimal: flags.Decimal = None,
+    bin_columns: flags.BinColumns = None,
+    intrinsics: flags.Intrinsics = None,
+    depth_scale: flags.DepthScale = None,
     json: Json = False,
+    quiet: Quiet = False,
 ) -> None:
     """Move a cloud or a trajectory by a transform.
 
@@ -33,17 +37,8 @@ def apply(
     Poses stay rigid: a scale acts on their positions only.
 
     \b
-    Example:
+    Examples:
+      regcli apply truth.txt tgt.ply back.ply --inverse
       regcli align src.ply tgt.ply | regcli apply - src.ply moved.ply
     """
-    rewrite(
-        source,
-        out,
-        format,
-        encoding,
-        json,
-        (columns, decimal, bin_columns, intrinsics, depth_scale),
-        kind,
-        transform,
-        inverse,
-    )
+    rewrite(context, transform, inverse)

@@ -6,39 +6,36 @@ import sys
 import time
 from typing import Annotated, Any
 
-import typer
-from typer import Argument, Option
+from typer import Argument, Context, Exit, Option
 
+from regcli.cli import flags, startup
 from regcli.cli.common import Device, Quiet, print_json
+from regcli.cli.flags import WRITING, flag
 
 _OWN = ("file", "output", "resume", "scheduler", "workers", "json", "quiet")
 
 
-def _as_in_align(metavar: str) -> Any:
-    return Option(metavar=metavar, help="As in align.")
+def _as_in_align(metavar: str, help: str) -> Any:
+    return flag("As in align, for every line that does not set its own", metavar, help)
 
 
 def batch(
-    context: typer.Context,
-    file: Annotated[str, Argument(metavar="FILE|-", help="The list of pairs; - for standard input.")],
-    output: Annotated[
-        str | None, Option("--output", "-o", metavar="FILE", help="Write the reports here, and not to stdout.")
-    ] = None,
-    resume: Annotated[bool, Option("--resume", help="Continue -o FILE after its last whole report.")] = False,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster.")] = None,
-    workers: Annotated[
-        int | None, Option(metavar="N", min=1, help="Run on N new local processes; use one per GPU.")
-    ] = None,
-    pairing: Annotated[str | None, _as_in_align("auto|rows|none")] = None,
-    model: Annotated[str | None, _as_in_align("sim3|se3|scale+se3")] = None,
-    init: Annotated[str | None, _as_in_align("auto|lsq|identity|FILE")] = None,
-    loss: Annotated[str | None, _as_in_align("auto|l2|huber|cauchy|tukey|gm")] = None,
-    delta: Annotated[str | None, _as_in_align("auto|D")] = None,
-    max_iters: Annotated[int | None, _as_in_align("N")] = None,
-    method: Annotated[str | None, _as_in_align("gicp|plane|point")] = None,
-    voxel: Annotated[str | None, _as_in_align("auto|V")] = None,
-    max_distance: Annotated[str | None, _as_in_align("auto|D")] = None,
-    seed: Annotated[int | None, _as_in_align("N")] = None,
+    context: Context,
+    file: Annotated[str, Argument(metavar="FILE", help="The list of pairs; - for standard input.")],
+    output: Annotated[str | None, flag(WRITING, "FILE", "The reports, in place of stdout.", "--output", "-o")] = None,
+    resume: Annotated[bool, flag(WRITING, None, "Continue -o FILE after its last whole report.", "--resume")] = False,
+    scheduler: flags.Scheduler = None,
+    workers: flags.Workers = None,
+    pairing: Annotated[str | None, _as_in_align(flags.PAIRINGS, "Whether row i matches row i.")] = None,
+    model: Annotated[str | None, _as_in_align(flags.MODELS, "With a scale, rigid, or rigid at a held scale.")] = None,
+    init: Annotated[str | None, _as_in_align(flags.STARTS, "The start.")] = None,
+    loss: Annotated[str | None, _as_in_align(flags.LOSSES, "The loss.")] = None,
+    delta: Annotated[str | None, _as_in_align("auto|D", "The loss's width.")] = None,
+    max_iters: Annotated[int | None, _as_in_align("N", "Refits after the first fit, at most.")] = None,
+    method: Annotated[str | None, _as_in_align(flags.METHODS, "The error that ICP minimises.")] = None,
+    voxel: Annotated[str | None, _as_in_align("auto|V", "The voxel of ICP's last stage.")] = None,
+    max_distance: Annotated[str | None, _as_in_align("auto|D", "How near a partner must be.")] = None,
+    seed: Annotated[int | None, _as_in_align("N", "Seeds every random choice.")] = None,
     device: Device = None,
     json: Annotated[bool, Option("--json", help="Print the reports even with -o; they are always JSON.")] = False,
     quiet: Quiet = False,
@@ -51,11 +48,11 @@ def batch(
 
     \b
     Examples:
-      regcli batch pairs.txt -o results.jsonl --resume
-      echo '{"source": "a.ply", "target": "b.ply", "model": "sim3"}' | regcli batch - | jq .scale
-      regcli batch pairs.txt --workers 4
+      echo src.ply tgt.ply > list.txt
+      regcli batch list.txt -o reports.jsonl --resume
+      echo '{"source": "src.ply", "target": "tgt.ply", "loss": "huber"}' | regcli batch - | jq .scale
     """
-    sys.modules.setdefault("scipy.linalg.cython_blas", None)  # type: ignore[arg-type]  # as in align
+    startup.hide_blas(context)
     from regcli.batch.run import Tally, run
     from regcli.report.plain import Progress, say
 
@@ -83,4 +80,4 @@ def batch(
         say("warning", "the list has no pairs")
     elif not quiet or (tally.resumed and tally.exit_code):  # earlier failures are not told again one by one
         say("batch", f"{counted(tally)} in {time.perf_counter() - began:.1f} s")
-    raise typer.Exit(tally.exit_code)
+    raise Exit(tally.exit_code)

@@ -1,42 +1,30 @@
-"""Flags and printing that several commands share."""
+"""What every command shares: three flags, and the ways to print."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Exit, Option
+
+from regcli.core.errors import AlignmentError, InputError
+from regcli.report.plain import say
+
+DEVICE_HELP = (
+    "Where to compute. auto takes a usable GPU if the job repays its start; numba and numpy force one CPU path."
+)
+DEVICE_DEFAULT = "  [default: REGCLI_DEVICE, else auto]"
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-Quiet = Annotated[bool, Option("--quiet", "-q", help="No summary or progress; warnings and errors stay.")]
-Device = Annotated[
-    str | None,
-    Option(
-        metavar="auto|cuda[:N]|cpu",
-        help="Where to compute; also REGCLI_DEVICE. auto takes a usable GPU if the job repays its start. "
-        "numba and numpy force one CPU path.  [default: auto]",
-    ),
-]
-Scale = Annotated[float | None, Option(metavar="S", help="The scale to hold; else one robust estimate.")]
-ScaleRange = Annotated[tuple[float, float] | None, Option(metavar="LO HI", help="Bound the scale.")]
-ScaleRule = Annotated[
-    str, Option(metavar="symmetric|umeyama", help="Ratio of RMS radii, or least squares as evo has it.")
-]
-YawOnly = Annotated[bool, Option("--yaw-only", help="Rotate about the up axis only.")]
-Up = Annotated[str, Option(metavar="x|y|z", help="The up axis.")]
-MaxIters = Annotated[int, Option(metavar="N", help="Refits after the first fit, at most.")]
-Loss = Annotated[
-    str, Option(metavar="auto|l2|huber|cauchy|tukey|gm", help="The robust loss; auto rejects outliers fully.")
-]
-Columns = Annotated[
-    str | None, Option(metavar="X,Y,Z", help="Text clouds: the coordinates' columns, by name or from 1.")
-]
-Decimal = Annotated[str | None, Option(metavar=".|,", help="Text clouds: the decimal mark, where it is unclear.")]
-BinColumns = Annotated[int | None, Option(metavar="N", help=".bin clouds: float32 values to a point.")]
-Intrinsics = Annotated[str | None, Option(metavar="FX,FY,CX,CY|FILE", help="Depth images: the camera.")]
-DepthScale = Annotated[
-    float | None, Option(metavar="N", help="Depth images: stored values to a metre.  [default: 1000]")
-]
+Quiet = Annotated[bool, Option("--quiet", "-q", help="Only warnings and errors on standard error.")]
+Device = Annotated[str | None, Option(metavar="auto|cuda[:N]|cpu|numba|numpy", help=DEVICE_HELP + DEVICE_DEFAULT)]
+
+
+def share_stdout(json: bool, *outputs: str | None) -> None:
+    """Refuse two results on standard output."""
+    if json + outputs.count("-") > 1:
+        both = "--json and the output '-' both" if json else "two outputs"
+        raise InputError(f"{both} need standard output; name a file")
 
 
 def print_bytes(content: bytes) -> None:
@@ -53,18 +41,22 @@ def print_json(content: Any) -> None:
 
 
 def print_facts(rows: Iterable[tuple[str, str]]) -> None:
-    from rich.console import Console
+    from regcli.report import terminal
 
-    from regcli.report.terminal import facts
-
-    console = Console(soft_wrap=True)
+    console = terminal.console(stderr=False)
     with console.capture() as captured:
-        console.print(facts(rows))
+        console.print(terminal.facts(rows))
     print_bytes(captured.get().encode(console.encoding, "backslashreplace"))
 
 
 def warn(warnings: Iterable[str]) -> None:
-    from regcli.report.plain import say
-
     for warning in warnings:
         say("warning", warning)
+
+
+def conclude(warnings: Iterable[str], reason: str | None) -> None:
+    """An alignment's last words. `reason` is that of a refusal."""
+    warn(warnings)
+    if reason:
+        say("failed", reason)
+        raise Exit(AlignmentError.exit_code)

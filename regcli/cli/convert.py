@@ -2,47 +2,50 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context
 
-from regcli.cli.common import BinColumns, Columns, Decimal, DepthScale, Intrinsics, Json, print_json, warn
+from regcli.cli import flags
+from regcli.cli.common import Json, Quiet, print_json, share_stdout, warn
+from regcli.cli.flags import WRITING, flag
 
 Source = Annotated[str, Argument(metavar="IN", help="The cloud or trajectory to read; - for standard input.")]
-Destination = Annotated[str, Argument(metavar="OUT", help="The file to write; - for standard output.")]
+Destination = Annotated[str | None, Argument(metavar="OUT", help="The file to write; - for standard output.")]
+Output = Annotated[str | None, flag(WRITING, "FILE", "Another way to give OUT.", "--output", "-o")]
 Format = Annotated[
     str | None,
-    Option(
-        metavar="NAME",
-        help="OUT's format, if not its extension's: ply pcd las laz npy npz xyz csv txt pts bin pcd.bin; "
-        "for a trajectory also tum kitti euroc colmap da3.",
+    flag(
+        WRITING,
+        f"{flags.CLOUD_FORMATS}|{flags.POSE_FORMATS}",
+        "OUT's format, if not its extension's. The last five are for trajectories.",
     ),
 ]
 Encoding = Annotated[
     str | None,
-    Option(
-        metavar="NAME",
-        help="PLY: ascii, binary, big-endian. PCD: ascii, binary, compressed.  [default: as IN has it, else binary]",
+    flag(
+        WRITING,
+        "ascii|binary|big-endian|compressed",
+        "For PLY (not compressed) and PCD (not big-endian).  [default: as IN has it, else binary]",
     ),
-]
-Kind = Annotated[
-    str | None,
-    Option("--as", metavar="KIND", help="What the input is, if in doubt: cloud, or tum kitti euroc colmap da3."),
 ]
 
 
 def convert(
+    context: Context,
     source: Source,
-    out: Destination,
+    out: Destination = None,
+    output: Output = None,
     format: Format = None,
     encoding: Encoding = None,
-    columns: Columns = None,
-    decimal: Decimal = None,
-    bin_columns: BinColumns = None,
-    intrinsics: Intrinsics = None,
-    depth_scale: DepthScale = None,
-    kind: Kind = None,
+    kind: flags.Kind = None,
+    columns: flags.Columns = None,
+    decimal: flags.Decimal = None,
+    bin_columns: flags.BinColumns = None,
+    intrinsics: flags.Intrinsics = None,
+    depth_scale: flags.DepthScale = None,
     json: Json = False,
+    quiet: Quiet = False,
 ) -> None:
     """Rewrite a cloud or a trajectory in another format.
 
@@ -50,25 +53,28 @@ def convert(
 
     \b
     Examples:
-      regcli convert scan.ply scan.npy
-      regcli convert data.csv groundtruth.txt --format tum
+      regcli convert scan_a.ply scan_a.pcd
+      regcli convert traj_reference.txt reference.csv --format euroc
     """
-    rewrite(source, out, format, encoding, json, (columns, decimal, bin_columns, intrinsics, depth_scale), kind)
+    rewrite(context)
 
 
-def rewrite(
-    source: str, out: str, format: str | None, encoding: str | None, json: bool, hints: tuple[Any, ...],
-    kind: str | None, transform: str | None = None, inverse: bool = False,
-) -> None:  # fmt: skip
+def rewrite(context: Context, transform: str | None = None, inverse: bool = False) -> None:
+    """`context` holds the parameters of `convert`, which `apply` has too."""
     from regcli.core.errors import InputError
     from regcli.io.hints import Hints
     from regcli.pipelines.rewrite import rewrite_cloud
     from regcli.report.plain import Progress
 
-    if json and out == "-":
-        raise InputError("--json and the output '-' both need standard output; name a file")
-    with Progress() as progress:
-        summary = rewrite_cloud(source, out, format, encoding, transform, inverse, progress, Hints(*hints), kind)
+    told, hints = context.params, Hints(**flags.reading(context))
+    named = [told[name] for name in ("out", "output") if told[name] is not None]
+    if len(named) != 1:
+        cause = "OUT and -o both name the file to write; keep one" if named else "missing argument 'OUT'"
+        raise InputError(f"{cause}; see `{context.command_path} --help`")
+    share_stdout(told["json"], *named)
+    with Progress(told["quiet"]) as progress:
+        form = told["format"], told["encoding"]
+        summary = rewrite_cloud(told["source"], named[0], *form, transform, inverse, progress, hints, told["kind"])
     warn(summary["warnings"])
-    if json:
+    if told["json"]:
         print_json(summary)

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument
+from typer import Argument, Context
 
-from regcli.cli.common import BinColumns, Columns, Decimal, DepthScale, Intrinsics, Json, print_facts, print_json, warn
-from regcli.cli.convert import Kind
+from regcli.cli import flags
+from regcli.cli.common import Json, Quiet, print_facts, print_json, warn
 
 if TYPE_CHECKING:
     from regcli.core.cloud import Cloud
@@ -15,30 +15,39 @@ if TYPE_CHECKING:
 
 
 def info(
+    context: Context,
     file: Annotated[str, Argument(metavar="FILE", help="A cloud or a trajectory; - for standard input.")],
-    columns: Columns = None,
-    decimal: Decimal = None,
-    bin_columns: BinColumns = None,
-    intrinsics: Intrinsics = None,
-    depth_scale: DepthScale = None,
-    kind: Kind = None,
+    kind: flags.Kind = None,
+    columns: flags.Columns = None,
+    decimal: flags.Decimal = None,
+    bin_columns: flags.BinColumns = None,
+    intrinsics: flags.Intrinsics = None,
+    depth_scale: flags.DepthScale = None,
     json: Json = False,
+    quiet: Quiet = False,
 ) -> None:
-    """Describe a cloud or a trajectory: its size, bounds, and fields or times.
+    """Describe a cloud or a trajectory.
+
+    Prints its format, size and bounds, and its fields or times.
 
     \b
-    Example:
-      regcli info scan.ply --json | jq .points
+    Examples:
+      regcli info traj_reference.txt
+      regcli info scan_a.ply --json | jq .points
     """
     from regcli.core.trajectory import Trajectory
     from regcli.io.hints import Hints
     from regcli.io.trajectories import read_either
+    from regcli.report.document import SCHEMA
+    from regcli.report.plain import Progress
 
-    found = read_either(file, kind, Hints(columns, decimal, bin_columns, intrinsics, depth_scale))
+    with Progress(quiet or file == "-") as progress:
+        progress(f"reading {file}")
+        found = read_either(file, kind, Hints(**flags.reading(context)))
+        facts = {"file": file} | (_of_trajectory(found) if isinstance(found, Trajectory) else _of_cloud(found))
     warn(found.notes)
-    facts = {"file": file} | (_of_trajectory(found) if isinstance(found, Trajectory) else _of_cloud(found))
     if json:
-        print_json({"schema": 1} | facts)
+        print_json({"schema": SCHEMA, **facts, "warnings": found.notes})
     else:
         print_facts((key.replace("_", " "), _words(value)) for key, value in facts.items() if value not in ([], None))
 

@@ -1,7 +1,8 @@
-"""The entry point: the commands, and how every way of failing ends."""
+"""The entry point, and how every way of failing ends."""
 
 from __future__ import annotations
 
+import errno
 import gc
 import os
 import signal
@@ -11,38 +12,16 @@ from typing import Annotated, NoReturn
 import typer
 
 import regcli
-from regcli.cli import (
-    align,
-    apply,
-    batch,
-    bench,
-    chunks,
-    convert,
-    doctor,
-    hash,
-    info,
-    merge,
-    ml_loss,
-    qkan,
-    spline,
-    traj,
-    view,
-)
+from regcli.cli.commands import Commands
 from regcli.core.errors import RegcliError
 from regcli.report.plain import say
 
-# Plain help: Rich's takes longer to import than the rest of `--help` takes to run.
 app = typer.Typer(
+    cls=Commands,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
-for job in (align.align, traj.traj, merge.merge, chunks.chunks, batch.batch):
-    app.command()(job)
-for command in (apply.apply, convert.convert, info.info, view.view, bench.bench, doctor.doctor):
-    app.command()(command)
-for companion in (spline.spline, ml_loss.ml_loss, hash.hash, qkan.qkan):
-    app.command()(companion)
 
 
 @app.callback(invoke_without_command=True)
@@ -53,7 +32,10 @@ def _root(
 
     \b
     Example:
-      regcli align source.ply target.ply > transform.txt
+      regcli align src.ply tgt.ply > transform.txt
+
+    `regcli COMMAND --help` has each command's flags and examples. The examples' files are in the folder sample_data of
+    regcli's source. The two completion flags also take a shell's name: bash, zsh or fish.
 
     Exit codes: 0 a trusted result, 1 a bug or a machine failure, 2 bad usage or input, 3 no trustworthy alignment.
     """
@@ -70,11 +52,19 @@ def main() -> NoReturn:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(50_000)  # imports make many objects and little garbage
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, which removes draft files
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # the caller closed it
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+    code = 0
     try:
         code = _run()
         sys.stdout.flush()
-    except BrokenPipeError:
-        code = 141
+    except OSError as error:
+        if error.errno not in (errno.EPIPE, errno.ENOSPC):
+            raise
+        if error.errno == errno.ENOSPC and not code:
+            say("error", f"{error.filename or 'standard output'}: cannot be written: {error.strerror}")
+        code = 141 if error.errno == errno.EPIPE else 1
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again on exit
     sys.exit(code)
 
@@ -94,9 +84,3 @@ def _run() -> int:
     except MemoryError:
         say("error", "out of memory; free some, or use smaller inputs")
         return 1
-    except Exception as error:
-        if not hasattr(error, "format_message"):  # a usage error's class depends on Typer's version
-            raise
-        where = getattr(getattr(error, "ctx", None), "command_path", "regcli")
-        say("error", f"{' '.join(error.format_message().split()).rstrip('.')}; see `{where} --help`")
-        return 2

@@ -7,15 +7,18 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from regcli.cli.common import Device, Json, print_bytes, print_facts, print_json, warn
+from regcli.cli.common import Device, Json, Quiet, print_bytes, print_facts, print_json, share_stdout, warn
+from regcli.cli.flags import flag
+
+_ERRORS, _CRYSTAL = "The model's error", "The crystal"
 
 
 def _column(help: str) -> Any:
-    return Option(metavar="LABEL", help=help)
+    return flag("Columns", "LABEL", help)
 
 
 def _either(help: str) -> Any:
-    return Option(metavar="X|LABEL", help=help)
+    return flag(_ERRORS, "X|LABEL", help)
 
 
 def ml_loss(
@@ -27,28 +30,32 @@ def ml_loss(
     ] = None,
     free: Annotated[str | None, _column("Free-set flags.  [default: FreeR_flag, FREE, R-free-flags, ...]")] = None,
     free_value: Annotated[
-        int | None, Option(metavar="N", help="The free set's flag.  [default: 0, or all above 0 if most are 0]")
+        int | None, flag("Columns", "N", "The free set's flag.  [default: 0, or all above 0 if most are 0]")
     ] = None,
     mask: Annotated[str | None, _column("1 for the rows to use, 0 for the others.  [default: mask]")] = None,
     centric: Annotated[str | None, _column("1 for centric rows.  [default: centric, or by the space group]")] = None,
     alpha: Annotated[str | None, _either("Multiplies Fc.  [default: alpha, or 1]")] = None,
     beta: Annotated[str | None, _either("The model's error: the variance becomes epsilon beta, not sigma^2.")] = None,
     epsilon: Annotated[str | None, _either("Multiplicity.  [default: epsilon, or by the space group]")] = None,
-    sigma_a: Annotated[float | None, Option(metavar="X", help="Set alpha and beta in each shell from this.")] = None,
-    add_sigma: Annotated[bool, Option("--add-sigma", help="Add 2 sigma^2 (1 if centric) to epsilon beta.")] = False,
-    spacegroup: Annotated[str | None, Option(metavar="NAME", help="For files with h, k, l and no symmetry.")] = None,
-    cell: Annotated[str | None, Option(metavar="A,B,C,AL,BE,GA", help="The unit cell, for the same files.")] = None,
+    sigma_a: Annotated[float | None, flag(_ERRORS, "X", "Set alpha and beta in each shell from this.")] = None,
+    add_sigma: Annotated[
+        bool, flag(_ERRORS, None, "Add 2 sigma^2 (1 if centric) to epsilon beta.", "--add-sigma")
+    ] = False,
+    spacegroup: Annotated[str | None, flag(_CRYSTAL, "NAME", "For files with h, k, l and no symmetry.")] = None,
+    cell: Annotated[str | None, flag(_CRYSTAL, "A,B,C,AL,BE,GA", "The unit cell, for the same files.")] = None,
     resolution: Annotated[str | None, _column("Spacings d.  [default: from the cell, else d or resolution]")] = None,
     shells: Annotated[int | None, Option(metavar="N", min=1, help="Resolution shells.  [default: up to 20]")] = None,
     drop_invalid: Annotated[
         bool, Option("--drop-invalid", help="Leave out rows with negative or infinite values, and do not stop.")
     ] = False,
-    decimal: Annotated[str | None, Option(metavar=".|,", help="A CSV's decimal mark, where it is unclear.")] = None,
+    decimal: Annotated[str | None, flag("Columns", ".|,", "A CSV's decimal mark, where it is unclear.")] = None,
     out: Annotated[
-        str | None, Option("--out", "-o", metavar="FILE", help="Each reflection's loss and gradient: .csv, .npz or -.")
+        str | None,
+        Option("--output", "--out", "-o", metavar="FILE", help="Each reflection's loss and gradient: .csv, .npz or -."),
     ] = None,
     device: Device = None,
     json: Json = False,
+    quiet: Quiet = False,
 ) -> None:
     """Score X-ray amplitudes by maximum likelihood.
 
@@ -57,16 +64,15 @@ def ml_loss(
 
     \b
     Examples:
-      regcli ml-loss sample_data/reflections.mtz
-      regcli ml-loss refined.mtz --fcalc FC --sigma-a 0.9 -o gradient.csv
+      regcli ml-loss reflections.mtz
+      regcli ml-loss reflections.mtz --fcalc FC --sigma-a 0.9 -o gradient.csv
     """
     from regcli.companions.xray.reflections import Choices
     from regcli.companions.xray.scoring import score
     from regcli.core.errors import InputError
     from regcli.report.plain import Progress
 
-    if json and out == "-":
-        raise InputError("--json and the output '-' both need standard output; name a file")
+    share_stdout(json, out)
     if sigma_a is not None and not 0 <= sigma_a < 1:
         raise InputError(f"--sigma-a cannot be {sigma_a:g}; give a correlation of at least 0 and under 1")
     if decimal not in (None, ".", ","):
@@ -77,7 +83,7 @@ def ml_loss(
     }  # fmt: skip
     labels = {role: label for role, label in given.items() if label is not None}
     choices = Choices(labels, free_value, sigma_a, add_sigma, spacegroup, _cell(cell), drop_invalid)
-    with Progress() as progress:
+    with Progress(quiet) as progress:
         report = score(file, choices, shells, decimal, out, device, progress)
     warn(report["warnings"])
     if json:
@@ -104,13 +110,14 @@ def _shown(value: float | None, form: str) -> str:
 
 
 def _summary(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    from regcli.report.wording import left_out
+
     for name, total in (("work", "loss"), ("free", "free_loss")):
         count = report[name]
         figures = f"{report[total]:.10g} over {count:,} reflections, {report[total] / count:.4f} each" if count else "-"
         yield f"{name} loss", figures
     yield "R work, free", f"{_shown(report['r_work'], '.4f')}, {_shown(report['r_free'], '.4f')}"
-    left_out = "".join(f", {n:,} left out ({cause.replace('_', ' ')})" for cause, n in report["dropped"].items())
-    yield "rows", f"{report['rows']:,}, {report['centric']:,} centric{left_out}"
+    yield "rows", f"{report['rows']:,}, {report['centric']:,} centric{left_out(report['dropped'])}"
     yield "inputs", ", ".join(f"{role}: {source}" for role, source in report["columns"].items())
     yield "free set", report["free_set"] or "none"
     yield "variance", report["variance"] + ("" if report["sigma_a"] is None else f", from sigma A {report['sigma_a']}")

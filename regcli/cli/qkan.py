@@ -6,23 +6,27 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from regcli.cli.common import Device, Json, print_facts, print_json, warn
+from regcli.cli.common import Device, Json, Quiet, print_facts, print_json, share_stdout, warn
 
 Source = Annotated[
     str, Argument(metavar="CIRCUIT.npz", help="The arrays x, theta and optionally w and b; - for standard input.")
 ]
 Out = Annotated[
     str | None,
-    Option("--output", "-o", metavar="Y.npy", help="Write y, (samples, outputs, inputs); - for standard output."),
+    Option("--output", "-o", metavar="FILE.npy", help="Write y, (samples, outputs, inputs); - for standard output."),
 ]
 Ansatz = Annotated[str, Option(metavar="pz|rpz|real|px|mix", help="The gates of each round.")]
 FastMeasure = Annotated[
-    bool, Option("--fast-measure/--no-fast-measure", help="Read out the difference of amplitudes, or of probabilities.")
+    bool,
+    Option(
+        "--fast-measure/--no-fast-measure",
+        help="Read out the difference of amplitudes (the default), or of probabilities.",
+    ),
 ]
 Grad = Annotated[
     str | None,
     Option(
-        metavar="G.npz", help="Write gx, gtheta, gw and gb: the gradients of the sum of y, times gy if there is one."
+        metavar="FILE.npz", help="Write gx, gtheta, gw and gb: the gradients of the sum of y, times gy if there is one."
     ),
 ]
 Outputs = Annotated[
@@ -41,6 +45,7 @@ Layer = Annotated[
 def qkan(
     circuit: Source, ansatz: Ansatz = "pz", out: Out = None, grad: Grad = None, fast_measure: FastMeasure = True,
     outputs: Outputs = None, dtype: Dtype = None, layer: Layer = False, device: Device = None, json: Json = False,
+    quiet: Quiet = False,
 ) -> None:  # fmt: skip
     """Evaluate QKAN's one-qubit activations and their gradients.
 
@@ -49,20 +54,18 @@ def qkan(
 
     \b
     Example:
-      regcli qkan sample_data/qkan.npz --ansatz pz -o y.npy --grad gradients.npz
+      regcli qkan qkan.npz --ansatz pz -o y.npy --grad gradients.npz
     """
     from regcli.companions.qkan.files import evaluate
-    from regcli.core.errors import InputError
     from regcli.report.plain import Progress
 
-    if (piped := [out, grad].count("-")) + json > 1:
-        raise InputError("only one of --json, -o - and --grad - can have standard output; name a file")
-    with Progress() as progress:
+    share_stdout(json, out, grad)
+    with Progress(quiet) as progress:
         summary = evaluate(circuit, out, grad, ansatz, fast_measure, outputs, dtype, layer, device, progress)
     warn(summary["warnings"])
     if json:
         print_json(summary)
-    elif not piped:
+    elif "-" not in (out, grad):
         angle = "w * x + b" if summary["preactivations"] else "x"
         readout = "amplitudes" if fast_measure else "probabilities"
         values = "" if summary["min"] is None else ", from {min:.6g} to {max:.6g}, mean {mean:.6g}".format(**summary)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from regcli.cli.common import Json, Quiet, print_bytes, print_json, warn
+from regcli.cli.common import DEVICE_DEFAULT, DEVICE_HELP, Json, Quiet, print_bytes, print_json, warn
 
 Source = Annotated[
     str,
@@ -20,7 +20,7 @@ Queries = Annotated[
 ]
 Out = Annotated[
     str | None,
-    Option("--output", "-o", metavar="Y.npy", help="Write the result here.  [default: print it, a line per spline]"),
+    Option("--output", "-o", metavar="FILE.npy", help="Write the result here.  [default: print it, a line per spline]"),
 ]
 Kind = Annotated[str | None, Option(metavar="linear|cubic", help="Interpolate the array `values` this way.")]
 Ends = Annotated[str | None, Option(metavar="not-a-knot|natural", help="For --kind cubic.  [default: not-a-knot]")]
@@ -31,9 +31,8 @@ Dtype = Annotated[str | None, Option(metavar="float32|float64", help="Convert th
 Device = Annotated[
     str | None,
     Option(
-        metavar="auto|cuda[:N]|cpu|mps",
-        help="Where to compute; also REGCLI_DEVICE. auto takes a usable GPU if the job repays its start. numba and "
-        "numpy force one CPU path. mps is Apple's GPU, through torch.  [default: auto]",
+        metavar="auto|cuda[:N]|cpu|numba|numpy|mps",
+        help=f"{DEVICE_HELP} mps is Apple's GPU, through torch.{DEVICE_DEFAULT}",
     ),
 ]
 
@@ -49,7 +48,7 @@ def spline(
 
     \b
     Example:
-      regcli spline sample_data/splines.npz sample_data/spline_x.npy -o y.npy
+      regcli spline splines.npz spline_x.npy -o y.npy
     """
     from regcli.companions.spline.files import evaluate_files
     from regcli.core.errors import InputError

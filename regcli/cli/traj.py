@@ -4,66 +4,52 @@ from __future__ import annotations
 
 from typing import Annotated
 
-import typer
-from typer import Argument, Option
+from typer import Argument, Context
 
-from regcli.cli.common import (
-    Device,
-    Json,
-    MaxIters,
-    Quiet,
-    Scale,
-    ScaleRange,
-    ScaleRule,
-    Up,
-    YawOnly,
-    print_bytes,
-    print_json,
-    warn,
-)
+from regcli.cli import flags
+from regcli.cli.common import Device, Json, Quiet, conclude, print_bytes, print_json
+from regcli.cli.flags import FIT, MODEL, READING, WRITING, flag
 
-Format = Annotated[str | None, Option(metavar="NAME", help="tum, kitti, euroc, colmap or da3.  [default: by content]")]
+_TIME = "Pairing the poses"
+_FITTING = "model", "scale", "scale_range", "scale_rule", "yaw_only", "up", "loss", "delta", "max_iters", "tol", "seed"
+
+Model = Annotated[
+    str | None, flag(MODEL, flags.MODELS, "With a scale, rigid, or rigid at a held scale.  [default: sim3]")
+]
+Offset = Annotated[str, flag(_TIME, "auto|SECONDS", "Added to the estimate's times; auto searches for it.")]
 
 
 def traj(
+    context: Context,
     estimate: Annotated[str, Argument(metavar="ESTIMATE", help="The trajectory to move; - for standard input.")],
     reference: Annotated[str, Argument(metavar="REFERENCE", help="The trajectory to move it onto.")],
-    model: Annotated[
-        str | None, Option(metavar="sim3|se3|scale+se3", help="With scale, rigid, or a held scale.  [default: sim3]")
-    ] = None,
-    scale: Scale = None,
-    scale_range: ScaleRange = None,
-    scale_rule: ScaleRule = "umeyama",
-    yaw_only: YawOnly = False,
-    up: Up = "z",
-    loss: Annotated[
-        str, Option(metavar="auto|l2|huber|cauchy|tukey|gm", help="l2 is evo's fit; auto survives bad poses.")
-    ] = "l2",
-    delta: Annotated[str, Option(metavar="auto|D", help="The loss's width, in the reference's units.")] = "auto",
-    max_iters: MaxIters = 50,
-    tol: Annotated[float, Option(metavar="T", help="Stop when a refit moves poses by this share of the path.")] = 1e-7,
-    time_offset: Annotated[str, Option(metavar="auto|SECONDS", help="Added to the estimate's times.")] = "0",
-    max_offset: Annotated[float | None, Option(metavar="SECONDS", help="Bound the search of auto.")] = None,
-    max_time_diff: Annotated[float, Option(metavar="SECONDS", help="How near in time a partner must be.")] = 0.01,
-    rpe_delta: Annotated[int, Option(metavar="N", help="The RPE's step, in paired poses.")] = 1,
-    estimate_format: Format = None,
-    reference_format: Format = None,
-    decimal: Annotated[str | None, Option(metavar=".|,", help="The decimal mark, where it is unclear.")] = None,
-    seed: Annotated[int, Option(metavar="N", help="Seeds the robust search.")] = 0,
+    output: flags.Output = None,
+    format: flags.Format = None,
+    aligned: Annotated[str | None, flag(WRITING, "FILE", "The moved estimate, whole.")] = None,
+    residuals: Annotated[str | None, flag(WRITING, "FILE", "The ATE of each pose: .npy .txt .csv .ply.")] = None,
+    report: flags.Report = None,
+    plot: Annotated[str | None, flag(WRITING, "FILE.png", "A picture of the paths and the error.")] = None,
+    model: Model = None,
+    scale: flags.Scale = None,
+    scale_range: flags.ScaleRange = None,
+    scale_rule: flags.ScaleRule = "umeyama",
+    yaw_only: flags.YawOnly = False,
+    up: flags.Up = "z",
+    loss: flags.Loss = "l2",
+    delta: flags.Delta = "auto",
+    max_iters: flags.MaxIters = 50,
+    tol: Annotated[float, flag(FIT, "T", flags.TOL_HELP)] = 1e-7,
+    seed: flags.Seed = 0,
+    time_offset: Offset = "0",
+    max_offset: Annotated[float | None, flag(_TIME, "SECONDS", "Bound that search.")] = None,
+    max_time_diff: Annotated[float, flag(_TIME, "SECONDS", "How near in time a partner must be.")] = 0.01,
+    rpe_delta: Annotated[int, flag(_TIME, "N", "The RPE's step, in paired poses.")] = 1,
+    estimate_format: Annotated[str | None, flag(READING, flags.POSE_FORMATS, "The estimate's format.")] = None,
+    reference_format: Annotated[str | None, flag(READING, flags.POSE_FORMATS, "The reference's format.")] = None,
+    decimal: flags.Decimal = None,
     device: Device = None,
-    output: Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Write the transform.")] = None,
-    format: Annotated[
-        str | None,
-        Option(metavar="matrix|json|npy|colmap|pdal", help="The form of -o (else by its extension), or of stdout."),
-    ] = None,
+    force: flags.Force = False,
     json: Json = False,
-    report: Annotated[
-        str | None, Option(metavar="FILE.json|.html", help="Write the report, also on a refusal.")
-    ] = None,
-    residuals: Annotated[str | None, Option(metavar="FILE", help="The ATE of each pose: .npy .txt .csv .ply.")] = None,
-    aligned: Annotated[str | None, Option(metavar="FILE", help="Write the moved estimate, whole.")] = None,
-    plot: Annotated[str | None, Option(metavar="FILE.png", help="Draw the paths and the error.")] = None,
-    force: Annotated[bool, Option("--force", help="Give the best transform even on a refusal; exit stays 3.")] = False,
     quiet: Quiet = False,
 ) -> None:
     """Align a trajectory to its reference, and measure ATE and RPE.
@@ -73,38 +59,27 @@ def traj(
 
     \b
     Examples:
-      regcli traj estimate.txt groundtruth.txt --aligned aligned.txt --plot ate.png
-      regcli traj estimate.txt groundtruth.txt --loss auto --time-offset auto
-      regcli traj estimate.txt data.csv --model se3 --json | jq .residuals.rmse
+      regcli traj traj_estimate.txt traj_reference.txt --aligned aligned.txt
+      regcli traj traj_estimate.txt traj_reference.txt --loss auto --time-offset auto
+      regcli traj traj_estimate.txt traj_reference.txt --json | jq .residuals.rmse
     """
-    from dataclasses import replace
-
-    from regcli.core.errors import AlignmentError, InputError
+    from regcli.core.errors import InputError
     from regcli.core.options import Options
     from regcli.core.stages import Stages
     from regcli.io import trajectories
-    from regcli.io.files import check_outputs
     from regcli.io.hints import Hints
     from regcli.pipelines.trajectory import Timing, compare
     from regcli.report import trajectory as reporting
-    from regcli.report.outputs import Outputs
-    from regcli.report.plain import Progress, say
+    from regcli.report.outputs import Outputs, encode_transform
+    from regcli.report.plain import Progress
 
-    options = Options(
-        model=model, scale=scale, scale_range=scale_range, scale_rule=scale_rule, yaw_only=yaw_only, up=up,
-        loss=loss, delta=delta, max_iters=max_iters, tol=tol, seed=seed, device=device,
-    )  # fmt: skip
+    options = Options(**flags.given(context, *_FITTING, "device"))
     timing, hints = Timing(time_offset, max_offset, max_time_diff, rpe_delta), Hints(decimal=decimal)
-    output = None if output == "-" else output
     if estimate == reference == "-":
         raise InputError("only one input can be '-', standard input; save the other to a file")
-    if json and output is None and format not in (None, "json"):
-        raise InputError(f"--json and --format {format} both set what standard output carries; add -o FILE")
-    if aligned == "-":
-        raise InputError("standard output carries the transform, so --aligned cannot be '-'; name a file")
+    output, printed = flags.transform_outputs(output, format, json)
     outputs = Outputs(output, format, report, residuals, aligned, plot)
-    check_outputs(filter(None, (output, report, residuals, aligned, plot)), [estimate, reference])
-    replace(outputs, aligned=None).check([])
+    outputs.check([estimate, reference], of_cloud=False)
     with Progress(quiet) as progress:
         stages = Stages(progress)
         with stages("read", "reading the trajectories"):
@@ -121,10 +96,7 @@ def traj(
     if json:
         print_json(reporting.as_dict(found))
     elif result.transform:
-        print_bytes(reporting.encode_transform(found, format if format and output is None else "matrix"))
+        print_bytes(encode_transform(result, printed, reporting.as_dict(found)))
     if result.transform and not quiet:
         reporting.print_summary(found)
-    warn(result.warnings)
-    if result.reason:
-        say("failed", result.reason)
-        raise typer.Exit(AlignmentError.exit_code)
+    conclude(result.warnings, result.reason)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -22,6 +23,7 @@ CHOICES = {
 }
 TOLERANCES = {"rows": 1e-7, "none": 1e-4}  # nearest neighbours change with every step, so ICP never settles as far
 NAMED_STARTS = ("auto", "lsq", "identity")
+READER_FLAGS = ("columns", "decimal", "bin_columns", "intrinsics", "depth_scale")  # these go to `Hints`
 
 
 @dataclass(frozen=True)
@@ -55,8 +57,7 @@ class Options:
         if self.tol is not None and not (isinstance(self.tol, numbers.Real) and 0 <= float(self.tol) < math.inf):
             raise InputError(f"--tol must be a number, 0 or more, and not {self.tol!r}")
         for name in ("delta", "voxel", "max_distance"):
-            if getattr(self, name) != "auto":
-                object.__setattr__(self, name, _positive(name, getattr(self, name), " or 'auto'"))
+            object.__setattr__(self, name, length(name, getattr(self, name)))
         object.__setattr__(self, "device", self.device or os.environ.get("REGCLI_DEVICE") or "auto")
         self._check_scale()
 
@@ -67,6 +68,8 @@ class Options:
                 raise InputError("--scale holds the scale: use it with --model scale+se3, and without --scale-range")
             object.__setattr__(self, "model", "scale+se3")
         if self.scale_range is not None:
+            if not (isinstance(self.scale_range, Collection) and all(map(_is_number, self.scale_range))):
+                raise InputError(f"--scale-range needs two numbers, LO and HI, not {self.scale_range!r}")
             if len(self.scale_range) != 2 or not 0 <= self.scale_range[0] <= self.scale_range[1] > 0:
                 raise InputError(f"--scale-range needs 0 <= LO <= HI and HI > 0, not {tuple(self.scale_range)}")
             _positive("scale_range", self.scale_range[0] or 1)
@@ -101,8 +104,17 @@ class Options:
         return Model(low, high, self.scale_rule == "umeyama", "xyz".index(self.up) if self.yaw_only else None)
 
 
+def length(name: str, value: Any) -> float | str:
+    """The value of a flag that takes a positive number or `auto`."""
+    return "auto" if isinstance(value, str) and value == "auto" else _positive(name, value, " or 'auto'")
+
+
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def _is_number(value: Any) -> bool:
+    return hasattr(value, "__float__")
 
 
 def _positive(name: str, value: Any, otherwise: str = "") -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,26 +12,18 @@ from regcli.core.errors import InputError
 from regcli.core.sim3 import Sim3
 from regcli.io.chunk import Chunk, read_chunk
 from regcli.io.chunk_run import Run
-from regcli.io.files import check_outputs, writing
+from regcli.io.files import writing
 from regcli.pipelines.chunks import Realigned
+from regcli.report import folders
+from regcli.report.folders import rows_of
 
 POSES, INTRINSICS, CLOUD, REPORT = NAMES = "camera_poses.txt", "intrinsic.txt", "merged.ply", "report.json"
 
 
 def prepare(folder: str, run: Run) -> None:
-    """Create the folder, and refuse before any work what could not be written."""
-    try:
-        if os.path.isdir(folder) and os.path.samefile(folder, run.folder):
-            raise InputError(f"{folder}: this is the run itself, whose {POSES} is never overwritten; choose another -o")
-        os.makedirs(folder, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be made a folder: {error.strerror or error}; choose another -o") from None
-    own = (str(run.folder / name) for name in (POSES, INTRINSICS))
-    check_outputs([os.path.join(folder, name) for name in NAMES], [*run.files, *own])
-
-
-def rows_of(values: Iterable[Array]) -> bytes:
-    return "".join(" ".join(f"{number + 0.0:.17g}" for number in row.ravel()) + "\n" for row in values).encode()
+    if os.path.isdir(folder) and os.path.samefile(folder, run.folder):
+        raise InputError(f"{folder}: this is the run itself, whose {POSES} is never overwritten; choose another -o")
+    folders.prepare(folder, NAMES, [*run.files, *(str(run.folder / name) for name in (POSES, INTRINSICS))])
 
 
 def write_cameras(folder: str, found: Realigned) -> list[str]:

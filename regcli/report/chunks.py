@@ -71,12 +71,11 @@ def _loop(loop: Loop) -> dict[str, Any]:
 
 
 def print_summary(found: Realigned, folder: str, written: list[str]) -> None:
-    from rich.console import Console
     from rich.text import Text
 
-    from regcli.report.terminal import facts
+    from regcli.report import terminal
 
-    console = Console(stderr=True, soft_wrap=True, highlight=False)
+    console = terminal.console()
     loops = ", ".join(f"{n} {status}" for status, n in Counter(loop.status for loop in found.loops).items())
     rows = [
         ("chunks", f"{len(found.spans)} ({found.layout}), {found.spans[-1].stop:,} frames"),
@@ -84,12 +83,12 @@ def print_summary(found: Realigned, folder: str, written: list[str]) -> None:
         ("loops", loops or "none"),
         ("wrote", f"{', '.join(written)} in {folder}"),
     ]
-    console.print(Text("not trustworthy", "bold red") if found.reason else Text("aligned", "bold green"))
-    console.print(facts(rows))
+    console.print(terminal.verdict(not found.reason))
+    console.print(terminal.facts(rows))
     if not found.seams:
         return
     console.print(Text(f"{'seam':>9}{'pairs':>12}{'scale':>10}{'inliers':>9}{'median':>10}{'of radius':>11}", "bold"))
-    block = "#" if console.options.ascii_only else "\N{FULL BLOCK}"
+    block = terminal.block(console)
     longest = max((seam.fit.relative for seam in found.seams if seam.fit.relative > 0), default=1.0)
     for seam in found.seams:
         fit, line = seam.fit, f"{f'{seam.target}-{seam.target + 1}':>9}{seam.fit.result.pairs:>12,}"

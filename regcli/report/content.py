@@ -9,6 +9,7 @@ import numpy as np
 from regcli.core.arrays import Array
 from regcli.core.result import Residuals, Result
 from regcli.core.sim3 import Sim3
+from regcli.report import wording
 from regcli.report.plain import printable
 from regcli.report.scene import Scene
 
@@ -74,25 +75,8 @@ def after_title(result: Result) -> str:
 
 def facts(result: Result, transform: Sim3 | None) -> list[tuple[str, str]]:
     by = "paired rows" if result.pairing == "rows" else "shape"
-    rows = [("model", f"{result.model} by {by}, {result.backend} on {text(result.device)}")]
-    if transform:
-        rows += [
-            ("scale", f"{transform.scale:.9g}"),
-            ("rotation", f"{transform.degrees:.6g} degrees"),
-            ("translation", "  ".join(f"{value:.10g}" for value in transform.translation)),
-        ]
-    if found := result.residuals:
-        dropped = "".join(f", {n:,} left out ({cause.replace('_', ' ')})" for cause, n in result.dropped.items() if n)
-        rows += [
-            ("pairs", f"{result.pairs:,}{dropped}"),
-            (
-                "inliers" if result.pairing == "rows" else "fitness",
-                f"{found.inlier_fraction:.1%} within {found.threshold:.3g}, RMSE {found.inlier_rmse:.3g}",
-            ),
-            ("residuals", f"median {found.median:.3g}, p95 {found.p95:.3g}, max {found.max:.3g}"),
-            ("refits", f"{result.iterations}, {'converged' if result.converged else 'stopped'}"),
-        ]
-    return rows
+    model = f"{result.model} by {by}, {result.backend} on {text(result.device)}"
+    return [("model", model), *wording.of_transform(transform), *wording.of_fit(result)]
 
 
 def sampling(scene: Scene) -> str:

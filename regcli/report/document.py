@@ -11,6 +11,7 @@ import numpy as np
 
 from regcli.core.result import Result
 from regcli.io import transforms
+from regcli.io.files import PathLike, writing
 
 SCHEMA = 1
 
@@ -35,6 +36,11 @@ def as_dict(result: Result) -> dict[str, Any]:
 def encode(document: Any) -> bytes:
     """Strict JSON on one line. What JSON cannot say (NaN, Inf) becomes null."""
     return (json.dumps(_strict(document), allow_nan=False) + "\n").encode()
+
+
+def write(path: PathLike, document: Any) -> None:
+    with writing(path) as file:
+        file.write(encode(document))
 
 
 def _strict(value: Any) -> Any:

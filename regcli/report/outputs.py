@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
@@ -19,12 +20,12 @@ _RESIDUAL_FORMS = (".npy", ".txt", ".csv", ".ply")
 _PAGE_FORMS = (".html", ".htm")
 
 
-def encode_transform(result: Result, format: str) -> bytes:
-    """As JSON, the transform is the whole report."""
+def encode_transform(result: Result, format: str, report: dict[str, Any] | None = None) -> bytes:
+    """As JSON, the transform is the whole report: `report`, or else the result's own."""
     assert result.transform is not None
-    return (
-        document.encode(document.as_dict(result)) if format == "json" else transforms.encode(result.transform, format)
-    )
+    if format == "json":
+        return document.encode(report or document.as_dict(result))
+    return transforms.encode(result.transform, format)
 
 
 @dataclass(frozen=True)
@@ -39,18 +40,18 @@ class Outputs:
     @property
     def pictures(self) -> bool:
         """Pictures need both clouds, the residual of each point, and the steps traced."""
-        return self.plot is not None or self._page
+        return self.plot is not None or self.page
 
     @property
-    def _page(self) -> bool:
+    def page(self) -> bool:
         return suffix(self.report or "") in _PAGE_FORMS
 
     @property
     def need_source(self) -> bool:
         return self.pictures or self.aligned is not None or suffix(self.residuals or "") == ".ply"
 
-    def check(self, inputs: Sequence[PathLike]) -> None:
-        """Refuse now what could not be written at the end."""
+    def check(self, inputs: Sequence[PathLike], of_cloud: bool = True) -> None:
+        """Refuse now what could not be written at the end. `of_cloud` says that `aligned` is to hold a cloud."""
         named = (self.output, self.report, self.residuals, self.aligned, self.plot)
         paths = [path for path in named if path is not None]
         if "-" in paths:
@@ -63,7 +64,7 @@ class Outputs:
             raise InputError(f"{self.plot}: --plot writes PNG; end the name in .png")
         if self.residuals is not None and suffix(self.residuals) not in _RESIDUAL_FORMS:
             raise InputError(f"{self.residuals}: --residuals writes {', '.join(_RESIDUAL_FORMS)}; end the name in one")
-        if self.aligned is not None:
+        if self.aligned is not None and of_cloud:
             clouds.output_format(self.aligned)
 
     def write(
@@ -83,23 +84,27 @@ class Outputs:
                     result.warnings += clouds.write_cloud(self.aligned, moved)
                 if self.residuals:
                     _write_residuals(self.residuals, result, moved)
-        if result.transform and self.output:
-            with writing(self.output) as file:
-                file.write(encode_transform(result, transforms.output_format(self.output, self.format)))
-        if self.report and not self._page:
-            with writing(self.report) as file:
-                file.write(document.encode(document.as_dict(result)))
+        if self.output or self.report:
+            self.write_documents(result, document.as_dict(result))
         if self.pictures:
             assert source is not None and target is not None
             with stages("draw", "drawing"):
                 self._draw(result, source, target, attempt or result.transform)
+
+    def write_documents(self, result: Result, report: dict[str, Any]) -> None:
+        """The transform and the JSON report."""
+        if result.transform and self.output:
+            with writing(self.output) as file:
+                file.write(encode_transform(result, transforms.output_format(self.output, self.format), report))
+        if self.report and not self.page:
+            document.write(self.report, report)
 
     def _draw(self, result: Result, source: Cloud, target: Cloud, attempt: Sim3 | None) -> None:
         from regcli.report import page, still
         from regcli.report.scene import Scene
 
         scene = Scene.of(source.points, target.points, attempt, result.point_residuals)
-        if self.report and self._page:
+        if self.report and self.page:
             with writing(self.report) as file:
                 file.write(page.render(result, scene))
         if self.plot:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import io
 import textwrap
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -19,29 +21,40 @@ _LINE = 165  # characters across the picture
 _MOST_WARNINGS = 3
 
 
-def render(result: Result, scene: Scene) -> bytes:
+@contextmanager
+def sheet(inches: tuple[float, float], dpi: int, result: Result) -> Iterator[Any]:
+    """A figure headed by the verdict and the files' names, whatever the user's Matplotlib settings."""
     from matplotlib import style
     from matplotlib.figure import Figure
 
     # Without parse_math, a file name with two dollar signs would be read as a formula.
     with style.context(["default", {"text.parse_math": False, "font.size": 9.5}]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(_INCHES, _DPI)
+        figure, (verdict, colour) = Figure(inches, dpi), content.verdict(result)
+        figure.text(0.02, 0.985, verdict, color=colour, size=19, weight="bold", va="top")
+        figure.text(0.98, 0.978, content.names(result, 50), size=11, va="top", ha="right")
+        yield figure
+
+
+def png(figure: Any) -> bytes:
+    figure.savefig(file := io.BytesIO(), format="png")
+    return file.getvalue()
+
+
+def render(result: Result, scene: Scene) -> bytes:
+    with sheet(_INCHES, _DPI, result) as figure:
         top = _heading(figure, result, scene)
         _before(figure, (0.01, 0.33, 0.45, top - 0.33), result, scene)
         _after(figure, (0.47, 0.33, 0.45, top - 0.33), result, scene)
         _histogram(figure.add_axes((0.07, 0.075, 0.40, 0.2)), result)
         _convergence(figure.add_axes((0.56, 0.075, 0.41, 0.2)), result)
         figure.text(0.02, 0.01, content.sampling(scene), color="#57606a")
-        figure.savefig(file := io.BytesIO(), format="png")
-    return file.getvalue()
+        return png(figure)
 
 
 def _heading(figure: Any, result: Result, scene: Scene) -> float:
     """Returns the height at which the text ends."""
-    (verdict, colour), line = content.verdict(result), 0.0165
-    figure.text(0.02, 0.985, verdict, color=colour, size=19, weight="bold", va="top")
-    figure.text(0.98, 0.978, content.names(result, 50), size=11, va="top", ha="right")
+    colour, line = content.verdict(result)[1], 0.0165
     notes = [(result.reason, colour)] if result.reason else []
     notes += [(f"Warning: {warning}", "#8a6100") for warning in result.warnings[:_MOST_WARNINGS]]
     if (more := len(result.warnings) - _MOST_WARNINGS) > 0:

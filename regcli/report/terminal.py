@@ -1,16 +1,35 @@
-"""The summary on standard error."""
+"""Summaries for a person to read."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
+from typing import Literal
 
 from rich.console import Console
 from rich.text import Text
 
 from regcli.core.result import Residuals, Result
+from regcli.report import wording
 from regcli.report.plain import printable
 
 _BAR_WIDTH = 36
+
+
+def console(stderr: bool = True) -> Console:
+    """Under NO_COLOR there are no styles at all; Rich alone would keep bold and dim."""
+    colours: Literal["auto"] | None = None if os.environ.get("NO_COLOR") else "auto"
+    return Console(stderr=stderr, soft_wrap=True, highlight=False, color_system=colours)
+
+
+def block(screen: Console) -> str:
+    """What bars are drawn with."""
+    return "#" if screen.options.ascii_only else "\N{FULL BLOCK}"
+
+
+def verdict(ok: bool, detail: str = "") -> Text:
+    word = ("aligned", "bold green") if ok else ("not trustworthy", "bold red")
+    return Text.assemble(word, (detail and f" {detail}", "dim"))
 
 
 def facts(rows: Iterable[tuple[str, str]]) -> Text:
@@ -21,30 +40,12 @@ def facts(rows: Iterable[tuple[str, str]]) -> Text:
 
 
 def print_summary(result: Result) -> None:
-    console = Console(stderr=True, soft_wrap=True, highlight=False)
-    transform, residuals = result.transform, result.residuals
-    if transform is None or residuals is None:
+    if result.transform is None or result.residuals is None:
         return
-    stopped = "converged" if result.converged else "stopped"
-    dropped = "".join(f", {n:,} left out ({cause.replace('_', ' ')})" for cause, n in result.dropped.items() if n)
-    console.print(
-        Text("aligned", "bold green") if result.ok else Text("not trustworthy", "bold red"),
-        Text(f"{result.model}, {result.backend} on {result.device}, {sum(result.timings.values()):.3f} s", "dim"),
-    )
-    rows = [
-        ("scale", f"{transform.scale:.9g}"),
-        ("rotation", f"{transform.degrees:.6g} degrees"),
-        ("translation", "  ".join(f"{value:.10g}" for value in transform.translation)),
-        ("pairs", f"{result.pairs:,} {'used' if result.pairing == 'rows' else 'nearest neighbours'}{dropped}"),
-        (
-            "inliers" if result.pairing == "rows" else "fitness",
-            f"{residuals.inlier_fraction:.1%} within {residuals.threshold:.3g}, RMSE {residuals.inlier_rmse:.3g}",
-        ),
-        ("residuals", f"median {residuals.median:.3g}, p95 {residuals.p95:.3g}, max {residuals.max:.3g}"),
-        ("refits", f"{result.iterations}, {stopped}"),
-    ]
-    console.print(facts(rows))
-    console.print(_histogram(residuals, "#" if console.options.ascii_only else "\N{FULL BLOCK}"))
+    screen, seconds = console(), sum(result.timings.values())
+    screen.print(verdict(result.ok, f"{result.model}, {result.backend} on {result.device}, {seconds:.3f} s"))
+    screen.print(facts(wording.of_transform(result.transform) + wording.of_fit(result)))
+    screen.print(_histogram(result.residuals, block(screen)))
 
 
 def _histogram(residuals: Residuals, block: str) -> Text:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import io
 import textwrap
-import warnings
 from typing import Any
 
 import numpy as np
@@ -12,21 +10,13 @@ import numpy as np
 from regcli.core.sim3 import Sim3
 from regcli.core.trajectory import Trajectory
 from regcli.pipelines.trajectory import Comparison
-from regcli.report import content
+from regcli.report import content, still
 from regcli.report.trajectory import facts
 
 
 def render(found: Comparison, transform: Sim3 | None) -> bytes:
-    from matplotlib import style
-    from matplotlib.figure import Figure
-
     result, moved = found.result, found.estimate.moved(transform or Sim3())
-    with style.context(["default", {"text.parse_math": False, "font.size": 9.5}]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure((14, 10), 100)
-        verdict, colour = content.verdict(result)
-        figure.text(0.02, 0.985, verdict, color=colour, size=19, weight="bold", va="top")
-        figure.text(0.98, 0.978, content.names(result, 50), size=11, va="top", ha="right")
+    with still.sheet((14, 10), 100, result) as figure:
         lines = [f"{label:14}{value}" for label, value in facts(found)]
         for note in [*filter(None, [result.reason]), *(f"Warning: {each}" for each in result.warnings[:3])]:
             lines += textwrap.wrap(content.text(note), 160, max_lines=2)
@@ -35,8 +25,7 @@ def render(found: Comparison, transform: Sim3 | None) -> bytes:
         grid = figure.add_gridspec(4, 2, left=0.06, right=0.98, bottom=0.06, top=top, hspace=0.25, wspace=0.16)
         _paths(figure.add_subplot(grid[:, 0]), moved, found.reference)
         _series([figure.add_subplot(grid[row, 1]) for row in range(4)], found, moved)
-        figure.savefig(file := io.BytesIO(), format="png")
-    return file.getvalue()
+        return still.png(figure)
 
 
 def _paths(axes: Any, moved: Trajectory, reference: Trajectory) -> None:
