@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -42,6 +43,11 @@ class DeviceArray:
 
 
 Argument = DeviceArray | int | float | np.float32 | np.int32
+
+
+def types_of(arguments: Sequence[Argument]) -> tuple[str, ...]:
+    """Python ints travel as int64, floats as float64 and bools as int32."""
+    return tuple([_POINTERS[a.dtype] if type(a) is DeviceArray else _SCALARS[type(a)] for a in arguments])
 
 
 class Variant(NamedTuple):
@@ -90,9 +96,14 @@ class Device(ABC):
     def bind(
         self, name: str, programs: int, *arguments: Argument, warps: int = 4, **constants: Constant
     ) -> Callable[[], None]:
-        """A launch that can be repeated. Python ints travel as int64, floats as float64 and bools as int32."""
-        types = tuple([_POINTERS[a.dtype] if type(a) is DeviceArray else _SCALARS[type(a)] for a in arguments])
-        return self._bind(Variant(name, types, tuple(constants.items()), warps), max(programs, 1), arguments)
+        """A launch that can be repeated."""
+        variant = Variant(name, types_of(arguments), tuple(constants.items()), warps)
+        return self.bind_variant(variant, max(programs, 1), arguments)
+
+    def run(self, launches: Sequence[Callable[[], None]]) -> None:
+        """Bound launches, in order."""
+        for launch in launches:
+            launch()
 
     @abstractmethod
     def fill_bytes(self, array: DeviceArray, byte: int) -> None: ...
@@ -108,9 +119,10 @@ class Device(ABC):
     def _allocate(self, size: int) -> tuple[int, object]: ...
 
     @abstractmethod
-    def _bind(self, variant: Variant, programs: int, arguments: Sequence[Argument]) -> Callable[[], None]: ...
+    def bind_variant(self, variant: Variant, programs: int, arguments: Sequence[Argument]) -> Callable[[], None]: ...
 
 
+@functools.cache
 def finished() -> Future[None]:
     future: Future[None] = Future()
     future.set_result(None)

@@ -23,9 +23,20 @@ class NoGpuError(GpuError):
     """This machine has no NVIDIA driver, or no card."""
 
 
-_NO_DEVICE, _STUB_LIBRARY = 100, 34
+class Enum:
+    """Values of the driver's enumerations, named as in cuda.h without its prefix. A test compares them with it."""
+
+    ERROR_STUB_LIBRARY, ERROR_NO_DEVICE = 34, 100
+    DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 16, 115
+    DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 75, 76
+    MEM_ALLOCATION_TYPE_PINNED, MEM_HANDLE_TYPE_NONE, MEM_LOCATION_TYPE_DEVICE = 1, 0, 1
+    MEMPOOL_ATTR_RELEASE_THRESHOLD, MEMPOOL_ATTR_RESERVED_MEM_HIGH = 4, 6
+    FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+    STREAM_NON_BLOCKING, EVENT_DISABLE_TIMING = 1, 2
+
+
 _HANDLE = POINTER(c_void_p)
-_PROTOTYPES: dict[str, list[Any]] = {
+PROTOTYPES: dict[str, list[Any]] = {
     "cuInit": [c_uint],
     "cuDriverGetVersion": [POINTER(c_int)],
     "cuGetErrorString": [c_int, POINTER(c_char_p)],
@@ -45,6 +56,7 @@ _PROTOTYPES: dict[str, list[Any]] = {
     "cuMemAllocFromPoolAsync": [POINTER(c_uint64), c_size_t, c_void_p, c_void_p],
     "cuMemFreeAsync": [c_uint64, c_void_p],
     "cuMemHostAlloc": [_HANDLE, c_size_t, c_uint],
+    "cuMemFreeHost": [c_void_p],
     "cuMemsetD8Async": [c_uint64, c_ubyte, c_size_t, c_void_p],
     "cuMemcpyHtoDAsync_v2": [c_uint64, c_void_p, c_size_t, c_void_p],
     "cuMemcpyDtoHAsync_v2": [c_void_p, c_uint64, c_size_t, c_void_p],
@@ -59,7 +71,13 @@ _PROTOTYPES: dict[str, list[Any]] = {
     "cuModuleLoadData": [_HANDLE, c_char_p],
     "cuModuleGetFunction": [_HANDLE, c_void_p, c_char_p],
     "cuFuncSetAttribute": [c_void_p, c_int, c_int],
-    "cuLaunchKernel": [c_void_p, *[c_uint] * 7, c_void_p, c_void_p, c_void_p],
+    "cuLaunchKernelEx": [c_void_p, c_void_p, c_void_p, c_void_p],
+    "cuGraphCreate": [_HANDLE, c_uint],
+    "cuGraphAddKernelNode_v2": [_HANDLE, c_void_p, _HANDLE, c_size_t, c_void_p],
+    "cuGraphInstantiateWithFlags": [_HANDLE, c_void_p, c_uint64],
+    "cuGraphLaunch": [c_void_p, c_void_p],
+    "cuGraphDestroy": [c_void_p],
+    "cuGraphExecDestroy": [c_void_p],
 }
 _starting = threading.Lock()
 
@@ -70,12 +88,12 @@ def _library() -> ctypes.CDLL:
         library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:
         raise NoGpuError("no NVIDIA driver is installed") from None
-    for name, arguments in _PROTOTYPES.items():
+    for name, arguments in PROTOTYPES.items():
         if not hasattr(library, name):
-            raise GpuError(f"the NVIDIA driver is too old (it lacks {name}); update it")
+            raise GpuError(f"the NVIDIA driver is too old (it lacks {name}); install one for CUDA 12 or later")
         getattr(library, name).argtypes = arguments
     status = library.cuInit(0)
-    if status in (_NO_DEVICE, _STUB_LIBRARY):
+    if status in (Enum.ERROR_NO_DEVICE, Enum.ERROR_STUB_LIBRARY):
         raise NoGpuError("the NVIDIA driver sees no GPU")
     if status:
         raise GpuError(f"the NVIDIA driver does not start: {_explain(library, status)}")
@@ -90,9 +108,28 @@ def _explain(library: ctypes.CDLL, status: int) -> str:
 
 def call(name: str, *arguments: Any) -> None:
     """Call the driver, and raise `GpuError` unless it succeeds."""
-    library = _library()
-    if status := getattr(library, name)(*arguments):
-        raise GpuError(f"{_explain(library, status)} (CUDA, in {name})")
+    if status := getattr(_library(), name)(*arguments):
+        raise failure(name, status)
+
+
+def call_briefly(name: str, *arguments: Any) -> None:
+    """The same for a call that never waits. It keeps Python's lock, which busy threads are slow to hand back."""
+    if status := _holding_the_lock(name)(*arguments):
+        raise failure(name, status)
+
+
+@functools.cache
+def _holding_the_lock(name: str) -> Any:
+    return ctypes.PYFUNCTYPE(c_int, *PROTOTYPES[name])((name, _library()))
+
+
+def failure(name: str, status: int) -> GpuError:
+    return GpuError(f"{_explain(_library(), status)} (CUDA, in {name})")
+
+
+def unconverted(name: str) -> Any:
+    """The function without its prototype, which is quicker to call: arguments must be ctypes objects or bytes."""
+    return _library()[name]
 
 
 def get(kind: Any, name: str, *arguments: Any) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from ctypes import c_float, c_uint64, c_void_p
@@ -12,9 +11,10 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from regcli_kernels.card import card
+from regcli_kernels.card import MAILBOX_BYTES, card
 from regcli_kernels.device import Argument, Device, DeviceArray, Variant, finished
 from regcli_kernels.driver import GpuError, call, get
+from regcli_kernels.function import Launch
 from regcli_kernels.staging import stager
 
 STAGED_BYTES = 24 << 20  # smaller uploads do not repay the threads
@@ -42,8 +42,8 @@ class Gpu(Device):
     def __init__(
         self, ordinal: int = 0, stream: int | None = None, before_compiling: Callable[[str], None] = lambda _: None
     ) -> None:
-        self.card, self.stream, self._before_compiling = card(ordinal), stream, before_compiling
-        self._shelves = self.card.shelves.setdefault(stream or 0, {})
+        self.card, self.stream, self._before_compiling = card(ordinal), stream or 0, before_compiling
+        self._shelves = self.card.shelves.setdefault(self.stream, {})
         self.name = f"cuda:{ordinal}"
         self.multiprocessors = self.card.multiprocessors
 
@@ -59,6 +59,9 @@ class Gpu(Device):
 
     def synchronize(self) -> None:
         call("cuStreamSynchronize", self.stream)
+
+    def run(self, launches: Sequence[Any]) -> None:
+        self.card.graphs.run(launches, self.stream)
 
     def fill_bytes(self, array: DeviceArray, byte: int) -> None:
         call("cuMemsetD8Async", array.address, byte, array.nbytes, self.stream)
@@ -76,8 +79,18 @@ class Gpu(Device):
         return finished()
 
     def download(self, array: DeviceArray) -> NDArray[Any]:
+        card, size = self.card, array.nbytes
+        if size <= MAILBOX_BYTES and card.mailbox_lock.acquire(
+            blocking=False
+        ):  # pinned, which saves a third of the time
+            try:
+                call("cuMemcpyDtoHAsync_v2", card.mailbox, array.address, size, self.stream)
+                self.synchronize()
+                return np.ndarray(array.shape, array.dtype, memoryview(card.mailbox)).copy()
+            finally:
+                card.mailbox_lock.release()
         host = np.empty(array.shape, array.dtype)
-        call("cuMemcpyDtoHAsync_v2", host.ctypes.data, array.address, host.nbytes, self.stream)
+        call("cuMemcpyDtoHAsync_v2", host.ctypes.data, array.address, size, self.stream)
         self.synchronize()
         return host
 
@@ -110,7 +123,7 @@ class Gpu(Device):
             raise GpuError(f"{self.name} cannot provide another {size / 1e6:,.0f} MB: {error}") from None
         return address, _Allocation(self, address, shelf)
 
-    def _bind(self, variant: Variant, programs: int, arguments: Sequence[Argument]) -> Callable[[], None]:
+    def bind_variant(self, variant: Variant, programs: int, arguments: Sequence[Argument]) -> Callable[[], None]:
         function = self.card.function(variant, self._before_compiling)
         values = [a.address if type(a) is DeviceArray else a for a in arguments]
-        return functools.partial(function.launch, programs, values, self.stream, arguments)
+        return Launch(function, function.describe(programs, self.stream, values), arguments)

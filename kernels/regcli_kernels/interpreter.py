@@ -59,7 +59,7 @@ class Interpreter(Device):
         memory = np.full(size, 0xFE, np.uint8)  # so that reading what was never written shows
         return memory.ctypes.data, memory
 
-    def _bind(self, variant: Variant, programs: int, arguments: Sequence[Argument]) -> Callable[[], None]:
+    def bind_variant(self, variant: Variant, programs: int, arguments: Sequence[Argument]) -> Callable[[], None]:
         def launch() -> None:
             self.launched.add(variant)
             with np.errstate(all="ignore"):

@@ -47,10 +47,9 @@ def view(tensor: Any) -> DeviceArray:
 
 
 def gpu_of(tensor: Any) -> Device:
-    """The GPU of a CUDA tensor, working in torch's current stream."""
-    from regcli.backends.torch_streams import current_stream, gpu_on
+    from regcli.backends import torch_streams
 
-    return gpu_on(tensor.device.index, current_stream(tensor.device.index))
+    return torch_streams.gpu_of(tensor)
 
 
 def to_host(value: Any, role: str) -> Array:

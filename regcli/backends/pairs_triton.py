@@ -1,9 +1,9 @@
-"""Paired rows in Triton kernels. The state stays on the device, so steps queue without waiting for one another."""
+"""Paired rows in Triton kernels. The state stays on the device, and steps are queued until a result is asked for."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from regcli.core.procrustes import Model
 from regcli_kernels import layout
 from regcli_kernels.device import Argument, Constant, Device, DeviceArray
 
-BLOCK, WARPS = 512, 8  # the best of nine shapes tried on Hopper
+# One program fills a multiprocessor's registers, which leaves the refit few sums to add. Float32 doubles both.
+BLOCK, WARPS = 512, 8
 SINGLE_FROM_ROWS = 1 << 18  # with this many rows, float32 rounding averages out far below the stopping tolerance
 _RESIDUALS_AT_ONCE = 1 << 22
 _SURELY_FITS = 256 << 20  # bytes, below which the driver is not asked
@@ -57,11 +58,12 @@ class TritonPairs(PairBackend):
             else device.empty((self._blocks[0].stop, *array.shape[1:]), working_type(array.dtype))
             for array in pairs.arrays
         ]
+        self._queued: list[Callable[[], None]] = []
+        self._steps: dict[tuple[object, ...], list[Callable[[], None]]] = {}  # their launches, by their settings
         self._load(self._blocks[0])
         self.steps_per_look = 8 if len(self._blocks) == 1 else 1
         self._single = len(pairs) >= SINGLE_FROM_ROWS and all(array.dtype == np.float32 for array in self._arrays)
-        resident = 2 if self._single else 1  # programs that one multiprocessor has the registers for
-        self._programs = max(min(device.multiprocessors * resident, -(-self._blocks[0].stop // BLOCK)), 1)
+        self._programs = max(min(device.multiprocessors, -(-self._blocks[0].stop // BLOCK)), 1)
         self._state = device.empty(layout.STATE, np.float64)
         self._partials = device.empty((len(self._blocks) * self._programs + 1, layout.MOMENTS_STRIDE), np.float64)
 
@@ -70,6 +72,7 @@ class TritonPairs(PairBackend):
 
     def begin(self, start: State | None) -> None:
         if start is not None:
+            self._flush()
             self._device.write([(self._state, start.values)]).result()
             return
         for rows in self._blocks:  # until one has a usable row
@@ -78,19 +81,25 @@ class TritonPairs(PairBackend):
                 break
 
     def step(self, loss: Loss, delta: float, model: Model, tolerance: float) -> None:
+        if known := self._steps.get(settings := (loss.code, delta, model, tolerance)):
+            self._queued += known
+            return
         for k, rows in enumerate(self._blocks):
             partials = self._partials[k * self._programs :] if k else self._partials
             self._over_rows(
                 rows, "moments.accumulate", self._programs, partials, np.int32(loss.code), 1 / delta,
-                warps=WARPS, SINGLE=self._single, BLOCK=BLOCK,
+                warps=WARPS << self._single, SINGLE=self._single, BLOCK=BLOCK << self._single,
             )  # fmt: skip
-        self._device.launch(
+        refit = self._device.bind(
             "update.refit", 1, self._partials, np.int32(len(self._partials) - 1), self._state,
             *model_arguments(model), float(tolerance), warps=8, ROWS=256,
         )  # fmt: skip
+        self._queued.append(refit)
+        if len(self._blocks) == 1:
+            self._steps[settings] = self._queued[-2:]
 
     def state(self) -> State:
-        return State(self._device.download(self._state))
+        return State(self._download(self._state))
 
     def tally(self, threshold: float, buckets: Sequence[int] = ()) -> Tally:
         device, kinds = self._device, max(len(buckets), 1)
@@ -101,7 +110,7 @@ class TritonPairs(PairBackend):
         for k, rows in enumerate(self._blocks):
             own = partials[k * programs :]
             self._over_rows(rows, "residuals.tally", programs, float(threshold), *named, own, counts, BLOCK=256)
-        in_order = device.download(counts).view(np.uint32).transpose(0, 2, 1).astype(np.int64, order="C")
+        in_order = self._download(counts).view(np.uint32).transpose(0, 2, 1).astype(np.int64, order="C")
         return Tally(add_tallies(device.download(partials)), in_order.reshape(kinds, layout.BUCKETS))
 
     def residuals(self) -> Array:
@@ -111,7 +120,7 @@ class TritonPairs(PairBackend):
             for some in blocks(rows.stop - rows.start, _RESIDUALS_AT_ONCE):
                 size = some.stop - some.start
                 self._over_rows(rows, "residuals.each", -(-size // 256), some.start, scratch, BLOCK=256)
-                out[rows][some] = self._device.download(scratch[:size])
+                out[rows][some] = self._download(scratch[:size])
         return out
 
     def _load(self, rows: slice) -> None:
@@ -124,8 +133,9 @@ class TritonPairs(PairBackend):
     def _over_rows(
         self, rows: slice, kernel: str, programs: int, *arguments: Argument, warps: int = 4, **constants: Constant
     ) -> None:
-        """Launch a kernel whose first arguments are one block's rows and the state."""
+        """Queue a kernel whose first arguments are one block's rows and the state."""
         if rows is not self._loaded:
+            self._flush()
             self._upload.result()
             self._load(rows)
         source, target, *weights = self._rows
@@ -133,8 +143,17 @@ class TritonPairs(PairBackend):
             kernel, programs, source, target, weights[0] if weights else source, len(source), *self.holes, self._state,
             *arguments, warps=warps, WEIGHTED=bool(weights), **constants,
         )  # fmt: skip
-        self._upload.result()
-        launch()
+        self._queued.append(launch)
+
+    def _flush(self) -> None:
+        if self._queued:
+            self._upload.result()
+            self._device.run(self._queued)
+            self._queued = []
+
+    def _download(self, array: DeviceArray) -> Array:
+        self._flush()
+        return self._device.download(array)
 
 
 def _rows_that_fit(pairs: Pairs, device: Device) -> int:

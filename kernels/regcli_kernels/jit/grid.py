@@ -41,17 +41,23 @@ def count_kernel(
 
 
 @triton.jit
+def _own_buckets(tickets_ptr: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr) -> Vec:
+    """This program's rows, their buckets, and which of them are in one."""
+    rows = own_rows(BLOCK)
+    bucket = tl.load(tickets_ptr + 2 * rows, rows < count, other=-1)
+    return rows, bucket, bucket >= 0
+
+
+@triton.jit
 def place_kernel(
     points_ptr: tl.tensor, count: tl.tensor, tickets_ptr: tl.tensor, starts_ptr: tl.tensor, order_ptr: tl.tensor,
     out_ptr: tl.tensor, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     """Put the points, and their row numbers, where their tickets say."""
-    rows = own_rows(BLOCK)
-    bucket = tl.load(tickets_ptr + 2 * rows, rows < count, other=-1)
-    used = bucket >= 0
+    rows, bucket, used = _own_buckets(tickets_ptr, count, BLOCK)
     place = tl.load(starts_ptr + bucket, used, other=0) + tl.load(tickets_ptr + 2 * rows + 1, used, other=0)
     tl.store(order_ptr + place, rows, used)
-    store_rows(out_ptr, place.to(tl.int64), load_rows(points_ptr, rows, used), used)
+    store_rows(out_ptr, place, load_rows(points_ptr, rows, used), used)
 
 
 @triton.jit
@@ -60,9 +66,7 @@ def settle_kernel(
     out_ptr: tl.tensor, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     """Put each bucket's points in the order of their rows, which does not depend on who won a ticket first."""
-    rows = own_rows(BLOCK)
-    bucket = tl.load(tickets_ptr + 2 * rows, rows < count, other=-1)
-    used = bucket >= 0
+    rows, bucket, used = _own_buckets(tickets_ptr, count, BLOCK)
     place = tl.load(starts_ptr + bucket, used, other=0)
     other, last = place, tl.load(starts_ptr + bucket + 1, used, other=0)
     left = tl.max(last - other)
@@ -71,4 +75,4 @@ def settle_kernel(
             place += (tl.load(order_ptr + other + k, other + k < last, other=2147483647) < rows).to(tl.int32)
         other += 4
         left -= 4
-    store_rows(out_ptr, place.to(tl.int64), load_rows(points_ptr, rows, used), used)
+    store_rows(out_ptr, place, load_rows(points_ptr, rows, used), used)

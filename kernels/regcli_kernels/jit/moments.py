@@ -17,7 +17,6 @@ from regcli_kernels.jit.vec3 import (
     load3,
     load33,
     store3,
-    store33,
     sub,
     times,
     total,
@@ -47,15 +46,25 @@ def robust_weight(loss: tl.tensor, u: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _columns(a: tl.tensor, b: Vec) -> tl.tensor:
+    """Four blocks side by side, in an array of (rows, 2, 2)."""
+    return tl.join(tl.join(a, b[1]), tl.join(b[0], b[2]))
+
+
+@triton.jit
 def store_moments(out: tl.tensor, scalars: Vec, source_sum: Vec, target_sum: Vec, cross: Mat) -> None:
-    """Add up blocks of moments. `scalars` are the weights, the source's squares and the target's."""
-    scalars = total(scalars)
-    tl.store(out + layout.WEIGHT, scalars[0])
-    tl.store(out + layout.SOURCE_SQUARES, scalars[1])
-    tl.store(out + layout.TARGET_SQUARES, scalars[2])
-    store3(out + layout.SOURCE_SUM, total(source_sum))
-    store3(out + layout.TARGET_SUM, total(target_sum))
-    store33(out + layout.CROSS, (total(cross[0]), total(cross[1]), total(cross[2])))
+    """Add up blocks of moments. `scalars` are the weights, the source's squares and the target's.
+
+    The first sixteen of `layout.MOMENTS` are joined and summed at once, since each sum makes the warps wait in turn.
+    """
+    first, second = (
+        _columns(scalars[0], source_sum),
+        _columns(target_sum[0], (target_sum[1], target_sum[2], cross[0][0])),
+    )
+    third, fourth = _columns(cross[0][1], (cross[0][2], cross[1][0], cross[1][1])), _columns(cross[1][2], cross[2])
+    sixteen = tl.sum(tl.join(tl.join(first, third), tl.join(second, fourth)).to(tl.float64), 0)
+    tl.store(out + tl.arange(0, 16), tl.reshape(tl.permute(sixteen, 2, 3, 0, 1), (16,)))
+    tl.store(out + layout.SOURCE_SQUARES + tl.arange(0, 2), tl.sum(tl.join(scalars[1], scalars[2]).to(tl.float64), 0))
 
 
 @triton.jit

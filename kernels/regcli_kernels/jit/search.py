@@ -38,7 +38,7 @@ def _run(p: Vec, turn: tl.tensor, limit: tl.tensor, grid: Tuple) -> tuple[tl.ten
 
 @triton.jit
 def _squared(p: Vec, j: tl.tensor, last: tl.tensor, grid: Tuple) -> tl.tensor:
-    offset = sub(load_rows(grid[0], j.to(tl.int64), j < last), p)
+    offset = sub(load_rows(grid[0], j, j < last), p)
     return tl.where(j < last, dot(offset, offset), float("inf"))
 
 

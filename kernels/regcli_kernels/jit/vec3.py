@@ -31,14 +31,14 @@ def load33(ptr: tl.tensor) -> Mat:
 @triton.jit
 def load_rows(ptr: tl.tensor, rows: tl.tensor, mask: tl.tensor) -> Vec:
     """Rows of an (N, 3) array; zeros where masked."""
-    first = ptr + rows * 3
+    first = ptr + rows.to(tl.int64) * 3
     return tl.load(first, mask, other=0.0), tl.load(first + 1, mask, other=0.0), tl.load(first + 2, mask, other=0.0)
 
 
 @triton.jit
 def store_rows(ptr: tl.tensor, rows: tl.tensor, a: Vec, mask: tl.tensor) -> None:
     for axis in tl.static_range(3):
-        tl.store(ptr + rows * 3 + axis, a[axis], mask)
+        tl.store(ptr + rows.to(tl.int64) * 3 + axis, a[axis], mask)
 
 
 @triton.jit

@@ -5,7 +5,7 @@ import math
 import triton
 import triton.language as tl
 
-from regcli_kernels.jit import xray_series
+from regcli_kernels.jit import approximate, xray_series
 from regcli_kernels.jit.vec3 import Tuple
 
 LEAST_VARIANCE = tl.constexpr(xray_series.LEAST_VARIANCE)
@@ -49,12 +49,12 @@ def _at_least(x: tl.tensor, LEAST: tl.constexpr) -> tl.tensor:
 def _likelihood(fo: tl.tensor, m: tl.tensor, v: tl.tensor, centric: tl.tensor) -> Tuple:
     """The loss and its derivative in m. The four cases share one logarithm, one root and one quotient."""
     SPLIT: tl.constexpr = _split(fo.dtype.primitive_bitwidth)
-    weight = 1.0 / v
+    weight = approximate.reciprocal(v)
     factor, miss = 2.0 * fo * weight, m - fo
     z = factor * m
-    root, decay = tl.rsqrt(tl.where(centric, v, z)), tl.exp(-z)
+    root, decay = approximate.rsqrt(tl.where(centric, v, z)), approximate.exp(-z)
     near = z < tl.where(centric, RISE_SPLIT, SPLIT)
-    t, u = z * z / (SPLIT * SPLIT), root * root * SPLIT
+    t, u = z * z * (1.0 / (SPLIT * SPLIT)), root * root * SPLIT
 
     # I1/I0, or tanh(z/2), is z above/below where z is near zero and 1 - above/below elsewhere.
     below = tl.where(centric, 1.0 + decay, tl.where(near, _polynomial(t, "i0"), _polynomial(u, "p0")))
@@ -63,12 +63,12 @@ def _likelihood(fo: tl.tensor, m: tl.tensor, v: tl.tensor, centric: tl.tensor) -
         tl.where(centric, _polynomial(z, "rise"), _polynomial(t, "i1")),
         tl.where(centric, 2.0 * decay, _polynomial(u, "gap")),
     )
-    slope = tl.where(near, m, miss) + fo * tl.where(near, -z, 1.0) * (above / below)
+    slope = tl.where(near, m, miss) + fo * tl.where(near, -z, 1.0) * (above * approximate.reciprocal(below))
 
     unscaled = near & ~centric  # `below` is then I0 itself, without its exp(-z)
     density = tl.where(centric, GAUSSIAN, _at_least(factor, LEAST_FACTOR)) * below * tl.where(unscaled, 1.0, root)
     weight = tl.where(centric, 0.5 * weight, weight)
-    return miss * weight * miss + (tl.where(unscaled, z, 0.0) - tl.log(density)), 2.0 * weight * slope
+    return miss * weight * miss + (tl.where(unscaled, z, 0.0) - approximate.log(density)), 2.0 * weight * slope
 
 
 @triton.jit
@@ -132,7 +132,7 @@ def _block(
 def loss_kernel(
     fo: tl.tensor, fc: tl.tensor, sigma: tl.tensor, alpha: tl.tensor, beta: tl.tensor, epsilon: tl.tensor,
     centric: tl.tensor, mask: tl.tensor, losses: tl.tensor, gradient: tl.tensor, partials_ptr: tl.tensor,
-    count: tl.tensor, whole_blocks: tl.tensor, MODEL_ERROR: tl.constexpr, BLOCK: tl.constexpr,
+    whole_blocks: tl.tensor, count: tl.tensor, MODEL_ERROR: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     """Each input after `fc` is an array or one number for all rows; an output that is a number is not written.
 
@@ -148,7 +148,7 @@ def loss_kernel(
 
 
 @triton.jit
-def total_kernel(partials_ptr: tl.tensor, count: tl.tensor, total_ptr: tl.tensor, BLOCK: tl.constexpr) -> None:
+def total_kernel(partials_ptr: tl.tensor, total_ptr: tl.tensor, count: tl.tensor, BLOCK: tl.constexpr) -> None:
     """One program adds in a fixed order, so the total repeats bit for bit."""
     sums, first = tl.zeros((BLOCK,), tl.float64), count * 0
     while first < count:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from regcli.backends import foreign
-from regcli.backends.torch_streams import current_stream, gpu_on
+from regcli.backends.torch_streams import gpu_of
 from regcli.companions.qkan import on_cpu, on_device
 from regcli.companions.qkan.circuit import Circuit, check_arccos, describe, precision
 from regcli.core.errors import InputError
@@ -40,11 +40,6 @@ def _launches(gpu: Gpu, circuit: Circuit, dtype: Any, given: tuple[int, ...], fi
     return on_device.backward(gpu, circuit, arrays[:-1], arrays[-1], gradients, scratch)
 
 
-def _gpu_of(tensor: Any) -> Gpu:
-    ordinal = tensor.get_device()
-    return gpu_on(ordinal, current_stream(ordinal))
-
-
 def _launch(gpu: Gpu, circuit: Circuit, given: Sequence[Any], filled: Sequence[Any]) -> None:
     address = torch.Tensor.data_ptr
     with gpu:
@@ -57,14 +52,14 @@ def _forward(circuit: Circuit, tensors: Sequence[Any]) -> Any:
     if not x.is_cuda:
         return torch.from_numpy(on_cpu.forward(circuit, *_on_host(tensors))).to(x)
     y = x.new_empty(circuit.shape)
-    _launch(_gpu_of(x), circuit, tensors, [y])
+    _launch(gpu_of(x), circuit, tensors, [y])
     return y
 
 
 def _backward(circuit: Circuit, tensors: Sequence[Any], gy: Any) -> list[Any]:
     if not gy.is_cuda:
         return [torch.from_numpy(each).to(gy.device) for each in on_cpu.backward(circuit, *_on_host([gy, *tensors]))]
-    gpu, double = _gpu_of(gy), gy.dtype == torch.float64
+    gpu, double = gpu_of(gy), gy.dtype == torch.float64
     wide = torch.float64 if double else torch.float32
     found = [torch.empty_like(tensor, dtype=wide) for tensor in tensors]
     scratch = gy.new_empty(on_device.scratch_size(gpu, circuit, double), dtype=wide)

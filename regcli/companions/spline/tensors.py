@@ -14,7 +14,7 @@ import torch
 
 from regcli.backends import foreign
 from regcli.backends.foreign import is_tensor
-from regcli.backends.torch_streams import current_stream
+from regcli.backends.torch_streams import current_device, current_stream
 from regcli.companions.spline import arrays, kernel, portable
 from regcli.companions.spline.job import Wanted, result_shape, table_shape
 from regcli.core.arrays import Array
@@ -25,9 +25,6 @@ from regcli_kernels.relaunch import Relaunch
 
 _TYPES = {torch.float32: "*fp32", torch.float64: "*fp64"}
 _MOST_READY = 256
-
-# The public way to this takes as long as the launch itself.
-_current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
 
 _ready: dict[tuple[Any, ...], Relaunch] = {}
 
@@ -110,14 +107,14 @@ def _prepare(knots: Any, coeffs: Any, guided: bool, x: Any, table: tuple[int, ..
     launch = kernel.plan(table, math.prod(knots.shape[:-1]), x.numel(), wanted, guided)
     types = (*(_TYPES[array.dtype] for array in (knots, coeffs, knots, x, x)), "*i32", "i64", "i64", "i64", "i32")
     variant = Variant(kernel.NAME, types, tuple(launch.constants.items()), kernel.WARPS)
-    return Relaunch(card(x.device.index), variant, launch.programs, launch.sizes)
+    return Relaunch(card(x.device.index), variant, launch.programs, *launch.sizes)
 
 
 def _launch(ready: Relaunch, knots: Any, coeffs: Any, guide: Any, x: Any, indices: bool) -> Any:
     ordinal, y = ready.card.ordinal, torch.empty_like(x)
     piece = torch.empty_like(x, dtype=torch.int32) if indices else None
     ready(
-        _current_device() == ordinal, current_stream(ordinal),
+        current_device() == ordinal, current_stream(ordinal),
         knots.data_ptr(), coeffs.data_ptr(), 0 if guide is None else guide.data_ptr(),
         x.data_ptr(), y.data_ptr(), 0 if piece is None else piece.data_ptr(),
     )  # fmt: skip

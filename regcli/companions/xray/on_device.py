@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+from collections.abc import Sequence
+
 import numpy as np
 
 from regcli.companions.xray.terms import Evaluation, Terms
-from regcli_kernels.device import Device, DeviceArray
+from regcli_kernels.device import Device, DeviceArray, Variant, types_of
 
 BLOCK = 1024
-WARPS = {4: 4, 8: 16}  # by the bytes of a number: float64's long series leave registers for only two rows a thread
+WARPS = {"*fp32": 8, "*fp64": 16}  # float64's long series leave registers for only two rows a thread
 TOTAL_BLOCK, TOTAL_WARPS = 8192, 16
 
 
@@ -16,26 +20,28 @@ def programs(count: int) -> int:
     return max(-(-count // BLOCK), 1)
 
 
+def whole_blocks(count: int, addresses: int) -> int:
+    """The programs that may skip their masks and load 16 bytes at once. `addresses` are the arrays', or-ed together."""
+    return 0 if addresses % 16 else count // BLOCK
+
+
+def variants(types: Sequence[str], model_error: bool, total: str) -> tuple[Variant, Variant]:
+    """`types` are Triton's for the terms, the losses and the gradient; `total` is its type for the sum."""
+    constants = ("MODEL_ERROR", model_error), ("BLOCK", BLOCK)
+    return (
+        Variant("xray.loss", (*types, "*fp64", "i64", "i64"), constants, WARPS[types[0]]),
+        Variant("xray.total", ("*fp64", total, "i64"), (("BLOCK", TOTAL_BLOCK),), TOTAL_WARPS),
+    )
+
+
 def launch(device: Device, terms: Terms, out: Evaluation, partials: DeviceArray) -> None:
     """Everything is on `device` already. `partials` has one float64 for each of `programs`."""
-    launch_rows(device, terms, out.gradient, out.losses, partials)
-    launch_total(device, partials, out.total)
-
-
-def launch_rows(
-    device: Device, terms: Terms, gradient: DeviceArray | None, losses: DeviceArray | None, partials: DeviceArray
-) -> None:
-    count, model_error = len(terms.fo), terms.beta is not None
-    arguments = [False if each is None else each for each in (*terms, losses, gradient)]
-    aligned = {each.address % 16 for each in arguments if type(each) is DeviceArray} == {0}
-    device.launch(
-        "xray.loss", len(partials), *arguments, partials, count, count // BLOCK * aligned,
-        warps=WARPS[terms.fo.dtype.itemsize], MODEL_ERROR=model_error, BLOCK=BLOCK,
-    )  # fmt: skip
-
-
-def launch_total(device: Device, partials: DeviceArray, total: DeviceArray) -> None:
-    device.launch("xray.total", 1, partials, len(partials), total, warps=TOTAL_WARPS, BLOCK=TOTAL_BLOCK)
+    arguments = [False if each is None else each for each in (*terms, out.losses, out.gradient)]
+    addresses = functools.reduce(operator.or_, (each.address for each in arguments if type(each) is DeviceArray))
+    rows, total = variants(types_of(arguments), terms.beta is not None, *types_of([out.total]))
+    count = len(terms.fo)
+    device.bind_variant(rows, len(partials), [*arguments, partials, whole_blocks(count, addresses), count])()
+    device.bind_variant(total, 1, [partials, out.total, len(partials)])()
 
 
 def evaluate(device: Device, terms: Terms, gradient: bool, losses: bool) -> Evaluation:

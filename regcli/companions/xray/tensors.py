@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import math
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -14,16 +15,21 @@ import torch
 
 from regcli.backends import foreign
 from regcli.backends.choice import Request
-from regcli.backends.torch_streams import current_stream, gpu_on
+from regcli.backends.torch_streams import current_device, current_stream
 from regcli.companions.xray import host, on_device
 from regcli.companions.xray.terms import FLAGS, Evaluation, Terms, as_flags, check_shape, explain
 from regcli.core.errors import InputError, MachineError
-from regcli_kernels.device import DeviceArray
+from regcli_kernels.card import card
 from regcli_kernels.driver import GpuError
+from regcli_kernels.relaunch import Relaunch
 
 _SINGLE = (torch.float32, torch.float16, torch.bfloat16)
-_ELEMENTS: dict[Any, np.dtype[Any]]
-_ELEMENTS = {torch.float32: np.dtype("f4"), torch.float64: np.dtype("f8"), torch.bool: np.dtype("u1")}
+_PLAIN = {float: "fp64", bool: "i32", NoneType: "i32"}
+_TYPES: dict[Any, str] = {torch.float32: "*fp32", torch.float64: "*fp64", torch.bool: "*u8", **_PLAIN}
+_WANTED = {
+    real: [torch.bool if name in FLAGS else real for name in Terms._fields] for real in (torch.float32, torch.float64)
+}
+_graph_is_kept = getattr(torch._C._autograd, "_get_current_graph_task_keep_graph", lambda: True)
 
 
 def evaluate(terms: Terms, gradient: bool, losses: bool, check: bool, device: str | None) -> Evaluation:
@@ -69,10 +75,13 @@ class FusedLoss(torch.autograd.Function):  # type: ignore[misc]
     def backward(context: Any, upstream: Any) -> tuple[Any, None]:
         if torch.is_grad_enabled():
             raise InputError("the X-ray loss has no second derivative; differentiate it without create_graph")
-        if context.unchecked:
-            _check(*context.unchecked)
-            context.unchecked = None
-        return context.saved_tensors[0] * upstream, None
+        (gradient,), unchecked, context.unchecked = context.saved_tensors, context.unchecked, None
+        if unchecked:
+            _check(*unchecked)
+            # The check has waited for the GPU, so a look at `upstream` costs less than the pass that it may spare.
+            if not _graph_is_kept() and upstream.item() == 1:
+                return gradient, None
+        return gradient * upstream, None
 
 
 def _in_place(fc: Any, device: str | None) -> bool:
@@ -94,36 +103,49 @@ def _check(total: Any, terms: Terms) -> None:
         raise explain(host.prepared(terms))
 
 
-def _view(tensor: Any, shape: tuple[int, ...]) -> Any:
-    return None if tensor is None else DeviceArray(tensor.data_ptr(), shape, _ELEMENTS[tensor.dtype], tensor)
-
-
 def _on_gpu(terms: Terms, gradient: bool, losses: bool, check: bool, total_type: Any) -> Evaluation:
     """Queues the work. Contiguous tensors of the right type are not copied."""
     fc, dtype = terms.fc, _working_type(terms)
-    ordinal = fc.get_device()
-    shape = terms.fo.shape if isinstance(terms.fo, torch.Tensor) else host.real("fo", terms.fo).shape
-    check_shape("fc", fc.shape, shape)
-
-    def fit(name: str, value: Any) -> Any:
-        wanted = torch.bool if name in FLAGS else dtype
-        ready = isinstance(value, torch.Tensor) and value.dtype is wanted and value.shape == shape
-        if not (ready and value.is_cuda and value.get_device() == ordinal and value.is_contiguous()):
-            value = _converted(name, value, fc, wanted, check)
-        return _view(value, shape)
-
-    there, programs = terms.converted(fit), on_device.programs(shape[0])
-    slopes = torch.empty_like(there.fc.owner) if gradient else None
-    values = torch.empty_like(there.fc.owner) if losses else None
-    partials = _view(fc.new_empty(programs, dtype=torch.float64), (programs,))
+    ordinal, shape = fc.get_device(), fc.shape
+    if len(shape) != 1 or type(terms.fo) is not torch.Tensor or terms.fo.shape != shape:
+        check_shape("fc", shape, terms.fo.shape if foreign.is_tensor(terms.fo) else host.real("fo", terms.fo).shape)
+    kept, values, kinds, addresses = [], [], [], 0
+    for name, wanted, value in zip(Terms._fields, _WANTED[dtype], terms, strict=True):
+        if (kind := type(value)) in _PLAIN:
+            values.append(value or 0)
+        else:
+            ready = isinstance(value, torch.Tensor) and value.dtype is wanted and value.shape == shape
+            if not (ready and value.device == fc.device and value.is_contiguous()):
+                kept.append(value := _converted(name, value, fc, wanted, check))
+            kind, addresses = wanted, addresses | (address := value.data_ptr())
+            values.append(address)
+        kinds.append(kind)
     try:
-        with gpu_on(ordinal, current_stream(ordinal)) as gpu:
-            on_device.launch_rows(gpu, there, _view(slopes, shape), _view(values, shape), partials)
-            total = fc.new_empty((), dtype=total_type)
-            on_device.launch_total(gpu, partials, _view(total, ()))
+        rows, adding = _launches(ordinal, shape[0], tuple(kinds), losses, gradient, total_type)
+        each = fc.new_empty(shape, dtype=dtype) if losses else None
+        slopes = torch.empty_like(fc, dtype=dtype) if gradient else None
+        partials, where = (
+            fc.new_empty(rows.programs, dtype=torch.float64),
+            (current_device() == ordinal, current_stream(ordinal)),
+        )
+        outputs = each.data_ptr() if losses else 0, slopes.data_ptr() if gradient else 0
+        rows(*where, *values, *outputs, partials.data_ptr(), on_device.whole_blocks(shape[0], addresses))
+        total = fc.new_empty((), dtype=total_type)
+        adding(*where, partials.data_ptr(), total.data_ptr())
     except GpuError as error:
         raise MachineError(f"cannot use the GPU: {error}; see `regcli doctor`, or use device='cpu'") from error
-    return Evaluation(total, slopes, values)
+    return Evaluation(total, slopes, each)
+
+
+@functools.lru_cache(256)
+def _launches(
+    ordinal: int, count: int, kinds: tuple[Any, ...], losses: bool, gradient: bool, total_type: Any
+) -> tuple[Relaunch, Relaunch]:
+    """`kinds` has a tensor's dtype, or a plain value's type, for each of the terms."""
+    types = [_TYPES[kind] for kind in (*kinds, kinds[0] if losses else bool, kinds[0] if gradient else bool)]
+    rows, adding = on_device.variants(types, Terms(*kinds).beta is not NoneType, _TYPES[total_type])
+    programs = on_device.programs(count)
+    return Relaunch(card(ordinal), rows, programs, count), Relaunch(card(ordinal), adding, 1, programs)
 
 
 def _converted(name: str, value: Any, fc: Any, dtype: Any, check: bool) -> Any:
