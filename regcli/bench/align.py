@@ -16,14 +16,15 @@ from regcli import api, compat
 from regcli.backends.choice import Place
 from regcli.backends.pairs import Pairs, State
 from regcli.bench import align_peers as peers
-from regcli.bench.measure import Bench, Row, miss, run_python
+from regcli.bench.measure import Bench, Row, miss
+from regcli.bench.timing import run_python
 from regcli.core.arrays import Array
 from regcli.core.losses import LOSSES
 from regcli.core.procrustes import Model
 from regcli.core.sim3 import Sim3, rotation_about
 from regcli.solve.irls import irls
 
-POINTS = 7_500_000
+POINTS, FEW = 7_500_000, 100_000
 TRUTH = Sim3(1.2, rotation_about([0.2, -0.1, 0.5]), np.array([1.0, 2.0, 0.5]))
 DA3_SETTINGS = {
     "pairing": "rows",
@@ -58,12 +59,14 @@ def make_pairs(count: int) -> Arrays:
 def run(bench: Bench) -> tuple[int, list[Row]]:
     arrays = make_pairs(bench.points or POINTS)
     error = functools.partial(miss, TRUTH, arrays[0][:1000])
-    jobs = (_resident, _from_numpy, _whole_process)
-    return len(arrays[0]), [row for job in jobs for row in job(bench, arrays, error)]
+    rows = list(_resident(bench, arrays, error, "solve, data in place"))
+    if len(arrays[0]) > FEW:
+        rows += _resident(bench, make_pairs(FEW), error, f"solve, {FEW:,} pairs in place")
+    return len(arrays[0]), [*rows, *_from_numpy(bench, arrays, error), *_whole_process(bench, arrays, error)]
 
 
-def _resident(bench: Bench, arrays: Arrays, error: Error) -> Iterator[Row]:
-    job, gpu = "solve, data in place", bench.gpu
+def _resident(bench: Bench, arrays: Arrays, error: Error, job: str) -> Iterator[Row]:
+    gpu = bench.gpu
     backend = Place(gpu, compiled=True).pairs(Pairs(*arrays))
 
     def solve() -> State:
@@ -73,10 +76,20 @@ def _resident(bench: Bench, arrays: Arrays, error: Error) -> Iterator[Row]:
     row.bytes_moved = (1 + peers.REFITS) * sum(array.nbytes for array in arrays)
     yield row
 
-    def eager_torch() -> Callable[[], Array]:
-        torch = importlib.import_module("torch")
-        return functools.partial(peers.eager, torch, *(torch.from_numpy(a).to(bench.device) for a in arrays))
+    @functools.cache
+    def tensors() -> list[Any]:
+        return [importlib.import_module("torch").from_numpy(array).to(bench.device) for array in arrays]
 
+    def drop_in() -> Callable[[], Array]:
+        return functools.partial(peers.with_da3_signature, compat.robust_weighted_estimate_sim3_triton, *tensors())
+
+    def eager_torch() -> Callable[[], Array]:
+        return functools.partial(peers.eager, importlib.import_module("torch"), *tensors())
+
+    if gpu:
+        yield bench.peer(job, "regcli drop-in, CUDA tensors", drop_in, error).within(
+            bench.limits.memory(row.bytes_moved)
+        )
     yield bench.peer(job, "eager torch", eager_torch, error)
     if not gpu:
         yield bench.peer(
@@ -104,7 +117,7 @@ def _from_numpy(bench: Bench, arrays: Arrays, error: Error) -> Iterator[Row]:
     ):
         if gpu:
             gpu.card.take_peak()
-        row = bench.time(job, f"regcli {name}", work, error)
+        row = bench.time(job, f"regcli {name}", work, error).within(bench.limits.arrival(sum(a.nbytes for a in arrays)))
         if gpu:
             row.memory = gpu.card.take_peak() - sum(array.nbytes for array in arrays)
         yield row
@@ -133,7 +146,7 @@ def _whole_process(bench: Bench, arrays: Arrays, error: Error) -> Iterator[Row]:
         command = ["align", *files[:2], "--weights", files[2], "--device", bench.device, *flags]
         row = bench.time(
             job, "regcli align, DA3's settings", lambda: run_python(["-m", "regcli", *command]), printed_error
-        )
+        ).within(bench.limits.process())
         if not bench.gpu and os.path.exists("/proc/self/status"):
             row.memory = 1024 * int(run_python(["-c", _PEAK_MEMORY, *command]).split()[-1]) - sum(
                 a.nbytes for a in arrays

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from regcli.bench.measure import Bench, Row, miss, run_python
+from regcli.bench.measure import Bench, Row, miss
+from regcli.bench.timing import run_python
 from regcli.core.arrays import Array
 from regcli.core.cloud import Cloud
 from regcli.core.errors import MachineError
@@ -53,13 +54,17 @@ def run(bench: Bench) -> tuple[int, list[Row]]:
             return Row(job, name, [seconds], error(found), note=f"{same} of {PAIRS} matrices have the batch's bits")
 
         ours = matrices("batch", str(listing))
-        rows = [bench.time(job, "regcli batch", lambda: matrices("batch", str(listing)), error)]
+        rows = [
+            bench.time(job, "regcli batch", lambda: matrices("batch", str(listing)), error).within(
+                bench.limits.process(with_gpu=False)
+            )
+        ]
         name = f"regcli batch --workers {WORKERS}"
         if importlib.util.find_spec("distributed"):
             rows.append(once(name, lambda: matrices("batch", str(listing), "--workers", str(WORKERS))))
         else:
             rows.append(Row(job, name, note="not run: it needs regcli[cluster]"))
-        rows.append(once("regcli align for each", lambda: [matrices("align", *f, "--json")[0] for f, _, _ in pairs]))
+        rows.append(once("a command for each pair", lambda: [matrices("align", *f, "--json")[0] for f, _, _ in pairs]))
     return count, rows
 
 

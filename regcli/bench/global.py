@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -12,9 +13,10 @@ import numpy as np
 from regcli import api
 from regcli.bench import scan_peers as peers
 from regcli.bench import scenes
-from regcli.bench.measure import Bench, Row, wall_clock
+from regcli.bench.measure import Bench, Row
+from regcli.bench.timing import run_python, wall_clock
 from regcli.core.arrays import Array, finite_rows
-from regcli.core.errors import InputError
+from regcli.core.errors import InputError, MachineError
 from regcli.core.sim3 import Sim3
 from regcli.io.clouds import read_cloud
 
@@ -37,7 +39,8 @@ def run(bench: Bench) -> tuple[int, list[Row]]:
         result = api.align(source, target, pairing="none", device=bench.device, force=True)
         return result.matrix if result.ok else None
 
-    rows = [_tried(bench, "regcli", ours, cases)]
+    size = int(np.median([case.source.nbytes + case.target.nbytes for case in cases]))
+    rows = [_tried(bench, "regcli", ours, cases).within(bench.limits.arrival(size))]
     for name, peer in (
         ("KISS-Matcher + GICP", peers.kiss_matcher_gicp),
         ("Open3D RANSAC + ICP", peers.open3d_ransac_icp),
@@ -46,7 +49,20 @@ def run(bench: Bench) -> tuple[int, list[Row]]:
             rows.append(_tried(bench, name, peer, cases))
         except Exception as problem:
             rows.append(Row.not_run(_JOB, name, problem))
-    return int(np.median([len(case.source) for case in cases])), rows
+    return int(np.median([len(case.source) for case in cases])), [*rows, _whole_process(bench, cases[0])]
+
+
+def _whole_process(bench: Bench, case: Case) -> Row:
+    with tempfile.TemporaryDirectory() as folder:
+        files = [str(Path(folder, name)) for name in ("source.npy", "target.npy")]
+        for file, points in zip(files, case[:2], strict=True):
+            np.save(file, points)
+        command = ["-m", "regcli", "align", *files, "--device", bench.device]
+        try:
+            row = bench.time("whole process, the first pair", "regcli align", lambda: run_python(command))
+        except MachineError as problem:
+            return Row.not_run("whole process, the first pair", "regcli align", problem)
+    return row.within(bench.limits.process())
 
 
 def _tried(bench: Bench, name: str, align: Callable[[Array, Array, float], Array | None], cases: list[Case]) -> Row:

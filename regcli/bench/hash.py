@@ -97,7 +97,7 @@ def _gpu_table(bench: Bench, gpu: Gpu, job: str, shape: Geometry, keys: Array) -
     find = functools.partial(table.find, gpu, given, index)
     finding = bench.time(f"look up {job}", "regcli", find, lambda _: float(np.mean(gpu.download(index) != due)))
     filling.bytes_moved, finding.bytes_moved = 16 * shape.slots + (18 + 2 * SECTOR) * count, (16 + SECTOR) * count
-    return [_with_rate(row, count) for row in (filling, finding)]
+    return _beside_sorting(bench, keys, filling, finding)
 
 
 def _cpu_table(bench: Bench, job: str, shape: Geometry, keys: Array) -> list[Row]:
@@ -109,7 +109,32 @@ def _cpu_table(bench: Bench, job: str, shape: Geometry, keys: Array) -> list[Row
     filling = bench.time(f"create, and insert {job}", "regcli", lambda: new().insert(keys).indices, _shared)
     finding = bench.time(f"look up {job}", "regcli", lambda: table.lookup(keys), lambda at: float(np.mean(at != due)))
     filling.bytes_moved, finding.bytes_moved = 34 * len(keys), 28 * len(keys)
-    return [_with_rate(row, len(keys)) for row in (filling, finding)]
+    return _beside_sorting(bench, keys, filling, finding)
+
+
+def _beside_sorting(bench: Bench, keys: Array, filling: Row, finding: Row) -> list[Row]:
+    """Without a table, one would number the keys by sorting them, and look them up by bisection."""
+
+    def prepare(looking_up: bool) -> Callable[[], Any]:
+        import torch
+
+        given = torch.from_numpy(keys.view(np.int64)).to(bench.device)
+        known = given.sort().values
+
+        def work() -> Any:
+            index = torch.searchsorted(known, given) if looking_up else torch.unique(given, return_inverse=True)[1]
+            index[-1].item()  # waits for a GPU
+            return index
+
+        return work
+
+    rows = []
+    for row, name in ((filling, "torch.unique"), (finding, "torch.searchsorted")):
+        peer = bench.peer(
+            row.job, name, functools.partial(prepare, row is finding), lambda at: _shared(at.cpu().numpy())
+        )
+        rows += [_with_rate(row, len(keys)), peer]
+    return rows
 
 
 def _with_rate(row: Row, count: int) -> Row:

@@ -30,7 +30,8 @@ def run(bench: Bench) -> tuple[int, list[Row]]:
         ("GICP, regcli's own voxel", "auto"),
     ):
         voxel = align(voxel=asked).settings["voxel"]
-        rows.append(bench.time(job, "regcli", functools.partial(align, voxel=asked), lambda found: error(found.matrix)))
+        ours = bench.time(job, "regcli", functools.partial(align, voxel=asked), lambda found: error(found.matrix))
+        rows.append(ours.within(bench.limits.arrival(source.nbytes + target.nbytes)))
         for name, peer in (("small_gicp", peers.small_gicp), ("Open3D", peers.open3d_gicp)):
             rows.append(bench.ready_peer(job, name, functools.partial(peer, source, target, voxel, reach), error))
     return count, rows

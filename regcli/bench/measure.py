@@ -1,21 +1,19 @@
-"""Timing, and what a benchmark is given and returns."""
+"""What a benchmark is given and returns."""
 
 from __future__ import annotations
 
-import os
-import subprocess
-import sys
+import functools
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from regcli.backends.threads import in_parallel, thread_count
-from regcli.core.arrays import Array, blocks, lengths
-from regcli.core.errors import MachineError
+from regcli.bench.limits import Limits
+from regcli.bench.timing import Clock, Limit, wall_clock
+from regcli.core.arrays import Array, lengths
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Listener
 from regcli_kernels.gpu import Gpu
@@ -25,7 +23,10 @@ _SECONDS_PER_ROW = 4.0  # after three runs, a slow row stops here
 
 @dataclass
 class Row:
-    """One implementation on one job. Rows of one `job` are comparable; the first is ours."""
+    """One implementation on one job. Rows of one `job` are comparable, and the first is ours.
+
+    A name that starts with neither "regcli" nor "limit" is a peer's.
+    """
 
     job: str
     name: str
@@ -34,6 +35,15 @@ class Row:
     bytes_moved: int | None = None
     memory: int | None = None
     note: str | None = None
+    limit: Limit | None = None  # by default, `bytes_moved` at the copy rate
+
+    @property
+    def is_peer(self) -> bool:
+        return bool(self.seconds) and not self.name.startswith(("regcli", "limit"))
+
+    def within(self, limit: Limit) -> Row:
+        self.limit = limit
+        return self
 
     @classmethod
     def not_run(cls, job: str, name: str, problem: Exception) -> Row:
@@ -44,12 +54,6 @@ def miss(truth: Sim3, probes: Array, matrix: Array) -> float:
     """How far from the truth `matrix` puts the worst probe, over the scene's radius."""
     due = truth.apply(probes)
     return float(lengths(probes @ matrix[:3, :3].T + matrix[:3, 3] - due).max() / np.sqrt(due.var(axis=0).sum()))
-
-
-def wall_clock(work: Callable[[], object]) -> float:
-    began = time.perf_counter()
-    work()
-    return time.perf_counter() - began
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,10 @@ class Bench:
     def device(self) -> str:
         return self.gpu.name if self.gpu else "cpu"
 
+    @functools.cached_property
+    def limits(self) -> Limits:
+        return Limits(self.gpu)
+
     def outside(self, function: str) -> str | None:
         """The Python file that has `function`: `--against` itself, or one within that folder."""
         given = Path(self.against) if self.against else None
@@ -77,7 +85,7 @@ class Bench:
         name: str,
         work: Callable[[], Any],
         error: Callable[[Any], float] | None = None,
-        clock: Callable[[Callable[[], object]], float] = wall_clock,
+        clock: Clock = wall_clock,
     ) -> Row:
         """A first run warms up and gives the accuracy; the timed runs follow."""
         self.tell(f"{job}: {name}")
@@ -98,25 +106,3 @@ class Bench:
 
     def ready_peer(self, job: str, name: str, work: Callable[[], Any], error: Callable[[Any], float]) -> Row:
         return self.peer(job, name, lambda: work, error)
-
-    def copy_rate(self) -> float:
-        """Bytes read plus bytes written per second, by a large copy within the device's memory."""
-        if gpu := self.gpu:
-            size = min(1 << 30, gpu.card.memory()[0] // 4)
-            source, copy = gpu.empty(size, np.uint8), gpu.empty(size, np.uint8)
-            gpu.fill_bytes(source, 0x5A)
-            row = self.time("limit", "copy", lambda: gpu.copy(copy, source), clock=gpu.seconds)
-        else:
-            size = 1 << 28
-            a, b = np.full(size, 0x5A, np.uint8), np.empty(size, np.uint8)
-            parts = list(blocks(size, -(-size // thread_count())))
-            row = self.time("limit", "copy", lambda: in_parallel(lambda part: np.copyto(b[part], a[part]), parts))
-        return 2 * size / float(np.median(row.seconds))
-
-
-def run_python(arguments: Sequence[str]) -> str:
-    """The standard output of a new Python process."""
-    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=False, env=os.environ)
-    if done.returncode:
-        raise MachineError(f"a benchmark's process failed: {(done.stderr.strip().splitlines() or ['no message'])[-1]}")
-    return done.stdout

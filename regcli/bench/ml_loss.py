@@ -58,7 +58,10 @@ def run(bench: Bench) -> tuple[int, list[Row]]:
         rows.append(Row.not_run(_JOBS[1], "regcli", problem))
     for device in dict.fromkeys((bench.device, "cpu")):
         work = functools.partial(xray.evaluate, *arrays, device=device)
-        rows.append(bench.time("NumPy arrays in and out", f"regcli, {device}", work, lambda r: error(r.gradient)))
+        row = bench.time("NumPy arrays in and out", f"regcli, {device}", work, lambda r: error(r.gradient))
+        rows.append(
+            row.within((bench.limits.host_memory if device == "cpu" else bench.limits.arrival)(ROW_BYTES * count))
+        )
     return count, rows
 
 
@@ -103,7 +106,7 @@ def _on_tensors(bench: Bench, arrays: tuple[Array, ...], error: Error) -> list[R
     except Exception as problem:
         missing.append(Row.not_run(_JOBS[1], "TorchRef, autograd", problem))
     errors = {name: error(work()) for name, work in works.items()}
-    works["autograd's floor: the sum of one number"] = lambda: torch.autograd.grad(small.sum(), small)
+    works["limit: autograd on the sum of one number"] = lambda: torch.autograd.grad(small.sum(), small)
 
     rows = []
     for calls in _JOBS if bench.gpu else [1]:

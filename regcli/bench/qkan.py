@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from regcli.bench.measure import Bench, Row, wall_clock
+from regcli.bench.measure import Bench, Row
+from regcli.bench.timing import wall_clock
 from regcli.companions import qkan
 from regcli.companions.qkan.circuit import ANSATZES
 from regcli.core.arrays import Array
@@ -70,7 +71,21 @@ def _on_cpu(bench: Bench, case: Case, batch: int) -> list[Row]:
 
     row = bench.time(case.job, "regcli, NumPy", work, case.error(arrays))
     row.bytes_moved = case.bytes_moved(batch)
-    return [row] + [Row(case.job, "QKAN flash_exact_solver", note="not run: it needs a GPU")] * (case == CASES[0])
+
+    def in_torch() -> Callable[[], Array]:
+        """QKAN's fused solver needs a GPU."""
+        torch, solver = importlib.import_module("torch"), importlib.import_module("qkan.solver").torch_exact_solver
+        leaves = [torch.from_numpy(array).requires_grad_(case.backward) for array in arrays]
+
+        def step() -> Array:
+            y = solver(*leaves, ROUNDS, ansatz=case.ansatz, preacts_trainable=case.pre, out_dim=WIDTH, device="cpu")
+            if case.backward:
+                torch.autograd.grad(y, leaves[: len(used)], torch.from_numpy(gy))
+            return y.detach()[:CHECKED].numpy()
+
+        return step
+
+    return [row, bench.peer(case.job, "QKAN torch_exact_solver", in_torch, case.error(arrays))]
 
 
 def _on_gpu(bench: Bench, case: Case, batch: int) -> list[Row]:

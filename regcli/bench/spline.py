@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from regcli.bench.measure import Bench, Row, wall_clock
+from regcli.bench.measure import Bench, Row
+from regcli.bench.timing import wall_clock
 from regcli.companions.spline import Splines, evaluate
 
 ORIGINAL = "polynomial_spline_eval_custom_cuda_kernel"
@@ -105,8 +106,6 @@ def _on_gpu(bench: Bench, case: Case) -> list[Row]:
         timed("regcli, Splines", splines, sets),
         timed("regcli, bare arrays", lambda x: evaluate(knots, coeffs, x, check=False), sets),
     ]
-    if case.spacing == "near-even":
-        rows.append(bench.time(job, "making Splines, once", lambda: Splines(knots, coeffs)))
     if case.queries == 1:
         try:
             if (path := bench.outside(ORIGINAL)) is None:
@@ -120,6 +119,9 @@ def _on_gpu(bench: Bench, case: Case) -> list[Row]:
                 rows.append(timed("original (CuPy)", lambda x: original(x, t, c), theirs))
         except Exception as problem:
             rows.append(Row.not_run(job, "original (CuPy)", problem))
+    if case.spacing == "near-even":
+        making = bench.time(f"{job}: making Splines, once", "regcli", lambda: Splines(knots, coeffs))
+        rows.append(making.within(bench.limits.memory(knots.nbytes + coeffs.nbytes)))
     return rows
 
 

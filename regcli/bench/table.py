@@ -15,8 +15,9 @@ from regcli.report.terminal import facts
 _COLUMNS = {
     "median ms": "{median_ms:,.4f}",
     "p10 to p90": "{p10_ms:.4g} - {p90_ms:.4g}",
-    "x first": "{times_ours:,.2f}",
-    "GB/s (of copy)": "{gb_per_s:,.0f} ({of_copy_rate:.0%})",
+    "limit ms": "{limit_ms:,.4f}",
+    "x limit": "{times_limit:,.2f}",
+    "lead on best peer": "{lead:,.2f}x",
     "error": "{error:.1e}",
     "MB over inputs": "{memory_mb:,.0f}",
 }
@@ -40,6 +41,8 @@ def show(measured: dict[str, Any]) -> None:
                 table.add_row(Text(job := row["job"], "bold"))
             table.add_row(Text("  " + printable(row["name"])), *(_cell(form, row) for form in _COLUMNS.values()))
         console.print(table)
+        limits = dict.fromkeys(row["limit"] for row in benchmark["rows"] if "limit" in row)
+        console.print(Text("limits: " + "; ".join(limits)))
         for row in benchmark["rows"]:
             if row["note"]:
                 console.print(Text(printable(f"{row['name']} ({row['job']}): {row['note']}")))
