@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+SANITIZER ?= compute-sanitizer
 READY := $(VENV)/.installed
 
 # PyPI's Linux build of torch brings 3 GB of CUDA libraries. Without a GPU, PyTorch's own CPU build is tried first.
@@ -16,8 +17,10 @@ test: $(READY)
 	$(BIN)/python -m pytest -n 2 --dist worksteal
 
 test-gpu: $(READY)
-	$(BIN)/regcli doctor --device cuda
-	$(BIN)/python -m pytest -m gpu
+	$(BIN)/python -m regcli doctor --device cuda
+	$(BIN)/python -m pytest -m "gpu and not whole_gpu" -n auto --dist worksteal
+	$(BIN)/python -m pytest -m whole_gpu
+	PYTORCH_NO_CUDA_MEMORY_CACHING=1 $(SANITIZER) --error-exitcode 1 $(BIN)/python -m pytest -m kernel --sanitized
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -21,6 +21,31 @@ except driver.GpuError as error:
     os.environ["TRITON_INTERPRET"] = "1"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--sanitized", action="store_true", help="under compute-sanitizer: exact blocks, and every kernel")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def sanitized(request):
+    """A block that is rounded up would hide an access past its end."""
+    if not request.config.getoption("--sanitized"):
+        yield
+        return
+    from helpers import written_kernels
+    from regcli_kernels import gpu
+
+    gpu._SHELVED_BYTES = 0
+    yield
+    assert written_kernels() - {variant.name for variant in gpu.card(0)._functions} == set()
+
+
+def pytest_itemcollected(item):
+    """Tests that hold a kernel to its reference run it in the "interpreter" and on the "gpu"."""
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    if any(isinstance(value, str) and value.startswith("gpu") for value in parameters):
+        item.add_marker("kernel")
+
+
 def pytest_runtest_setup(item):
     if NO_GPU and item.get_closest_marker("gpu"):
         pytest.skip(f"needs a GPU: {NO_GPU}")

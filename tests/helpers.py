@@ -1,4 +1,5 @@
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -40,3 +41,9 @@ def cli(*arguments, text=True, **options):
 
 def open3d():
     return pytest.importorskip("open3d", reason="Open3D cannot be imported", exc_type=ImportError)
+
+
+def written_kernels():
+    """The name of every Triton kernel in the source."""
+    files = (ROOT / "kernels" / "regcli_kernels" / "jit").glob("*.py")
+    return {f"{file.stem}.{name}" for file in files for name in re.findall(r"def (\w+)_kernel\(", file.read_text())}

@@ -3,14 +3,13 @@
 import importlib
 import os
 import pickle
-import re
 import subprocess
 import sys
 
 import numpy as np
 import pytest
 
-from helpers import ROOT, pair
+from helpers import ROOT, pair, written_kernels
 from regcli.backends import pairs_triton, scans_triton
 from regcli.backends.pairs import Pairs
 from regcli.backends.scans import Compatibility, Descent, Order, Surface
@@ -23,7 +22,6 @@ from regcli.solve.irls import irls
 from regcli_kernels import cache
 from regcli_kernels.device import Variant
 
-KERNELS = ROOT / "kernels" / "regcli_kernels"
 COMPILE = """
 import pickle, sys
 from regcli_kernels.compiler import build
@@ -56,9 +54,7 @@ def test_every_kernel_compiles_for_sm_75_and_sm_90(interpreter, monkeypatch):
     for file in sorted((ROOT / "tests").glob("test_*.py")):
         if "\ndef launch_every_kernel(" in file.read_text():
             importlib.import_module(file.stem).launch_every_kernel(device, monkeypatch)
-    sources = {file.stem: file.read_text() for file in (KERNELS / "jit").glob("*.py")}
-    written = {f"{stem}.{name}" for stem, text in sources.items() for name in re.findall(r"def (\w+)_kernel\(", text)}
-    assert {variant.name for variant in device.launched} == written
+    assert {variant.name for variant in device.launched} == written_kernels()
     monkeypatch.delenv("TRITON_INTERPRET")
     compilers = [subprocess.Popen([sys.executable, "-c", COMPILE, sm], stdin=subprocess.PIPE) for sm in ("75", "90")]
     for compiler in compilers:

@@ -13,6 +13,9 @@ from helpers import SAMPLES, SHARED, TRUTH, cli, miss, pair
 from regcli import compat
 from regcli.bench import align_peers
 from regcli.bench.align import make_pairs
+from regcli.bench.scenes import terrain
+from regcli.core.errors import MachineError
+from regcli.core.sim3 import Sim3, rotation_about
 from regcli_kernels.driver import GpuError
 
 pytestmark = pytest.mark.gpu
@@ -30,11 +33,6 @@ def test_cpu_and_gpu_agree_and_reruns_repeat(dtype):
     assert first.residuals.median == pytest.approx(cpu.residuals.median, rel=1e-4)
 
 
-def test_large_uploads_convert_any_layout(gpu):
-    host = np.random.default_rng(0).random((2_000_001, 5)).astype(">f4")[:, 1:4]
-    np.testing.assert_array_equal(gpu.download(gpu.upload(host, "f4")), host)
-
-
 def test_tensors_are_used_in_place_on_the_callers_stream(gpu):
     torch = pytest.importorskip("torch")
     source, target = pair(count=3_000_000, wrong=0.2)
@@ -49,6 +47,7 @@ def test_tensors_are_used_in_place_on_the_callers_stream(gpu):
     assert gpu.card.take_peak() <= 64e6
 
 
+@pytest.mark.whole_gpu
 def test_more_than_2_to_the_31_coordinates(gpu):
     torch = pytest.importorskip("torch")
     if gpu.card.memory()[0] < 24e9:
@@ -61,6 +60,41 @@ def test_more_than_2_to_the_31_coordinates(gpu):
     assert miss(result.transform, TRUTH, tail[0]) < 1e-4
     del source, target
     torch.cuda.empty_cache()
+
+
+@pytest.mark.whole_gpu
+def test_more_than_2_to_the_31_coordinates_without_pairs(gpu):
+    """Every row is a point of the landscape, so that the grid and its searches pass 32 bits as well."""
+    torch = pytest.importorskip("torch")
+    if gpu.card.memory()[0] < 70e9:
+        pytest.skip("needs 70 GB of free GPU memory")
+    truth, small = Sim3(1.0, rotation_about([0, 0, 0.01]), np.array([0.002, 0, 0])), terrain(200_000, 1)
+    large = torch.tensor(terrain(7_200_000, 2), dtype=torch.float32, device="cuda").repeat(100, 1)
+    for clouds in ((truth.inverse().apply(small), large), (large, truth.apply(small))):
+        result = regcli.align(*clouds, pairing="none", init="identity")
+        assert miss(result.transform, truth, small) < 1e-3 and result.fitness > 0.95
+    del large, clouds
+    torch.cuda.empty_cache()
+
+
+@pytest.mark.whole_gpu
+def test_on_a_full_gpu_pairs_stream_and_scans_fall_back_or_say_why(gpu):
+    source, target = pair(count=12_000_000, wrong=0.2)
+    scans = terrain(12_000_000, 1), terrain(12_000_000, 2)
+    due = regcli.align(source, target, device="cuda")
+    regcli.align(scans[0][:50_000], scans[1][:50_000], pairing="none", init="identity", device="cuda")  # loads kernels
+    gpu.card.take_peak()
+    hog = gpu.empty(gpu.card.memory()[0] - (160 << 20), "u1")
+    try:
+        assert miss(regcli.align(source, target, device="cuda").transform, due.transform, source) < 1e-6 * 20
+        with pytest.raises(MachineError, match=r"cannot provide another .* out of memory.*--device cpu"):
+            regcli.align(*scans, pairing="none", init="identity", device="cuda")
+        result = regcli.align(*scans, pairing="none", init="identity")
+        assert result.backend == "numba" and "out of memory" in result.warnings[0]
+        assert miss(result.transform, Sim3(), scans[0][:1000]) < 1e-3
+    finally:
+        del hog
+        gpu.card.take_peak()
 
 
 def test_running_out_of_memory_is_an_error_that_leaves_the_gpu_usable(gpu):

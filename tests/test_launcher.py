@@ -1,0 +1,104 @@
+"""The launcher against the CUDA header that Triton ships, and its graphs and uploads."""
+
+import ctypes
+import importlib.util
+import re
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from regcli_kernels import driver, graphs, staging
+from regcli_kernels.device import DeviceArray
+
+
+@pytest.fixture(scope="module")
+def header():
+    if (triton := importlib.util.find_spec("triton")) is None:
+        pytest.skip("Triton, which ships cuda.h, is not installed")
+    text = (Path(triton.origin).parent / "backends/nvidia/include/cuda.h").read_text("utf-8")
+    return re.sub(r"/\*.*?\*/", "", text, flags=re.DOTALL)
+
+
+def test_enumerations_have_the_headers_values(header):
+    ours = {name: value for name, value in vars(driver.Enum).items() if name.isupper()}
+    theirs = dict(re.findall(r"\bCU(?:DA)?_(\w+)\s*=\s*(\w+)", header))
+    pool = re.findall(r"CU_(\w+)", re.search(r"enum CUmemPool_attribute_enum {(.*?)}", header, re.DOTALL)[1])
+    theirs |= {name: str(number) for number, name in enumerate(pool, 1)}  # only the first is spelled out
+    assert ours == {name: int(theirs[name], 0) for name in ours}
+
+
+def test_prototypes_have_the_headers_widths(header):
+    widths = {"int": 4, "unsigned int": 4, "unsigned char": 1, "CUdevice": 4, "CUresult": 4}
+    for name, ours in driver.PROTOTYPES.items():
+        declared = re.search(rf"#define (\w+)\s+(?:__CUDA_API_\w+\()?{name}\b", header)
+        parameters = re.search(rf"CUDAAPI {declared[1] if declared else name}\((.*?)\);", header)[1].split(",")
+        kinds = ["*" if "*" in each else each.strip().rpartition(" ")[0] for each in parameters if each != "void"]
+        due = [4 if kind.endswith("attribute") else widths.get(kind, 8) for kind in kinds]
+        assert [ctypes.sizeof(kind) for kind in ours] == due, name
+
+
+@given(st.lists(st.tuples(st.integers(0, 3_000_000), st.sampled_from([1, 3])), max_size=3), st.integers(1, 16))
+def test_chunks_cover_every_row_once_and_fit_a_buffer(shapes, lanes):
+    copies = [(DeviceArray(k << 40, shape, "f8", None), range(shape[0])) for k, shape in enumerate(shapes)]
+    ends = [0] * len(copies)
+    for array, rows in staging.chunks(copies, lanes):
+        k, offset = divmod(array.address, 1 << 40)
+        assert (rows.start, offset, len(rows)) == (ends[k], 8 * shapes[k][1] * ends[k], len(array))
+        assert 0 < array.nbytes <= staging.CHUNK_BYTES
+        ends[k] = rows.stop
+    assert ends == [rows for rows, _ in shapes]
+
+
+def shuffled_by(gpu, values, order):
+    """Four launches, each of which reads what the one before it wrote."""
+    arrays = [values, *(gpu.empty(values.shape, values.dtype) for _ in range(4))]
+    steps = [(arrays[k], order, arrays[k + 1], len(values), 1) for k in range(4)]
+    return [gpu.bind("pairs.gather", len(values) // 256, *step, BLOCK=256) for step in steps], arrays[-1]
+
+
+@pytest.mark.gpu
+def test_a_sequence_that_recurs_runs_as_a_graph_on_the_data_of_the_moment(gpu, monkeypatch):
+    made, instantiate = [], graphs._instantiate
+    monkeypatch.setattr(graphs, "_instantiate", lambda launches: made.append(1) or instantiate(launches))
+    monkeypatch.setattr(graphs, "_REMEMBERED", 2)
+    monkeypatch.setattr(gpu.card, "graphs", graphs.Graphs())
+    rng, values = np.random.default_rng(0), gpu.empty(1 << 16, "f4")
+    orders = [rng.permutation(len(values)) for _ in range(3)]
+    sequences = [shuffled_by(gpu, values, gpu.upload(order)) for order in orders]
+    for k in (0, 0, 0, 1, 1, 0, 2, 2, 1, 1):  # the third pushes the second out
+        host, (launches, out) = rng.random(len(values), "f4"), sequences[k]
+        gpu.write([(values, host)]).result()
+        gpu.run(launches)
+        np.testing.assert_array_equal(gpu.download(out), host[orders[k]][orders[k]][orders[k]][orders[k]])
+    assert len(made) == 4
+
+
+@pytest.mark.gpu
+def test_threads_share_the_gpu_without_mixing_their_data(gpu):
+    wrong = []
+
+    def work(number):
+        with gpu:
+            for turn in range(300):
+                host = np.full(50 + number, 1000 * number + turn)
+                wrong.append((gpu.download(gpu.upload(host)) != host).any())
+
+    threads = [threading.Thread(target=work, args=(number,)) for number in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert wrong == [False] * 1200
+
+
+@pytest.mark.gpu
+def test_large_uploads_convert_any_layout_on_few_lanes_and_on_many(gpu, monkeypatch):
+    host = np.random.default_rng(0).random((4_000_001, 5)).astype(">f4")[:, 1:4]
+    for repaying in (1 << 60, 0):
+        monkeypatch.setattr(staging, "_REPAYING_BYTES", repaying)
+        host += 1
+        np.testing.assert_array_equal(gpu.download(gpu.upload(host, "f4")), host)
