@@ -1,12 +1,15 @@
 """Real Dask clusters on 127.0.0.1, each started by its test."""
 
+import asyncio
 import json
+import operator
 import os
 import socket
 import subprocess
 import sys
 import time
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +23,7 @@ from regcli.core.errors import InputError, MachineError
 from regcli.pipelines import cluster
 
 distributed = pytest.importorskip("distributed", reason="needs regcli[cluster]")
+dask = pytest.importorskip("dask", reason="comes with regcli[cluster]")
 psutil = pytest.importorskip("psutil", reason="comes with regcli[cluster]")
 
 
@@ -115,11 +119,40 @@ def test_items_and_errors_pass_unchanged_and_a_lost_cluster_is_told(running, mon
             list(pool.map(abs, [1]))
 
 
+def test_a_download_that_outlasts_a_poll_still_ends(running, monkeypatch):
+    monkeypatch.setattr(cluster, "_POLL_SECONDS", 0.02)
+    gather, tries = running.scheduler.handlers["gather"], []
+
+    async def slowly(keys, serializers=None):
+        tries.append(keys)
+        await asyncio.sleep(0.2 if len(tries) < 20 else 0)
+        return await gather(keys=keys, serializers=serializers)
+
+    running.scheduler.handlers["gather"] = slowly
+    with cluster.pool(running.scheduler_address, None) as pool:
+        assert list(pool.map(abs, [-1])) == [1]
+    assert len(tries) < 20
+
+
 def test_an_item_that_kills_its_worker_is_lost_alone(monkeypatch):
     monkeypatch.setitem(cluster._LOCAL_SETTINGS, "distributed.scheduler.allowed-failures", 0)
-    with cluster.pool(None, 1, "cpu") as pool:
-        assert list(pool.map(os._exit, [9], lost=lambda item, why: (item, "died" in why))) == [(9, True)]
-        assert list(pool.map(abs, [-1, -2])) == [1, 2]
+    for name in cluster._SET_BY_NANNIES:
+        monkeypatch.delenv(name, raising=False)
+    killer = partial(exec, "import os, time; time.sleep(0.3); os._exit(9)")  # the next item reaches its worker first
+    at_start = partial(eval, "__import__('psutil').Process().environ().get('OPENBLAS_NUM_THREADS')")
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "1ms"}), cluster.pool(None, 1, "cpu") as pool:
+        found = list(pool.map(operator.call, [killer, at_start], lost=lambda item, why: (item, "died" in why)))
+    assert found == [(killer, True), "1"]
+    assert not {"OPENBLAS_NUM_THREADS", "PYTHONHASHSEED"} & set(os.environ)
+
+
+def test_a_local_cluster_that_cannot_start_is_one_plain_error():
+    with (
+        dask.config.set({"distributed.scheduler.preload": ["regcli_has_no_such_module"]}),
+        pytest.raises(MachineError, match=r"cannot start.*no_such_module"),
+        cluster.pool(None, 1, "cpu"),
+    ):
+        pass
 
 
 def test_no_scheduler_or_no_dask_is_one_plain_error(monkeypatch):
