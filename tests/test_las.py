@@ -10,13 +10,14 @@ import numpy as np
 import pytest
 from laspy.vlrs.vlrlist import VLRList
 
-from helpers import RIGID, cli, scene
+from helpers import RIGID, TRUTH, cli, scene
 from regcli import InputError, Sim3, read_cloud
 from regcli.core.cloud import Cloud
 from regcli.core.sim3 import rotation_about
 from regcli.io.clouds import write_cloud
 
 UTM = np.array([500_000.0, 4_100_000.0, 200.0])
+DIRECTION = ("x_t", "y_t", "z_t")
 
 
 def survey(path, point_format=7, count=300, scales=(0.001,) * 3, one_channel=True):
@@ -60,7 +61,7 @@ def test_a_move_keeps_everything_else(tmp_path, point_format):
     normals = [np.column_stack([las[f"Normal{axis}"] for axis in "XYZ"]) for las in (before, after)]
     np.testing.assert_allclose(normals[1], normals[0] @ RIGID.rotation.T, atol=1e-6)
     for name in before.points.array.dtype.names[3:]:
-        if not name.startswith("Normal"):
+        if not name.startswith("Normal") and name not in DIRECTION:
             np.testing.assert_array_equal(after.points.array[name], before.points.array[name], name)
     assert records_of(after) == records_of(before)
     assert out.read_bytes()[:94] == source.read_bytes()[:94]
@@ -140,6 +141,53 @@ def test_undescribed_bytes_and_waveforms_survive(tmp_path):
     assert packed[struct.unpack_from("<Q", packed, 227)[0] :] == waveform
     write_cloud(tmp_path / "c.las", read_cloud(tmp_path / "b.laz"))
     assert (tmp_path / "c.las").read_bytes()[227:] == header[227:] + body + waveform
+
+
+@pytest.mark.parametrize("point_format", [4, 10])
+@pytest.mark.parametrize("slant", [0, 5e-5])
+def test_a_waveform_still_starts_at_its_scanner(tmp_path, point_format, slant):
+    def scanner(las):
+        return las.xyz + np.column_stack([las[name] * las.return_point_wave_location for name in DIRECTION])
+
+    before = survey(tmp_path / "a.las", point_format)
+    before.x_t[:], before.y_t[:], before.z_t[:], before.return_point_wave_location[:] = slant, 0, 1.4e-4, 1e5
+    before.write(tmp_path / "a.las")
+    moved = read_cloud(tmp_path / "a.las").moved(TRUTH)
+    assert write_cloud(tmp_path / "b.las", moved) == []
+    after = laspy.read(tmp_path / "b.las")
+    np.testing.assert_allclose(scanner(after), TRUTH.apply(scanner(before)), rtol=0, atol=0.001)
+    np.testing.assert_array_equal(moved.fields["y_t"], after.y_t)
+
+
+def with_extras(path, *extras):
+    """Every value of the first is 1."""
+    header = laspy.LasHeader(point_format=6)
+    header.add_extra_dims(list(extras))
+    las = laspy.LasData(header)
+    las.x = las.y = las.z = np.arange(3.0)
+    las[extras[0].name][:] = 1
+    las.write(path)
+    return read_cloud(path)
+
+
+def test_normals_as_one_array_of_scaled_integers_turn(tmp_path):
+    cloud = with_extras(tmp_path / "a.las", laspy.ExtraBytesParams("normal", "3i2", "", [0] * 3, [1e-4] * 3))
+    assert write_cloud(tmp_path / "b.las", cloud.moved(RIGID)) == []
+    np.testing.assert_allclose(laspy.read(tmp_path / "b.las").normal, np.ones((3, 3)) @ RIGID.rotation.T, atol=5e-5)
+
+
+def test_values_that_no_longer_fit_are_said_to_be_old(tmp_path):
+    cloud = with_extras(tmp_path / "a.las", laspy.ExtraBytesParams("normal", "3u1"))
+    assert "the new normal (the old values stay)" in write_cloud(tmp_path / "b.las", cloud.moved(RIGID))[0]
+    assert (laspy.read(tmp_path / "b.las").normal == 1).all()
+
+
+@pytest.mark.parametrize("size", [8, 16])
+def test_a_count_of_raw_bytes_is_not_read_as_flags(tmp_path, size):
+    cloud = with_extras(
+        tmp_path / "a.las", laspy.ExtraBytesParams("gain", "f4"), laspy.ExtraBytesParams("raw", f"{size}u1")
+    )
+    assert (cloud.notes, cloud.fields["gain"].tolist(), cloud.fields["raw"].shape) == ((), [1, 1, 1], (3, size))
 
 
 def test_waveform_packets_of_several_channels_are_exact_or_refused(tmp_path):

@@ -5,7 +5,10 @@ import io
 import numpy as np
 import pytest
 
-from regcli import InputError, read_cloud
+from helpers import RIGID, TRUTH
+from regcli import InputError, Sim3, read_cloud
+from regcli.batch.answer import with_clouds
+from regcli.batch.lines import Line
 from regcli.io.clouds import write_cloud
 
 POINTS = np.random.default_rng(0).integers(-99, 99, (40, 3)).astype(float)
@@ -70,6 +73,24 @@ def test_npz_keeps_the_rest_and_npy_says_what_it_drops(read, tmp_path):
             np.testing.assert_array_equal(archive[name], array, strict=True)
     assert "conf, K, name" in write_cloud(tmp_path / "out.npy", cloud)[0]
     np.testing.assert_array_equal(np.load(tmp_path / "out.npy"), POINTS)
+
+
+def test_a_move_names_the_arrays_that_it_outdates(read, tmp_path):
+    grid, eye = POINTS.reshape(2, 4, 5, 3), np.eye(4)
+    stale = {
+        "points_from_depth_head": grid,
+        "depth": grid[..., 0],
+        "other_points": grid,
+        "extrinsic": [eye[:3]] * 2,
+        "T": eye,
+    }
+    fine = {"depth_conf": grid[..., 0], "intrinsics": eye, "normals": grid, "point_colors": grid, "exposure": [1, 2]}
+    cloud = read(saved(np.savez, world_points=grid, **stale, **fine))
+    assert cloud.moved(Sim3()).notes == ()
+    assert cloud.moved(TRUTH).notes[0].endswith(f"unit: {', '.join(stale)}")
+    assert cloud.moved(RIGID).notes[0].endswith("unit: points_from_depth_head, other_points, extrinsic, T")
+    paths = dict.fromkeys(("source", "target", "aligned"), str(tmp_path / "cloud"))
+    assert with_clouds(Line(1, "", paths)).keywords["source"].moved(TRUTH).notes == cloud.moved(TRUTH).notes
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The `Sim3` type, and transforms and weights in files."""
 
+import gzip
 import json
 
 import numpy as np
@@ -48,6 +49,7 @@ def test_quaternion_conventions():
         f"Scan 4 onto 3\n# by hand\n\n{MATRIX}".encode(),
         "".join(MATRIX.splitlines(True)[:3]).encode(),
         str(TRUTH.matrix).encode(),
+        gzip.compress(MATRIX.encode(), mtime=0),
         json.dumps(TRUTH.matrix.tolist()).encode(),
         json.dumps({key: transforms.as_dict(TRUTH)[key] for key in transforms.POSE_KEYS}).encode(),
     ],

@@ -76,6 +76,29 @@ def test_symmetry_from_flags_and_the_best_sigma_a_is_the_simulation_s(saved):
     assert min((0.5, 0.8, 0.95, 0.99), key=lambda x: report(MTZ, "--sigma-a", x, "--add-sigma")["loss"]) == 0.95
 
 
+@pytest.mark.parametrize(
+    ("name", "cell", "axis"),
+    [
+        ("R3", "20,20,20,80,80,80", (1, 1, 1)),
+        ("146", "20,20,20,110,110,110", (1, 1, 1)),
+        ("R3", "20,20,30,90,90,120", (0, 0, 3)),
+    ],
+)
+def test_the_cell_tells_rhombohedral_axes_from_hexagonal(saved, name, cell, axis):
+    hkl = np.column_stack([TABLE[index] for index in "hkl"])
+    on_the_threefold = ~np.cross(hkl, axis).any(axis=1)
+    flags = "--beta", 100, "--centric", "none"
+    due = report(saved(epsilon=1 + 2 * on_the_threefold), *flags)["loss"]
+    assert on_the_threefold.any() and report(saved(), *flags, "--spacegroup", name, "--cell", cell)["loss"] == due
+
+
+def test_a_gzipped_table_is_held_to_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setenv("REGCLI_MAX_UNPACKED_GB", "1e-6")
+    (tmp_path / "a.csv.gz").write_bytes(gzip.compress(CSV.read_bytes()))
+    with pytest.raises(InputError, match="REGCLI_MAX_UNPACKED_GB"):
+        report(tmp_path / "a.csv.gz")
+
+
 def test_each_convention_for_free_flags(saved):
     due = report(CSV)["free_loss"]
     for flags, rule in ((1 * ~WORK, "> 0"), (~WORK, "> 0"), (1 * WORK, "= 0")):

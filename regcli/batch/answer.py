@@ -13,6 +13,7 @@ from regcli.core.cloud import Cloud
 from regcli.core.errors import AlignmentError, InputError, RegcliError
 from regcli.core.options import NAMED_STARTS
 from regcli.core.result import Result
+from regcli.core.sim3 import Sim3
 from regcli.io.clouds import read_cloud
 from regcli.io.files import split_key
 from regcli.io.hints import Hints
@@ -28,6 +29,12 @@ class _ReadEarly(Cloud):
     """Still counts as its path, so that messages name it and no output may replace it."""
 
     path: str = ""
+    read: Cloud | None = None
+
+    def moved(self, transform: Sim3) -> Cloud:
+        """As its own format has it."""
+        assert self.read is not None
+        return self.read.moved(transform)
 
     def __fspath__(self) -> str:
         return self.path
@@ -49,7 +56,8 @@ def with_clouds(line: Line) -> Line:
             if os.path.isfile(file) and os.path.getsize(file) <= _EARLY_BYTES:  # a pipe can be read only once
                 _fetch(file)
                 hints = Hints(**{key: keywords[key] for key in HINTS if key in keywords})
-                keywords[role] = _ReadEarly(**vars(read_cloud(path, whole, hints)), path=path)
+                cloud = read_cloud(path, whole, hints)
+                keywords[role] = _ReadEarly(**vars(cloud), path=path, read=cloud)
     return replace(line, keywords=keywords)
 
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO
 
 from regcli.core.errors import InputError
-from regcli.io.files import about
+from regcli.io.files import DESCRIPTORS, about, reading_errors
 
 READ = ("source", "target", "weights", "source_conf", "target_conf", "init", "intrinsics")
 WRITTEN = ("output", "report", "residuals", "aligned", "plot")
@@ -30,7 +30,6 @@ _KINDS: dict[str, tuple[tuple[type, ...], str]] = {
     "scale_range": ((list,), "[LO, HI]"),
     "id": ((str, int), "a string or a whole number"),
 }
-_STREAMS = ("/dev/std", "/dev/fd/", "/proc/self/fd/")
 
 
 @dataclass(frozen=True)
@@ -49,13 +48,9 @@ def open_list(path: str) -> BinaryIO:
     with about(path):
         if path == "-" and sys.stdin is None:
             raise InputError("it is closed; pipe a list in, or name one")
-        try:
+        with reading_errors():
             # Not sys.stdin itself: Python aborts on exit if a thread is still waiting on that.
             file = open(os.dup(0) if path == "-" else path, "rb")  # noqa: SIM115
-        except FileNotFoundError:
-            raise InputError("no such file; check the path") from None
-        except OSError as error:
-            raise InputError(f"cannot be read: {error.strerror or error}") from None
         if file.seekable() and (b"\0" in (head := file.peek()) or head.startswith((b"ply\n", b"ply\r\n"))):
             file.close()
             raise InputError("this is not a list; give UTF-8 text with `SOURCE TARGET` on each line")
@@ -131,7 +126,7 @@ def _check(key: str, value: Any) -> None:
     if key in (*READ, *WRITTEN) and isinstance(value, str):
         if not _is_name(value):
             raise InputError(f'"{key}" cannot be {json.dumps(value)[:60]}; name a file')
-        if value == "-" or value.startswith("-:") or os.path.abspath(value).startswith(_STREAMS):
+        if value == "-" or value.startswith("-:") or os.path.abspath(value).startswith(DESCRIPTORS):
             raise InputError(f'"{key}" cannot be {value}: standard input and output are the batch\'s own; name a file')
 
 

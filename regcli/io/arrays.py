@@ -14,6 +14,19 @@ from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
 
 MOST_COLUMNS = 16  # a wider table is more likely a depth image
+COLOUR_TABLES = ("colors", "colours", "color", "colour", "rgb")
+_TRIPLES = dict.fromkeys(COLOUR_TABLES, ("red", "green", "blue")) | {"normals": ("nx", "ny", "nz")}
+
+
+def no_points() -> InputError:
+    return InputError("there are no points; check the filter that made them")
+
+
+def column_names(name: str, width: int) -> list[str]:
+    """For a field as columns of single values, under the names that viewers know."""
+    if width == 3 and name.lower() in _TRIPLES:
+        return list(_TRIPLES[name.lower()])
+    return [name] if width == 1 else [f"{name}_{index}" for index in range(width)]
 
 
 def coordinate_names(names: Sequence[str]) -> list[str]:
@@ -62,5 +75,5 @@ def cloud_from_array(array: Array, format: str = "array") -> Cloud:
         table = array.reshape(math.prod(grid), array.shape[-1])
         points, fields = table[:, :3], {f"column_{i}": table[:, i] for i in range(3, table.shape[1])}
     if len(points) == 0:
-        raise InputError("there are no points; check the filter that made them")
+        raise no_points()
     return Cloud(points, fields, format, grid if len(grid) > 1 else (), np.can_cast(points.dtype, np.float32))

@@ -14,8 +14,9 @@ import numpy as np
 from regcli.core.arrays import blocks, finite_rows
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
+from regcli.io.arrays import no_points
 from regcli.io.detection import detect, unpacked
-from regcli.io.files import PathLike, about, label, read_bytes, split_key, suffix, writing
+from regcli.io.files import Buffer, PathLike, about, label, read_bytes, split_key, suffix, writing
 from regcli.io.hints import Hints
 
 # A format's module has read(data, hints) -> Cloud, and write(file, cloud, encoding) -> what it left out. Where one
@@ -51,17 +52,24 @@ def read_cloud(path: PathLike, whole: bool = True, hints: Hints | None = None, *
 
     The keywords are those of `Hints`: `columns`, `decimal`, `bin_columns`, `intrinsics` and `depth_scale`.
     """
+    hints = replace(hints or Hints(), whole=whole, **told)
+    with about(path):
+        data = unpacked(stored := read_bytes(split_key(path)[0]))
+    return parse_cloud(path, data, data is stored, hints)
+
+
+def parse_cloud(path: PathLike, data: Buffer, as_stored: bool, hints: Hints) -> Cloud:
+    """`data` is what was read from `path`, unpacked. `as_stored` says that unpacking changed nothing."""
     file, key = split_key(path)
-    hints = replace(hints or Hints(), name=_without_gz(file), key=key, whole=whole, **told)
+    hints = replace(hints, name=_without_gz(file), key=key)
     with about(path), np.errstate(invalid="ignore"):  # a signalling NaN in a file is a NaN like any other
-        data = unpacked(stored := read_bytes(file))
         module = detect(data, hints.name)
         if key is not None and module not in ("npz", "e57"):
             raise InputError(f"only an NPZ has arrays, and an E57 scans, to choose with ':{key}'")
-        on_disk = data is stored and os.path.isfile(file) and file != "-"
+        on_disk = as_stored and os.path.isfile(file) and file != "-"
         cloud: Cloud = _module(module).read(data, replace(hints, path=file if on_disk else None))
         if len(cloud) == 0:
-            raise InputError("there are no points; check the filter that made them")
+            raise no_points()
         if not any(finite_rows(cloud.points[rows]).any() for rows in blocks(len(cloud), 4096)):
             raise InputError(f"there are no finite points: all {len(cloud):,} rows hold NaN or Inf")
     name = label(file if file == "-" else path)

@@ -16,12 +16,13 @@ import numpy as np
 from regcli.core.arrays import Array
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
+from regcli.io import npy
+from regcli.io.detection import unpacked
 from regcli.io.files import Buffer, about, read_bytes
 from regcli.io.hints import Hints
-from regcli.io.limits import LONGEST_HEADER, check_unpacked
+from regcli.io.limits import DEFLATE_RATIO, LONGEST_HEADER, check_unpacked
 
 DEFAULT_SCALE = 1000.0  # millimetres to metres
-_DEFLATE_RATIO = 1100  # the most that deflate can expand, with a margin
 _FORMS = "fx,fy,cx,cy in pixels, or a file with those, a 3x3 matrix or Open3D's camera JSON"
 _KINDS = {2: "colour", 3: "palette", 4: "grey and alpha", 6: "colour"}
 
@@ -63,7 +64,7 @@ def _size(data: Buffer) -> tuple[int, int]:
             f"this is a picture ({bits}-bit {_KINDS.get(kind, 'grey')}) and not depth; "
             "give the camera's 16-bit, one-channel PNG, with --intrinsics and --depth-scale"
         )
-    if 2 * width * height > _DEFLATE_RATIO * len(data):
+    if 2 * width * height > DEFLATE_RATIO * len(data):
         raise InputError(
             f"the PNG is truncated: {len(data):,} bytes cannot hold {width}x{height} pixels; copy it again"
         )
@@ -120,13 +121,10 @@ def _camera(given: Any) -> tuple[list[float], tuple[int, int] | None]:
 
 
 def _load(path: Any) -> Any:
-    from regcli.io import npy
-    from regcli.io.detection import unpacked
-
     data = unpacked(read_bytes(path))
     if len(data) > LONGEST_HEADER:
         raise InputError(f"the file is too long for a camera; give {_FORMS}")
-    if data[:6] == b"\x93NUMPY":
+    if data[:6] == npy.MAGIC:
         return npy.parse(data)
     text = data[:].decode("utf-8-sig")
     return json.loads(text) if text.lstrip().startswith("{") else text

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import struct
-import tempfile
 from contextlib import ExitStack
 from typing import Any
 
@@ -12,9 +10,9 @@ import numpy as np
 
 from regcli.core.arrays import Array, blocks
 from regcli.core.cloud import Cloud
-from regcli.core.errors import InputError, MachineError
+from regcli.core.errors import InputError
 from regcli.core.sim3 import Sim3
-from regcli.io.files import Buffer
+from regcli.io.files import Buffer, temporary_copy
 from regcli.io.hints import Hints
 from regcli.io.limits import check_unpacked
 
@@ -32,7 +30,9 @@ def read(data: Buffer, hints: Hints) -> Cloud:
     except ImportError:
         raise InputError("E57 needs an optional package; run `pip install 'regcli[e57]'`") from None
     with ExitStack() as stack:
-        path = hints.path if hints.path and hints.path.isascii() else _copy(data, stack)
+        path = hints.path
+        if not (path and path.isascii()):
+            path = stack.enter_context(temporary_copy(data, "scan.e57"))
         try:
             image = libe57.ImageFile(path, "r")
             stack.callback(image.close)
@@ -50,17 +50,6 @@ def _check_header(data: Buffer) -> None:
         raise InputError(f"the file is truncated: it has {len(data):,} of {length:,} bytes; copy it again")
     if xml_at + xml_length > len(data) or page != 1024:
         raise InputError("the E57 header is damaged; copy or export the file again")
-
-
-def _copy(data: Buffer, stack: ExitStack) -> str:
-    """The library reads only from a path."""
-    try:
-        path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory(prefix="regcli-")), "scan.e57")
-        with open(path, "wb") as file:
-            file.write(data)
-    except OSError as error:
-        raise MachineError(f"a temporary copy of the E57 cannot be written: {error.strerror}; set TMPDIR") from None
-    return path
 
 
 def _chosen(scans: list[Any], key: str | None) -> list[int]:

@@ -8,7 +8,7 @@ import os
 import stat
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
 from regcli.core.errors import InputError, MachineError
@@ -16,6 +16,7 @@ from regcli.core.errors import InputError, MachineError
 PathLike = str | os.PathLike[str]
 Buffer = bytes | mmap.mmap
 
+DESCRIPTORS = ("/dev/std", "/dev/fd/", "/proc/self/fd/")  # how the names of open streams start
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EFBIG)
 
 
@@ -44,17 +45,23 @@ def suffix(path: PathLike) -> str:
     return os.path.splitext(path)[1].lower()
 
 
-def read_bytes(path: PathLike) -> Buffer:
-    """A map of the file, or all of a pipe. `-` is standard input."""
+@contextmanager
+def reading_errors() -> Iterator[None]:
     try:
-        if path == "-" and (sys.stdin is None or sys.stdin.isatty()):
-            raise InputError("nothing is piped in; pipe a file in, or name one")
-        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
-            data = _mapped(file) or file.read()
+        yield
     except FileNotFoundError:
         raise InputError("no such file; check the path") from None
     except OSError as error:
         raise InputError(f"cannot be read: {error.strerror or error}") from None
+
+
+def read_bytes(path: PathLike) -> Buffer:
+    """A map of the file, or all of a pipe. `-` is standard input."""
+    with reading_errors():
+        if path == "-" and (sys.stdin is None or sys.stdin.isatty()):
+            raise InputError("nothing is piped in; pipe a file in, or name one")
+        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+            data = _mapped(file) or file.read()
     head = data[:256].lstrip(b"\xef\xbb\xbf \t\r\n").lower()
     if len(data) == 0:
         raise InputError("the file is empty; check the step that made it")
@@ -72,9 +79,24 @@ def _mapped(file: BinaryIO) -> mmap.mmap | None:
         return None
 
 
+@contextmanager
+def temporary_copy(data: Buffer, name: str) -> Iterator[str]:
+    """A path, for a library that reads nothing else."""
+    import tempfile
+
+    with ExitStack() as stack:
+        try:
+            path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory(prefix="regcli-")), name)
+            with open(path, "wb") as file:
+                file.write(data)
+        except OSError as error:
+            raise MachineError(f"a temporary copy cannot be written: {error.strerror}; set TMPDIR") from None
+        yield path
+
+
 def _is_stream(path: PathLike) -> bool:
     """A pipe, a device or a descriptor such as /dev/stdout, which is written in place."""
-    if os.path.abspath(path).startswith(("/dev/std", "/dev/fd/", "/proc/self/fd/")):
+    if os.path.abspath(path).startswith(DESCRIPTORS):
         return True
     return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
 

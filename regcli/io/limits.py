@@ -10,6 +10,7 @@ from regcli.io.files import Buffer
 LONGEST_HEADER = 1 << 20
 LONGEST_LINE = 1 << 20
 MOST_FIELDS = 4096
+DEFLATE_RATIO = 1100  # the most that deflate can expand, with a margin
 _UNPACKED_GB = 16.0
 
 

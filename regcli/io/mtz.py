@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
 from typing import Any
 
 import numpy as np
 
 from regcli.core.arrays import Array
 from regcli.core.errors import InputError, MachineError
-from regcli.io.files import Buffer
+from regcli.io.files import Buffer, temporary_copy
 
 MAGIC = b"MTZ "
 _LAST_RECORD = b"END".ljust(40)  # of the header, which follows the data; gemmi accepts one that stops short of it
@@ -29,9 +27,7 @@ class Mtz:
 
     def __init__(self, data: Buffer) -> None:
         gemmi = _gemmi()
-        with tempfile.TemporaryDirectory() as folder:  # gemmi reads only files, and `data` may come from a pipe
-            with open(path := os.path.join(folder, "data.mtz"), "wb") as file:
-                file.write(data)
+        with temporary_copy(data, "data.mtz") as path:
             try:
                 self._file = gemmi.read_mtz_file(path)
                 self.names: list[str] = [column.label for column in self._file.columns]
@@ -54,14 +50,21 @@ class Mtz:
             return np.where(values == np.float32(self._file.valm), np.nan, values.astype(np.float64))
 
 
-def symmetry(spacegroup: str, hkl: Array) -> tuple[Array, Array]:
-    """Whether each reflection is centric, and its multiplicity epsilon without the lattice's centring."""
+def symmetry(spacegroup: str, hkl: Array, cell: tuple[float, ...] | None = None) -> tuple[Array, Array]:
+    """Whether each reflection is centric, and its multiplicity epsilon without the lattice's centring.
+
+    A name such as R32 leaves the axes open. They are hexagonal, unless the cell is rhombohedral.
+    """
+    gemmi = _gemmi()
     try:
-        operations = _gemmi().SpaceGroup(spacegroup).operations()
+        group = gemmi.SpaceGroup(spacegroup)
     except ValueError:
         raise InputError(
             f"there is no space group {spacegroup!r}; give a symbol such as P212121, or a number"
         ) from None
+    if cell and group.ext == "H" and ":" not in spacegroup:
+        group = gemmi.find_spacegroup_by_name(group.hm, alpha=cell[3], gamma=cell[5])
+    operations = group.operations()
     return operations.centric_flag_array(hkl), operations.epsilon_factor_without_centering_array(hkl)
 
 

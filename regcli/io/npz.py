@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import lzma
 import math
+import re
 import struct
 import zipfile
 import zlib
@@ -18,10 +19,12 @@ import numpy as np
 from regcli.core.arrays import Array
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
+from regcli.core.sim3 import Sim3
 from regcli.io import npy
 from regcli.io.arrays import cloud_from_array, point_axis
 from regcli.io.files import Buffer
 from regcli.io.hints import Hints
+from regcli.io.limits import DEFLATE_RATIO
 
 _USUAL_KEYS = (
     "points",
@@ -36,12 +39,36 @@ _USUAL_KEYS = (
     "cloud",
 )
 _NEVER_POINTS = ("color", "colour", "rgb", "normal", "image", "intrinsic", "extrinsic", "pose", "conf", "face")
-_DEFLATE_RATIO = 1100  # the most that deflate can expand, with a margin
+_POSES = re.compile(r"extrinsic|(?<![a-z])poses?(?![a-z])|c2w|w2c|cam2world|world2cam")
 
 
 class Others(NamedTuple):
     key: str  # of the points
     arrays: dict[str, Array]  # those that are not per point
+
+
+class _Scene(Cloud):
+    def moved(self, transform: Sim3) -> Cloud:
+        """Cameras stay, with a warning: under the same names, some programs store a pose and others its inverse."""
+        cloud = super().moved(transform)
+        if np.array_equal(transform.matrix, np.eye(4)):
+            return cloud
+        kept = {name: values for name, values in self.fields.items() if cloud.fields[name] is values}
+        kept |= self.native.arrays if isinstance(self.native, Others) else {}
+        stale = [name for name, values in kept.items() if _is_geometry(name.lower(), values, transform)]
+        note = f"not moved with the points, so still in the old frame and unit: {', '.join(stale)}"
+        return replace(cloud, notes=(*cloud.notes, note)) if stale else cloud
+
+
+def _is_geometry(name: str, values: Array, transform: Sim3) -> bool:
+    """Whether the transform outdates this array: camera poses, other points, and in a change of scale, depth."""
+    if values.dtype.kind not in "fiu" or any(word in name for word in ("intrinsic", "conf", "mask")):
+        return False
+    if _POSES.search(name) or (values.shape[-2:] in ((3, 4), (4, 4)) and name != "k"):
+        return True
+    if values.shape[-1:] == (3,) and any(word in name for word in _USUAL_KEYS) and "local" not in name:
+        return not any(word in name for word in _NEVER_POINTS)
+    return ("depth" in name or "local" in name) and abs(transform.scale - 1) > 1e-9
 
 
 class _Reader(io.RawIOBase):
@@ -116,7 +143,7 @@ class Archive:
                 if zlib.crc32(stored) != entry.CRC:
                     raise zipfile.BadZipFile(f"bad checksum of {key}")
                 return npy.parse(stored)  # type: ignore[arg-type]
-            if entry.file_size > _DEFLATE_RATIO * len(self._data):
+            if entry.file_size > DEFLATE_RATIO * len(self._data):
                 raise zipfile.BadZipFile(f"{key} declares {entry.file_size:,} bytes")
             return npy.parse(self._zip.read(entry))
 
@@ -138,7 +165,7 @@ def read(data: Buffer, hints: Hints) -> Cloud:
                 fields[name] = array.reshape(len(cloud), *array.shape[len(leading) :])
             else:
                 others[name] = array
-    return replace(cloud, fields=fields, native=Others(key, others), native_parts=(*others, *pickles))
+    return replace(_Scene(**vars(cloud)), fields=fields, native=Others(key, others), native_parts=(*others, *pickles))
 
 
 def write(file: BinaryIO, cloud: Cloud, encoding: str | None) -> list[str]:

@@ -11,6 +11,7 @@ import numpy as np
 from regcli.core.errors import InputError
 from regcli.core.sim3 import Sim3
 from regcli.io import npy, text
+from regcli.io.detection import unpacked
 from regcli.io.files import PathLike, about, read_bytes
 from regcli.io.trajectories import read_trajectory
 
@@ -52,7 +53,7 @@ def _pose(matrix: Any) -> Sim3:
 
 def _matrices(path: PathLike) -> Any:
     """None if the file holds something else."""
-    data = read_bytes(path)
+    data = unpacked(read_bytes(path))
     if data[:6] == npy.MAGIC:
         if (array := npy.parse(data)).dtype.kind not in "fiu" or array.ndim < 2:
             raise InputError(f"expected an array of 4x4 matrices, and found {array.dtype} of shape {array.shape}")

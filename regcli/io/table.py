@@ -17,6 +17,7 @@ import numpy as np
 from regcli.core.arrays import Array
 from regcli.core.errors import InputError
 from regcli.io import text
+from regcli.io.detection import unpacked
 from regcli.io.files import Buffer
 
 _SAMPLED_LINES = 1000  # the separator, the header and the decimal mark are read from these
@@ -38,6 +39,17 @@ _GROUPED = {
 def key(name: str) -> str:
     """What counts in a name: not its case, spacing or punctuation, nor a unit in brackets after it."""
     return re.sub(r"(?<=\w)\s+[(\[].*[)\]]\s*$|[\s_.\-\"']", "", name).casefold()
+
+
+def key_without_unit(name: str) -> str:
+    """`key`, also where the brackets follow with no space."""
+    return key(re.sub(r"\s*[(\[].*[)\]]\s*$", "", name))
+
+
+def matches(names: Sequence[str], name: str) -> list[int]:
+    """The places of exactly this name, else of those with its `key`."""
+    exact = [index for index, own in enumerate(names) if own == name]
+    return exact or [index for index, own in enumerate(names) if key(own) == key(name)]
 
 
 class Table:
@@ -83,8 +95,7 @@ class Table:
 
     def find(self, name: str) -> int | None:
         """The column of exactly this name, else the one with its `key`."""
-        found = [column for column, own in enumerate(self.names) if own == name]
-        found = found or [column for column, own in enumerate(self.names) if key(own) == key(name)]
+        found = matches(self.names, name)
         if len(found) > 1:
             raise InputError(f"columns {found[0] + 1} and {found[1] + 1} are both named {name!r}; rename one")
         return found[0] if found else None
@@ -159,10 +170,7 @@ class Table:
 
 
 def _decode(data: Buffer) -> str:
-    head = data[:4096]
-    for encoding, high in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):  # with no byte-order mark
-        if head[:1] not in b"\xfe\xff" and head.count(0) < 1.1 * high.count(0) > len(high):
-            return bytes(data).decode(encoding, "replace")
+    data = unpacked(data)
     try:
         return text.decode(data)
     except InputError:

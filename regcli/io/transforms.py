@@ -11,6 +11,7 @@ import numpy as np
 from regcli.core.errors import InputError
 from regcli.core.sim3 import Sim3
 from regcli.io import npy, text
+from regcli.io.detection import unpacked
 from regcli.io.files import PathLike, about, read_bytes, suffix
 
 FORMATS = ("matrix", "json", "npy", "colmap", "pdal")
@@ -23,7 +24,7 @@ _CLOUD_EXTENSIONS = ("ply", "pcd", "npz", "las", "laz", "e57", "xyz", "pts")
 def read_transform(path: PathLike) -> Sim3:
     """The content decides the form."""
     with about(path):
-        data = read_bytes(path)
+        data = unpacked(read_bytes(path))
         if len(data) > _LARGEST or data[:8].lower().startswith(_CLOUD_STARTS):
             raise InputError("this is not a transform but, it seems, a cloud; check the order of the arguments")
         if data[:6] == npy.MAGIC:

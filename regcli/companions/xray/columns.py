@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import gzip
-import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -12,6 +10,7 @@ import numpy as np
 from regcli.core.arrays import Array
 from regcli.core.errors import InputError
 from regcli.io import mtz, npy, npz, table
+from regcli.io.detection import unpacked
 from regcli.io.files import Buffer
 
 # The usual labels, best first, compared by `table.key`.
@@ -50,7 +49,7 @@ class Columns:
         return ", ".join(self.names[:40]) + ", ..." * (len(self.names) > 40)
 
     def named(self, role: str, label: str) -> int:
-        found = self._matches(label)
+        found = table.matches(self.names, label)
         if not found:
             raise InputError(f"--{role}: there is no column {label!r}; there are {self.listing}")
         index = self._only(found)
@@ -60,16 +59,12 @@ class Columns:
 
     def usual(self, role: str, first: Sequence[str] = ()) -> int | None:
         for label in (*first, *USUAL[role]):
-            found = self._matches(label)
+            found = table.matches(self.names, label)
             if self.types and role in _MTZ_TYPES:
                 found = [index for index in found if self.types[index] in _MTZ_TYPES[role]]
             if found:
                 return self._only(found)
         return None
-
-    def _matches(self, label: str) -> list[int]:
-        exact = [index for index, name in enumerate(self.names) if name == label]
-        return exact or [index for index, name in enumerate(self.names) if table.key(name) == table.key(label)]
 
     def _only(self, found: Sequence[int]) -> int:
         if len(found) > 1:
@@ -79,11 +74,7 @@ class Columns:
 
 def open_columns(data: Buffer, decimal: str | None) -> Columns:
     """The content decides the format, not the file's name."""
-    if data[:2] == b"\x1f\x8b":
-        try:
-            data = gzip.decompress(data)
-        except (OSError, EOFError, zlib.error) as error:
-            raise InputError(f"the gzip file is damaged or truncated ({error}); copy it again") from None
+    data = unpacked(data)
     if data[:4] == mtz.MAGIC and b"\0" in data[:80]:
         file = mtz.Mtz(data)
         return Columns(file.names, file.column, lambda row: f"row {row + 1}", file.types, file.spacegroup, file.cell)

@@ -45,6 +45,7 @@ class Reflections:
 
         self.hkl = self._indices()
         self.spacegroup = choices.spacegroup or columns.spacegroup
+        self._cell = choices.cell or columns.cell
         centric, epsilon = self._symmetry()
         self.resolution = self._resolution()
         alpha, beta = (self._optional(role) if choices.sigma_a is None else None for role in ("alpha", "beta"))
@@ -140,7 +141,7 @@ class Reflections:
         """A column of centric flags yields only to a space group that was asked for."""
         centric, epsilon = None, None
         if self.spacegroup:
-            centric, epsilon = mtz.symmetry(self.spacegroup, self._need_indices("--spacegroup"))
+            centric, epsilon = mtz.symmetry(self.spacegroup, self._need_indices("--spacegroup"), self._cell)
             self.sources["centric"] = f"space group {self.spacegroup}"
         if "centric" in self._choices.labels or not self._choices.spacegroup:
             if (flags := self._flags("centric")) is not None:
@@ -162,9 +163,8 @@ class Reflections:
         return 1.0
 
     def _resolution(self) -> Array | None:
-        cell = self._choices.cell or self._columns.cell
-        if cell and "resolution" not in self._choices.labels:
-            return mtz.resolution(cell, self._need_indices("--cell"))
+        if self._cell and "resolution" not in self._choices.labels:
+            return mtz.resolution(self._cell, self._need_indices("--cell"))
         if (values := self._optional("resolution")) is not None:
             self._refuse("resolution", values, self._used & (values <= 0), "a spacing above 0")
         return values

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from regcli.core.arrays import Array, lengths
 from regcli.core.errors import InputError
-from regcli.io.table import key
+from regcli.io.table import key, key_without_unit
 
 _PLANS = ("easting", "northing"), ("east", "north"), ("e", "n"), ("x", "y")
 _AXES = [
@@ -37,7 +36,7 @@ class Layout(NamedTuple):
 
 def coordinates(names: Sequence[str], named: bool, asked: str | None) -> list[int]:
     """The columns of x, y and z."""
-    keys = [key(re.sub(r"\s*[(\[].*[)\]]\s*$", "", name)) for name in names]
+    keys = [key_without_unit(name) for name in names]
     if asked is not None:
         words = [word.strip() for word in (asked.split(",") if isinstance(asked, str) else map(str, asked))]
         found = [_column(word, names, keys) for word in words]

@@ -10,11 +10,16 @@ import numpy as np
 from regcli.core.arrays import Array, blocks, bounds
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
+from regcli.core.fields import mapped
+from regcli.core.sim3 import Sim3
+from regcli.io.arrays import no_points
 from regcli.io.files import Buffer
 from regcli.io.hints import Hints
 from regcli.io.las import dimensions, laz, steps
 from regcli.io.las import layout as parts
 from regcli.io.las.layout import EXTRA_BYTES, LASZIP, Layout, identity
+
+_WAVEFORM_DIRECTION = ["x_t", "y_t", "z_t"]
 
 
 class Original(NamedTuple):
@@ -26,6 +31,19 @@ class Original(NamedTuple):
     sources: dict[str, str]  # the dimension behind each
 
 
+class _WithWaveforms(Cloud):
+    def moved(self, transform: Sim3) -> Cloud:
+        """A waveform's direction is a length per picosecond, so it turns and grows."""
+        cloud = super().moved(transform)
+        if np.array_equal(transform.linear, np.eye(3)):
+            return cloud
+        fields = dict(cloud.fields)
+        for name in _WAVEFORM_DIRECTION:
+            fields.setdefault(name, np.zeros(len(cloud), "f4"))
+        turned = mapped(fields, _WAVEFORM_DIRECTION, lambda rows: rows @ transform.linear.T)
+        return replace(cloud, fields=fields | turned)
+
+
 def read(data: Buffer, hints: Hints) -> Cloud:
     layout = parts.parse(data)
     room, notes = layout.body.stop - layout.body.start, []
@@ -33,7 +51,7 @@ def read(data: Buffer, hints: Hints) -> Cloud:
     if layout.count == 0:
         if spare:
             raise parts.damaged(f"its header declares no points, though there is data for {spare:,}")
-        raise InputError("there are no points; check the filter that made them")
+        raise no_points()
     if spare < 0:
         raise parts.truncated(f"it holds {layout.count + spare:,} of the {layout.count:,} points that it declares")
     if spare:
@@ -58,6 +76,8 @@ def read(data: Buffer, hints: Hints) -> Cloud:
     fields, sources = dimensions.decode(records, described)
     names = [_name(v) for v in layout.vlrs + layout.evlrs if identity(v) not in (LASZIP, EXTRA_BYTES)]
     original = Original(layout, described, records, points, dict(fields), sources)
+    if described.has_waveform_packet and any(sources.get(name) == name for name in _WAVEFORM_DIRECTION):
+        cloud = _WithWaveforms(**vars(cloud))
     return replace(cloud, fields=fields, native=original, native_parts=tuple(dict.fromkeys(names)))
 
 
@@ -93,6 +113,7 @@ def write(file: BinaryIO, cloud: Cloud, encoding: str | None) -> list[str]:
         layout, records = own.layout, own.records[kept].copy()
         changed = [name for name, values in cloud.fields.items() if values is not own.fields.get(name)]
         lost = [n for n in changed if not dimensions.store(records, own.described, own.sources.get(n, n), fields[n])]
+        lost = [f"the new {name} (the old values stay)" if name in own.fields else name for name in lost]
         stale = {own.sources.get(name, name) for name in changed}
         wanted = steps.moved_scales(layout.scales, own.points, cloud.points)
     else:

@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from regcli.core.arrays import Array
+from regcli.io.arrays import column_names
 
 _COLOURS = ("red", "green", "blue")
-_NORMALS = ("nx", "ny", "nz")
-_TRIPLES = dict.fromkeys(("colors", "colours", "color", "colour", "rgb"), _COLOURS) | {"normals": _NORMALS}
 _MOST_EXTRA = 341  # descriptions of 192 bytes in a VLR of 65,535
 
 
@@ -71,10 +70,14 @@ def store(records: Array, described: Any, name: str, values: Array) -> bool:
 
 
 def _holds(dimension: Any, values: Array) -> bool:
-    if dimension.dtype is not None and dimension.dtype.base.kind == "f":
+    if dimension.dtype is None:  # some bits of a byte
+        low, high = dimension.min, dimension.max
+    elif dimension.dtype.base.kind == "f":
         return values.dtype.kind == "f" or max(int(values.max()), -int(values.min())) <= 2**53
+    else:  # laspy's own limits fail for an array of integers
+        low, high = np.iinfo(dimension.dtype.base).min, np.iinfo(dimension.dtype.base).max
     whole = values.dtype.kind != "f" or bool((values == np.rint(values)).all())
-    return whole and dimension.min <= values.min().item() and values.max().item() <= dimension.max
+    return whole and low <= values.min().item() and values.max().item() <= high
 
 
 def plan(fields: dict[str, Array]) -> tuple[Any, dict[str, Array], list[str]]:
@@ -118,9 +121,7 @@ def _columns(fields: dict[str, Array]) -> tuple[dict[str, Array], list[str]]:
     lost = []
     for name, values in fields.items():
         table = values.reshape(len(values), -1)
-        labels = [name] if table.shape[1] == 1 else [f"{name}_{i}" for i in range(table.shape[1])]
-        if table.shape[1] == 3 and name.lower() in _TRIPLES:
-            labels = list(_TRIPLES[name.lower()])
+        labels = column_names(name, table.shape[1])
         if values.dtype.kind not in "fiub" or not 0 < len(labels) <= _MOST_EXTRA or columns.keys() & labels:
             lost.append(name)
         else:

@@ -139,7 +139,9 @@ def point_format(layout: Layout) -> tuple[Any, bool]:
             vlr.parse_record_data(described[0])
             for entry in vlr.extra_bytes_structs:
                 entry.description = b""  # laspy insists on UTF-8 here
-            for dimension in vlr.type_of_extra_dims():
+            for entry, dimension in zip(vlr.extra_bytes_structs, vlr.type_of_extra_dims(), strict=True):
+                if entry.data_type == 0:  # its options are a count of bytes, which laspy reads as flags too
+                    dimension.scales = dimension.offsets = None
                 result.add_extra_dimension(dimension)
             understood = result.dtype().itemsize == result.size <= layout.record_size
         except Exception:  # laspy raises many kinds on a bad type or name

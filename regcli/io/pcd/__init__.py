@@ -13,7 +13,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from regcli.core.arrays import Array
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
-from regcli.io.arrays import coordinate_names
+from regcli.io.arrays import COLOUR_TABLES, coordinate_names, no_points
 from regcli.io.files import Buffer
 from regcli.io.hints import Hints
 from regcli.io.limits import MOST_FIELDS
@@ -28,7 +28,7 @@ def read(data: Buffer, hints: Hints) -> Cloud:
     header, start = parse_header(data)
     names = _coordinates(header)
     if header.points == 0:
-        raise InputError("there are no points; check the filter that made them")
+        raise no_points()
     points, columns = _read_body(data, start, header, names)
     fields: dict[str, Array] = {}
     renamed = _NORMALS if columns.keys() >= _NORMALS.keys() and columns.keys().isdisjoint(_NORMALS.values()) else {}
@@ -146,7 +146,7 @@ def _word(name: str) -> str:
 def _pack_colour(fields: dict[str, Array], header: Header) -> list[str]:
     """Replace the channels in `fields` by one packed field. Returns what that loses."""
     old = _packed_colour(header)
-    channels = _take(fields, colour.CHANNELS, ("colors", "colours", "color", "colour", "rgb"), ("rgb", "rgba"))
+    channels = _take(fields, colour.CHANNELS, COLOUR_TABLES, ("rgb", "rgba"))
     if not channels:
         return []
     channels += _take(fields, ("alpha",), (), ())

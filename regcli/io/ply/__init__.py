@@ -12,7 +12,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from regcli.core.arrays import Array
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
-from regcli.io.arrays import coordinate_names
+from regcli.io.arrays import column_names, coordinate_names, no_points
 from regcli.io.files import Buffer
 from regcli.io.hints import Hints
 from regcli.io.ply import binary, text
@@ -24,7 +24,7 @@ def read(data: Buffer, hints: Hints) -> Cloud:
     vertex = _vertex(header)
     names = coordinate_names([p.name for p in vertex.properties if p.length_type is None])
     if vertex.count == 0:
-        raise InputError("there are no points; check the filter that made them")
+        raise no_points()
     if header.encoding == "ascii":
         text.read_body(data, start, header, exact=[p for p in vertex.properties if p.name in names])
     else:
@@ -82,7 +82,6 @@ def _columns(name: str, values: Array) -> dict[str, Array]:
     if values.dtype.kind not in "fiub":
         return {}
     table = values.reshape(len(values), -1)
-    colour = name.lower() in ("colors", "colours", "color", "rgb") and table.shape[1] == 3
     if table.dtype.newbyteorder("=") not in TYPE_NAMES:
         kinds = {"b": ["u1"], "f": ["f4", "f8"]}.get(table.dtype.kind, ["i4", "f8"])
         with np.errstate(all="ignore"):
@@ -91,7 +90,4 @@ def _columns(name: str, values: Array) -> dict[str, Array]:
             return {}
         table = table.astype(exact[0])
     word = re.sub(r"[^\x21-\x7e]", "_", name) or "_"
-    labels = [word] if table.shape[1] == 1 else [f"{word}_{i}" for i in range(table.shape[1])]
-    if colour or (name.lower() == "normals" and table.shape[1] == 3):
-        labels = ["red", "green", "blue"] if colour else ["nx", "ny", "nz"]
-    return dict(zip(labels, table.T, strict=True))
+    return dict(zip(column_names(word, table.shape[1]), table.T, strict=True))

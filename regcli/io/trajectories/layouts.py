@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from regcli.core.arrays import Array
-from regcli.io.table import Table, key
+from regcli.io.table import Table, key, key_without_unit
 
 _TIMES = {"t", "time", "times", "timestamp", "timestamps", "stamp", "ts", "sec", "secs", "seconds", "nanoseconds"}
 _TIMES |= {"timestampns", "timens", "timesec", "fieldheaderstamp"}
@@ -85,7 +85,7 @@ def _per_second(stamps: Array) -> float:
 
 
 def _by_name(table: Table, told: str | None) -> Layout | None:
-    keys = [key(re.sub(r"\s*[(\[].*[)\]]\s*$", "", name).lstrip("%#")) for name in table.names]
+    keys = [key_without_unit(name.lstrip("%#")) for name in table.names]
 
     def group(stems: tuple[str, ...], axes: str) -> list[int]:
         whole = (stem for stem in stems if all(keys.count(stem + axis) == 1 for axis in axes))

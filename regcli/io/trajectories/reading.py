@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import os
 import re
-import tempfile
 from dataclasses import replace
 
 import numpy as np
@@ -14,9 +12,9 @@ from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
 from regcli.core.trajectory import Trajectory, rotations_of
 from regcli.io import limits, text
-from regcli.io.clouds import read_cloud
+from regcli.io.clouds import parse_cloud, read_cloud
 from regcli.io.detection import detect, unpacked
-from regcli.io.files import Buffer, PathLike, about, label, read_bytes, split_key, writing
+from regcli.io.files import Buffer, PathLike, about, label, read_bytes, split_key
 from regcli.io.hints import Hints
 from regcli.io.table import Table
 from regcli.io.trajectories import colmap, layouts
@@ -54,17 +52,14 @@ def read_either(path: PathLike, kind: str | None, hints: Hints) -> Cloud | Traje
     if kind == "cloud" or hints.columns is not None or split_key(path)[1] is not None:
         return read_cloud(path, hints=hints)
     with about(path):
-        data = read_bytes(path)
-        if layout := _glance(unpacked(data), hints.decimal):
+        data = unpacked(stored := read_bytes(path))
+        if layout := _glance(data, hints.decimal):
             if layout.doubt:
                 raise InputError(
                     f"this may be a trajectory or a cloud: {layout.doubt}; give --as {layout.format} or --as cloud"
                 )
-            return _labelled(_parse(unpacked(data), None, hints.decimal), path)
-    if path != "-" and os.path.isfile(path):
-        del data
-        return read_cloud(path, hints=hints)
-    return _piped_cloud(data, path, hints)
+            return _labelled(_parse(data, None, hints.decimal), path)
+    return parse_cloud(path, data, data is stored, replace(hints, whole=True))
 
 
 def refuse_as_cloud(data: Buffer, decimal: str | None = None) -> None:
@@ -73,18 +68,6 @@ def refuse_as_cloud(data: Buffer, decimal: str | None = None) -> None:
         raise InputError(
             f"this is a {layout.format.upper()} trajectory and not a cloud; use `regcli traj`, or choose --columns"
         )
-
-
-def _piped_cloud(data: Buffer, path: PathLike, hints: Hints) -> Cloud:
-    """A pipe can be read only once, so its bytes go through a file."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        with writing(copy := os.path.join(folder, os.path.basename(path))) as file:
-            file.write(data)
-        try:
-            cloud = read_cloud(copy, hints=hints)
-        except InputError as error:
-            raise InputError(str(error).replace(copy, label(path))) from None
-    return replace(cloud, notes=tuple(note.replace(copy, label(path)) for note in cloud.notes))
 
 
 def _labelled(found: Trajectory, path: PathLike) -> Trajectory:
@@ -153,14 +136,14 @@ def _parse(data: Buffer, told: str | None, decimal: str | None) -> Trajectory:
         notes.append(f"read as a trajectory, though it might be a cloud: {layout.doubt}")
     if len(bad := np.flatnonzero(~np.isfinite(positions.sum(axis=1) + rotations.sum(axis=(1, 2))))):
         notes.append(f"rows with no valid position or rotation: {len(bad):,}, the first on line {table.line(bad[0])}")
-    stamps, exact = None, ()
+    stamps = None
     if layout.time is not None:
         stamps = table.column(layout.time)
         if len(bad := np.flatnonzero(~np.isfinite(stamps))):
             raise InputError(f"line {table.line(bad[0])} has no time; correct or delete it")
         if len(stamps) > 2 and len(np.unique(stamps)) <= len(stamps) / 2:
             notes.append("most times are repeated, as when a spreadsheet has rounded them")
-    whole = _nanoseconds(data, table, stamps) if stamps is not None and layout.per_second == 1e9 else exact
+    whole = _nanoseconds(data, table, stamps) if stamps is not None and layout.per_second == 1e9 else ()
     used = (*layout.pose, layout.time)
     unread = tuple(name for index, name in enumerate(table.names) if name and index not in used)
     seconds = None if stamps is None else stamps / layout.per_second
