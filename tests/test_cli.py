@@ -14,6 +14,7 @@ import pytest
 
 from helpers import COMMAND, SAMPLES, SHARED, cli, miss, pair
 from regcli import Sim3, read_cloud, read_transform
+from surface import keys_of, released_keys
 
 SOURCE, TARGET = SAMPLES / "src.ply", SAMPLES / "tgt.ply"
 
@@ -143,6 +144,19 @@ def test_a_full_disk_is_a_machine_failure():
     assert "No space" in run.stderr
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs /dev/full")
+@pytest.mark.parametrize("flag", ["--help", "--version"])
+def test_help_onto_a_full_disk_is_one_line(flag):
+    with open("/dev/full", "w") as full:
+        run = subprocess.run([*COMMAND, flag], stdout=full, stderr=subprocess.PIPE, check=False)
+    assert (run.returncode, run.stderr.count(b"\n")) == (1, 1)
+
+
+def test_a_closed_stderr_puts_nothing_on_stdout():
+    run = cli("align", SOURCE, "absent.ply", preexec_fn=lambda: os.close(2))
+    assert (run.returncode, run.stdout) == (2, "")
+
+
 def test_help_needs_no_numpy():
     run = subprocess.run([sys.executable, "-X", "importtime", *COMMAND[1:], "--help"], capture_output=True, text=True)
     assert "align" in run.stdout and "numpy" not in run.stderr
@@ -157,13 +171,15 @@ def test_doctor_explains():
         True,
         False,
     )
+    assert released_keys("doctor") <= keys_of(run.stdout)
     assert "driver" in checks["cuda"]["detail"] or "cuda:99" in checks["cuda"]["detail"]
 
 
 def test_bench_times_an_outside_file_and_checks_accuracy(tmp_path):
     (tmp_path / "peer.py").write_text("from regcli.compat import robust_weighted_estimate_sim3_triton")
     flags = ["--points", 5000, "--repeats", 1, "--against", "peer.py", "--device", "cpu", "--json"]
-    measured = strict(cli("bench", "align", *flags).stdout)
+    measured = strict(printed := cli("bench", "align", *flags).stdout)
+    assert released_keys("bench") <= keys_of(printed)
     rows = [row for row in measured["benchmarks"]["align"]["rows"] if row["runs"]]
     assert [row["name"] for row in rows].count("peer.py") == 2
     assert all(0 < row["error"] < 0.03 for row in rows)
