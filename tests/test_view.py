@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -66,13 +67,15 @@ def test_the_window_shows_both_clouds_and_obeys_its_keys(screen):
     def press(key):
         subprocess.run(["xdotool", "mousemove", "600", "400", "key", key], env=env, check=True)
 
-    command = [*COMMAND, "view", *CLOUDS, "--transform", SAMPLES / "scan_truth.txt"]
+    command = [*COMMAND, "view", *CLOUDS, "--transform", SAMPLES / "scan_truth.txt", "--json"]
     with subprocess.Popen(command, env=env, stdout=subprocess.PIPE) as viewer:
         try:
             moved = orange_once(lambda _: True)
             press("space")
             orange_once(lambda orange: (orange != moved).sum() > 2000)
             press("q")
-            assert viewer.communicate(timeout=60)[0] == b"" and viewer.returncode == 0
+            shown = json.loads(viewer.communicate(timeout=60)[0])  # and nothing of Open3D's
+            assert viewer.returncode == 0
+            np.testing.assert_allclose(shown["matrix"], np.loadtxt(SAMPLES / "scan_truth.txt"), atol=1e-6)
         finally:
             viewer.kill()

@@ -50,6 +50,8 @@ def _root(
 def main() -> NoReturn:
     # Our matrices are tiny and our threads are our own: a BLAS pool would only cost start-up time and contend.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Or Numba starts colorama, which sends a terminal a reset code on exit, whatever NO_COLOR and TERM say.
+    os.environ.setdefault("NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING", "1")
     gc.set_threshold(50_000)  # imports make many objects and little garbage
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, which removes draft files
     for name in ("stdout", "stderr"):
