@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -14,9 +15,10 @@ from regcli.core.sim3 import Sim3, skew
 from regcli.core.stages import Stages
 from regcli.io import graphs
 from regcli.io.clouds import read_cloud
+from regcli.io.hints import Hints
 from regcli.io.scan_poses import read_scan_poses
-from regcli.pipelines import scans
-from regcli.pipelines.scan_links import Link, Look, Setup, Size
+from regcli.pipelines import scan_workers, scans
+from regcli.pipelines.scan_links import Attempt, Link, Look, Setup, Size
 from regcli.pipelines.scans import Plan, merge_scans
 
 EYES = [(1.0, 2.0, 2.1), (0.7, 3.1, 1.9), (1.3, 3.6, 2.2), (1.4, 2.5, 2.0)]
@@ -48,7 +50,7 @@ def test_the_poses_are_right_in_every_file(room, run):
     for name in ("poses.npy", "poses.txt", "report.json"):
         assert np.allclose([pose.matrix for pose in read_scan_poses(run.out / name, 4, False)], run.poses)
     assert any(edge["kind"] == "loop" and edge["status"] == "kept" for edge in run.report["edges"])
-    assert run.report["descriptor_sets"] <= 2 * 4 < 2 * run.report["pairs_tried"]
+    assert run.report["descriptor_sets"] == 4 < run.report["pairs_tried"]
 
 
 def test_the_thinned_cloud_covers_every_scan(room, run):
@@ -114,6 +116,59 @@ def test_scales_and_far_origins_from_rough_poses(room, tmp_path):
     rough = [Sim3(translation=np.full(3, 0.05 * k)) @ pose for k, pose in enumerate(truth)]
     merged = merge_scans(Plan(paths, Options(model="sim3"), start=rough, loops=0), Stages())
     assert max(miss(merged.poses[k], truth[k], frames[k].apply(room.points[k])) for k in range(3)) < 0.03
+
+
+def test_scans_of_unlike_sizes_are_described_once(room, tmp_path):
+    world, paths = scenes.World.random(0), [str(tmp_path / f"{k}.npy") for k in range(len(EYES))]
+    made = [
+        world.scan(eye, scenes.camera(*size), 0.4 - 0.2 * k, seed=k)
+        for k, (eye, size) in enumerate(zip(EYES, [(170, 120), (80, 56), (170, 120), (90, 64)], strict=True))
+    ]
+    for path, (points, _) in zip(paths, made, strict=True):
+        np.save(path, points)
+    merged = merge_scans(Plan(paths, Options(model="se3")), Stages())
+    assert merged.described == 4
+    assert max(map(miss, merged.poses, room.truth, room.points)) < 0.03
+
+
+def test_a_loop_from_a_bad_start_is_recovered_and_a_false_one_costs_no_descriptors(room, tmp_path):
+    other, _ = scenes.World.random(5).scan((7.5, 3.0, 2.0), scenes.camera(90, 64), 2.5, seed=0)
+    np.save(stranger := str(tmp_path / "other.npy"), other)
+    setup = Setup("", (*room.paths[:2], stranger), Hints(), Options(model="se3").for_pairing("none"))
+
+    def job(setup, work):
+        setup = replace(setup, ladder=max(size.voxel for size in work(setup, "size", [0, 1, 2])))
+        work(setup, "look", [0, 1, 2])
+        return work(setup, "link", [Attempt(k, 0, "loop", scenes.random_pose(1)) for k in (1, 2)])
+
+    drifted, false = scan_workers.here(job, setup, print, [])
+    assert miss(drifted.transform, room.truth[1], room.points[1]) < 0.03
+    assert false.transform is None and drifted.described == false.described == 0
+
+
+def test_in_a_bare_corridor_the_poses_decide_and_not_the_outlines(tmp_path):
+    """The sensor sees as far ahead from each place, so the two scans have one outline."""
+    paths, turned = [str(tmp_path / f"{k}.npy") for k in range(2)], scenes.random_pose(3)
+    for k, path in enumerate(paths):
+        rng = np.random.default_rng(k)
+        walls = np.column_stack([rng.uniform(-1, 1, 6000), rng.choice([-1.0, 1.0], 6000)])
+        points = np.column_stack([rng.uniform(-6, 6, 6000), rng.permuted(walls, axis=1) * [1, 1.4]])
+        points += rng.normal(0, 0.003, points.shape)
+        np.save(path, turned.inverse().apply(points) if k else points)
+    walked = Sim3(translation=np.array([0.4, 0, 0])) @ turned
+    merged = merge_scans(Plan(paths, Options(model="se3"), start=[Sim3(), walked]), Stages())
+    assert miss(merged.poses[1], walked, np.load(paths[1])) < 0.01 and "--poses decided" in merged.warnings[0]
+    form, frame = merged.links[0].stiffness
+    slackest = (walked @ frame).rotation @ np.linalg.eigh(form[3:6, 3:6])[1][:, 0]
+    assert abs(slackest[0]) > 0.999
+    assert merge_scans(Plan(paths, Options(model="se3")), Stages()).poses[1] is None
+
+
+@pytest.mark.gpu
+def test_the_gpu_agrees_with_the_cpu(room, run):
+    merged = merge_scans(Plan(room.paths, Options(model="se3", device="cuda")), Stages())
+    assert merged.sizes[0].backend == "triton" and merged.groups == [[0, 1, 2, 3]]
+    assert max(map(miss, merged.poses, map(Sim3.from_matrix, run.poses), room.points)) < 0.005
 
 
 def test_workers_give_the_same_poses(room, run):

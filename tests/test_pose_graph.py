@@ -5,7 +5,7 @@ import pytest
 
 from helpers import miss
 from regcli.core.sim3 import Sim3, rotation_about
-from regcli.solve.pose_graph import Edge, chain, optimise
+from regcli.solve.pose_graph import Edge, Stiffness, chain, optimise
 
 POINTS = np.random.default_rng(0).normal(0, 0.6, (50, 3))
 
@@ -83,3 +83,15 @@ def test_a_rough_loop_counts_less_when_soft():
     hard, soft = (optimise(truth, edges, scaled=False, radius=1, soft=soft) for soft in (False, True))
     assert hard.weights[-1] == 1 and 0 < soft.weights[-1] < 0.2
     assert error(soft.poses, truth) < error(hard.poses, truth)
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+def test_an_edge_gives_way_where_it_is_slack(scaled):
+    """One edge has slid along its slack axis, which is given in another frame."""
+    truth, edges = ring(5, scaled, noise=0)
+    frame = Sim3(2.0, rotation_about([0.3, -1, 0.5]), np.array([0.2, 0.1, 0]))
+    edges = [replace(edge, stiffness=Stiffness(np.eye(7), frame)) for edge in edges[:15]]
+    slid = edges[7].transform @ Sim3(translation=0.03 * frame.rotation[:, 0])
+    edges[7] = replace(edges[7], transform=slid, stiffness=Stiffness(np.diag([1, 1, 1, 0.0, 1, 1, 1]), frame))
+    hard, soft = (optimise(truth, edges, scaled=scaled, radius=1, soft=soft) for soft in (False, True))
+    assert error(soft.poses, truth) < 0.001 and error(hard.poses, truth) > 0.01

@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-import threading
 from collections import OrderedDict
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from regcli.backends import choice
+from regcli.core import poses as pose_rows
 from regcli.core.arrays import Array
 from regcli.core.options import Options
+from regcli.core.result import Result
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
 from regcli.io.clouds import read_cloud
 from regcli.io.hints import Hints
-from regcli.pipelines.unpaired import fitness_radius, local_model, lost_the_fit, to_local, to_world
-from regcli.solve import choosing, fine, holding, overlap
+from regcli.pipelines.unpaired import Finished, finish, local_model, not_held, to_local
+from regcli.solve import choosing
+from regcli.solve.choosing import Choice
+from regcli.solve.pose_graph import Stiffness
 from regcli.solve.search import COARSE_POINTS, Search
-from regcli.solve.shared_scan import SharedScan
+from regcli.solve.shared_scan import LoopSearch, SharedScan
 from regcli_kernels import layout
 
 _HELD_ROWS = 100_000_000  # a process keeps scans up to this many points, and then lets the least recent go
 _SAMPLED = 1500
 _ANCHORS = 200
+_EXACT = 1e-3  # of a voxel: no fit counts as surer than one with such residuals
 
 
 @dataclass(frozen=True)
@@ -77,6 +80,7 @@ class Link:
     figures: dict[str, float] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     described: int = 0
+    stiffness: Stiffness | None = None
 
 
 class Workbench:
@@ -103,14 +107,13 @@ class Workbench:
         voxel, spacing = (0.0, 0.0) if fault else (scan.voxel_for(COARSE_POINTS), scan.spacing)
         lengths = scan.unit, scan.unit * voxel, scan.unit * spacing
         return Size(
-            scan.rows, *lengths, fault and fault.split(";")[0], self._held[index][1], self._backend.name, self._device
+            scan.rows, *lengths, fault and _cause(fault), self._held[index][1], self._backend.name, self._device
         )
 
     def look(self, index: int) -> Look:
         scan, host = self.scan(index), self._backend.host
-        before, own = scan.described, scan.voxel_for(COARSE_POINTS)
-        common = scan.ladder / scan.unit if scan.ladder else own
-        surface = scan.describe(scan.settled(common if 0.5 < common / own < 2 else own, scan.spacing, COARSE_POINTS))
+        before = scan.described
+        surface = scan.describe(scan.settled(scan.voxel_for(COARSE_POINTS), scan.spacing, COARSE_POINTS))
         rows = np.random.default_rng(0).permutation(len(surface))[:_SAMPLED]
         reach = 2 * scan.unit * surface.voxel * (len(surface) / max(len(rows), 1)) ** 0.5
         outline = scan.to_world.apply(host(surface.grid.points)[rows, :3])
@@ -126,65 +129,53 @@ class Workbench:
         return link
 
 
-_lock = threading.Lock()
-_benches: dict[str, Workbench] = {}
-
-
-def on_worker(setup: Setup, method: str, items: list[Any]) -> tuple[list[Any], list[str]]:
-    """A workbench's answers to some items, and any warnings about the device. On the CPU the workbench is kept for
-    the next call; what a GPU holds ends with the call."""
-
-    def work(place: choice.Place) -> list[Any]:
-        bench = _benches.get(setup.token) or Workbench(setup, place)
-        bench.setup = setup
-        _benches.clear()
-        if place.device is None:
-            _benches[setup.token] = bench
-        return [getattr(bench, method)(item) for item in items]
-
-    notes: list[str] = []
-    with _lock:
-        return choice.run(work, choice.Request.parse(setup.options.device), True, lambda _: None, notes.append), notes
-
-
 def _register(source: SharedScan, target: SharedScan, attempt: Attempt, options: Options) -> Link:
-    """`align`'s search, verdict and fine stage, without its search for advice after a failure."""
-    model = local_model(options, source, target)
-
-    def fresh() -> Search:
-        return Search(source, target, model, np.random.default_rng(options.seed), Stages())
-
-    search, no_hints = fresh(), np.empty((0, layout.POSE))
-    if attempt.start is None:
-        chosen = choosing.globally(search, to_local(Sim3(), source, target, model), no_hints)
-    else:
-        chosen = choosing.from_start(search, to_local(attempt.start, source, target, model))
-        if chosen.reason and search.trusted:  # the start has drifted too far
-            chosen = choosing.globally(fresh(), None, no_hints)
+    """`align`'s stages, but outlines decide nothing: they travel with the sensor, and would hold it still."""
+    search, chosen = _choose(source, target, attempt, options)
     if chosen.reason or chosen.pose is None or chosen.level is None:
-        return Link(attempt, reason=(chosen.reason or "no pose was found").split(";")[0])
-
-    coarse = replace(chosen.level, scale=float(chosen.pose[layout.POSE_SCALE]))
-    finest = fine.finest_level(coarse, options)
-    pose, _ = fine.refine(coarse, finest, chosen.pose, model, options)
-    _, (purity,), (shared,), _ = chosen.level.contact(pose[None])
+        return Link(attempt, reason=_cause(chosen.reason or "no pose was found"))
+    result = Result(warnings=chosen.warnings)
     if chosen.unheld:
-        loose = f"the geometry does not hold {' or '.join(map(str, chosen.unheld))}"
         if not attempt.vouched or chosen.start is None:
-            return Link(attempt, reason=loose)
-        chosen.warnings.append(f"{loose}, so --poses decided that")
-        pose = holding.slid_back(chosen.level, pose, chosen.start, chosen.unheld)
-    elif lost_the_fit(chosen.level, chosen.pose, pose, sliding=False):
-        return Link(attempt, reason="the last stage lost a fit that the coarse one had")
+            return Link(attempt, reason=not_held(chosen))
+        result.warnings.append(f"{not_held(chosen)}, so --poses decided that")
+    finished = finish(result, search, chosen, options, outlines=False)
+    if result.reason or result.residuals is None or result.point_residuals is None:
+        return Link(attempt, reason=_cause(result.reason or "no points meet within --max-distance"))
+    met = np.flatnonzero(np.isfinite(result.point_residuals))
+    anchors = source.to_world.apply(source.backend.host(source.points)[met[:: len(met) // _ANCHORS + 1], :3])
+    figures = {"fitness": result.fitness or 0.0, "inlier_rmse": result.residuals.inlier_rmse}
+    figures |= {key: result.evidence[key] for key in ("purity", "overlap")}
+    link = Link(attempt, result.transform, None, result.information, anchors, figures)
+    link.warnings, link.stiffness = list(map(_cause, result.warnings)), _stiffness(source, finished)
+    return link
 
-    usable = source.rows - sum(source.dropped().values())
-    found = overlap.measure(source, target, pose, fitness_radius(finest, pose, options), usable)
-    if found.residuals is None:
-        return Link(attempt, reason="no points meet within --max-distance")
-    transform = to_world(pose, source, target, options.transforms)
-    met = np.flatnonzero(np.isfinite(found.distances))
-    met = met[:: len(met) // _ANCHORS + 1]
-    anchors = source.to_world.apply(source.backend.host(source.points)[met, :3])
-    figures = {"fitness": found.pairs / usable, "inlier_rmse": found.residuals.inlier_rmse}
-    figures |= {"purity": float(purity), "overlap": float(shared)}
-    return Link(attempt, transform, None, found.information, anchors, figures, chosen.warnings)
+
+def _choose(source: SharedScan, target: SharedScan, attempt: Attempt, options: Options) -> tuple[Search, Choice]:
+    model, no_hints = local_model(options, source, target), np.empty((0, layout.POSE))
+
+    def fresh(kind: type[Search] = Search) -> Search:
+        return kind(source, target, model, np.random.default_rng(options.seed), Stages())
+
+    if attempt.start is None:
+        return (search := fresh()), choosing.globally(search, to_local(Sim3(), source, target, model), no_hints)
+    search = fresh(LoopSearch if attempt.kind == "loop" else Search)
+    chosen = choosing.from_start(search, to_local(attempt.start, source, target, model))
+    if chosen.reason and search.trusted:  # the start has drifted too far
+        return (search := fresh()), choosing.globally(search, None, no_hints)
+    return search, chosen
+
+
+def _stiffness(source: SharedScan, finished: Finished) -> Stiffness:
+    """ICP's normal equations at its last pose, over the variance of its residuals."""
+    pose, descent = finished.pose.copy(), finished.descent
+    pose[layout.POSE_STATUS] = layout.RUNNING
+    (sums,) = source.backend.sums(descent, pose, [layout.GICP])
+    system, local = pose_rows.normal_equations(sums), pose_rows.sim3(pose)
+    variance = max(system[7, 7] / max(sums[layout.ICP_WEIGHT], 1), (_EXACT * descent.target.voxel) ** 2)
+    return Stiffness(system[:7, :7] / variance, source.to_world @ Sim3(local.scale, local.rotation).inverse())
+
+
+def _cause(message: str) -> str:
+    """Without the advice, which is about `align`'s flags."""
+    return message.partition(";")[0]

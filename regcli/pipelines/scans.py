@@ -5,27 +5,23 @@ from __future__ import annotations
 import math
 import os
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 
-from regcli.backends import choice
 from regcli.core.arrays import Array
 from regcli.core.options import Options
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
 from regcli.io.hints import Hints
-from regcli.pipelines.scan_links import Attempt, Link, Look, Setup, Size, Workbench, on_worker
+from regcli.pipelines.scan_links import Attempt, Link, Look, Setup, Size
+from regcli.pipelines.scan_workers import Work, here, on_cluster
 from regcli.solve import pose_graph, retrieval
-
-Work = Callable[[Setup, str, list[Any]], list[Any]]  # a method of `Workbench`, over items
+from regcli.solve.shared_scan import common_voxel
 
 _LEAST_OVERLAP = 0.3  # that the poses must predict for a loop
 _FAR = 4  # links between two scans, from which on a loop corrects drift more than noise
-_BATCH = 4  # pairs in a row share scans, so they go to one worker
 
 
 @dataclass(frozen=True)
@@ -50,41 +46,16 @@ class Merged:
 
 
 def merge_scans(plan: Plan, stages: Stages, scheduler: str | None = None, workers: int | None = None) -> Merged:
-    request, notes = choice.Request.parse(plan.options.device), list[str]()
     setup = Setup(os.urandom(8).hex(), tuple(plan.paths), plan.hints, plan.options.for_pairing("none"))
+    notes: list[str] = []
 
-    def here(place: choice.Place) -> Merged:
-        bench = Workbench(setup, place)
-
-        def work(now: Setup, method: str, items: list[Any]) -> list[Any]:
-            bench.setup, answers = now, list[Any]()
-            for item in items:
-                stages.tell(
-                    f"{'registering pair' if method == 'link' else 'reading scan'} {len(answers) + 1} of {len(items)}"
-                )
-                answers.append(getattr(bench, method)(item))
-            return answers
-
-        return _Merge(plan, setup, work, stages).run()
+    def job(given: Setup, work: Work) -> Merged:
+        return _Merge(plan, given, work, stages).run()
 
     if scheduler is None and workers is None:
-        merged = choice.run(here, request, True, stages.tell, notes.append)
+        merged = here(job, setup, stages.tell, notes)
     else:
-        from regcli.pipelines.cluster import pool
-
-        with pool(scheduler, workers, plan.options.device) as cluster:
-
-            def spread(now: Setup, method: str, items: list[Any]) -> list[Any]:
-                batches, answers = [items[k : k + _BATCH] for k in range(0, len(items), _BATCH)], []
-                for some, said in cluster.map(partial(on_worker, now, method), batches):
-                    answers += some
-                    notes.extend(said)
-                return answers
-
-            camera = plan.hints.intrinsics
-            camera = os.path.abspath(camera) if isinstance(camera, str) and os.path.isfile(camera) else camera
-            paths, hints = tuple(map(os.path.abspath, plan.paths)), replace(plan.hints, intrinsics=camera)
-            merged = _Merge(plan, replace(setup, paths=paths, hints=hints), spread, stages).run()
+        merged = on_cluster(job, setup, scheduler, workers, notes)
     merged.warnings[:0] = dict.fromkeys(notes)
     return merged
 
@@ -92,9 +63,8 @@ def merge_scans(plan: Plan, stages: Stages, scheduler: str | None = None, worker
 def edge_of(link: Link) -> pose_graph.Edge:
     """Any link may be outvoted, a neighbour too."""
     assert link.transform is not None
-    return pose_graph.Edge(
-        link.attempt.source, link.attempt.target, link.transform, link.information, True, link.anchors
-    )
+    source, target = link.attempt.source, link.attempt.target
+    return pose_graph.Edge(source, target, link.transform, link.information, True, link.anchors, link.stiffness)
 
 
 class _Merge:
@@ -134,7 +104,8 @@ class _Merge:
         faulty = np.array([bool(size.fault) for size in self.sizes])
         self.closed |= faulty | faulty[:, None]
         if sound and not self.scaled:
-            self.setup = replace(self.setup, ladder=float(np.median([self.sizes[k].voxel for k in sound])))
+            voxels, spacings = [self.sizes[k].voxel for k in sound], [self.sizes[k].spacing for k in sound]
+            self.setup = replace(self.setup, ladder=common_voxel(voxels, spacings))
         seen = dict(zip(sound, self.work(self.setup, "look", sound), strict=True))
         self.looks: list[Look] = [seen.get(k, Look(np.empty((0, 3)), 0, np.empty(0))) for k in range(self.count)]
         self.likeness = np.zeros(self.closed.shape)

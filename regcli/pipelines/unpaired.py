@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,13 @@ from regcli.solve.search import COARSE_POINTS, Search, free_scale
 from regcli_kernels import layout
 
 
+class Finished(NamedTuple):
+    """Where the last stage ended, and how it was run."""
+
+    pose: Array
+    descent: Descent
+
+
 def align_scans(
     source: Scan, target: Scan, options: Options, given: Sim3 | None, stages: Stages, rows_say: Sim3 | None = None
 ) -> Result:
@@ -35,18 +43,32 @@ def align_scans(
     choice = _choose(search, given, rows_say)
     result.reason, result.warnings, result.evidence = choice.reason, choice.warnings, choice.evidence
     if choice.unheld:
-        result.warnings.append(f"the geometry does not hold {' or '.join(map(str, choice.unheld))}")
-    if choice.pose is None or choice.level is None:
-        return result
+        result.warnings.append(not_held(choice))
+    if choice.pose is not None and choice.level is not None:
+        finish(result, search, choice, options, rows_say)
+    return result
 
-    model, coarse = search.model, choice.level
+
+def finish(
+    result: Result,
+    search: Search,
+    choice: Choice,
+    options: Options,
+    rows_say: Sim3 | None = None,
+    outlines: bool = True,
+) -> Finished:
+    """Refines, checks and measures the chosen pose, into `result`. With `outlines`, clouds that cover each other are
+    drawn together by them along a motion that the surfaces leave open; otherwise the start decides that motion."""
+    assert choice.pose is not None and choice.level is not None
+    source, target, stages, model, coarse = search.source, search.target, search.stages, search.model, choice.level
+    same_outline = choosing.SAME_OUTLINE if outlines else np.inf
     if options.model == "scale+se3":
         model = replace(model, scale_low=choice.pose[layout.POSE_SCALE], scale_high=choice.pose[layout.POSE_SCALE])
     trace = result.convergence if stages.tracing else None
     with stages("fine", "refining the fit"):
         finest = fine.finest_level(replace(coarse, scale=float(choice.pose[layout.POSE_SCALE])), options)
         # Where only outlines hold a motion, ICP creeps along it in steps too small to tell from convergence.
-        creeping = choice.unheld and coarse.contact(choice.pose[None]).overlap[0] >= choosing.SAME_OUTLINE
+        creeping = choice.unheld and coarse.contact(choice.pose[None]).overlap[0] >= same_outline
         asked = replace(options, tol=0.0) if creeping else options
         pose, descent = fine.refine(replace(coarse, scale=finest.scale), finest, choice.pose, model, asked, trace)
         result.iterations, result.converged = int(pose[layout.POSE_STEPS]), pose[layout.POSE_STATUS] == layout.CONVERGED
@@ -59,18 +81,22 @@ def align_scans(
             result.evidence |= dict(zip(("misfit", "misfit_by_rows"), _misfits(finest, both), strict=True))
         if result.ok:
             _check_fit(result, coarse, choice.pose, pose, model, options)
-        if choice.unheld and choice.start is not None and shared < choosing.SAME_OUTLINE:
+        if choice.unheld and choice.start is not None and shared < same_outline:
             pose = holding.slid_back(coarse, pose, choice.start, choice.unheld)
     with stages("residuals", "measuring the residuals"):
         pose = _measure(result, finest, pose, descent, options, trace)
     if choice.alone and not choice.unheld and _identical(result, target):
         result.reason = None  # no chance fit puts every point on another
-    result.transform = to_world(pose, source, target, options.transforms)
+    result.transform = _to_world(pose, source, target, options.transforms)
     result.settings |= {
         "voxel": finest.voxel * finest.grain * target.unit,
         "scale": result.scale if model.holds_scale else None,
     }
-    return result
+    return Finished(pose, descent)
+
+
+def not_held(choice: Choice) -> str:
+    return f"the geometry does not hold {' or '.join(map(str, choice.unheld))}"
 
 
 def to_local(transform: Sim3, source: Scan, target: Scan, model: Model) -> Array:
@@ -91,25 +117,18 @@ def local_model(options: Options, source: Scan, target: Scan) -> Model:
     return replace(model, scale_low=model.scale_low * units, scale_high=model.scale_high * units)
 
 
-def to_world(pose: Array, source: Scan, target: Scan, model: Model) -> Sim3:
+def _to_world(pose: Array, source: Scan, target: Scan, model: Model) -> Sim3:
     local = pose_rows.sim3(pose)
     scale = np.clip(local.scale * target.unit / source.unit, model.scale_low, model.scale_high)
     return Sim3.through(scale, local.rotation, source.origin, target.to_world.apply(local.translation))
 
 
-def fitness_radius(finest: Level, pose: Array, options: Options) -> float:
+def _fitness_radius(finest: Level, pose: Array, options: Options) -> float:
     """`--max-distance`, in the target's world."""
     if not isinstance(options.max_distance, str):
         return options.max_distance
     spacing = max(finest.scale * finest.source.spacing, finest.target.spacing)
     return finest.target.unit * max(2 * spacing, min(2 * finest.voxel, float(pose[layout.WIDTH])))
-
-
-def lost_the_fit(coarse: Level, chosen: Array, pose: Array, sliding: bool) -> bool:
-    """Whether the fine stage stalled, or left the chosen pose other than along a motion that nothing holds."""
-    return bool(
-        pose[layout.POSE_STATUS] == layout.STALLED or (choosing.apart(coarse, chosen, pose) > 3 and not sliding)
-    )
 
 
 def _choose(search: Search, given: Sim3 | None, rows_say: Sim3 | None) -> Choice:
@@ -134,7 +153,7 @@ def _choose(search: Search, given: Sim3 | None, rows_say: Sim3 | None) -> Choice
 def _check_fit(result: Result, coarse: Level, chosen: Array, pose: Array, model: Model, options: Options) -> None:
     """The clouds have an answer. Check that these settings kept to it, and note what the user should know."""
     sliding = bool(result.evidence["unheld"])
-    if lost_the_fit(coarse, chosen, pose, sliding):
+    if pose[layout.POSE_STATUS] == layout.STALLED or (choosing.apart(coarse, chosen, pose) > 3 and not sliding):
         result.reason = (
             "the last stage lost a fit that the coarse one had; "
             "check --voxel, --max-distance, --method, --loss and --delta, whose defaults follow the data"
@@ -164,7 +183,7 @@ def _measure(
 ) -> Array:
     """Returns the pose, which is made exact if the clouds turn out to hold the same points."""
     source, target = finest.source, finest.target
-    radius, dropped = fitness_radius(finest, pose, options), source.dropped()
+    radius, dropped = _fitness_radius(finest, pose, options), source.dropped()
     usable = source.rows - sum(dropped.values())
     spacing = target.spacing * target.unit
     found = overlap.measure(source, target, pose, radius, usable)

@@ -20,7 +20,15 @@ from regcli.core.sim3 import Sim3, skew
 
 TOLERANCE = 0.05  # of `radius`: the root of the cost that a loop may add
 _CAUCHY, _REWEIGHTINGS = 2.385, 5  # the usual width, in typical misses
+_STIFFEST, _SLACKEST = 100.0, 1e-4
 _RESTARTS, _STEPS, _SETTLED = 4, 50, 1e-11
+
+
+class Stiffness(NamedTuple):
+    """How firmly the surfaces hold a fit: the inverse covariance of a step (turn, shift, log scale) from it."""
+
+    form: Array  # 7x7
+    frame: Sim3  # from the frame of the steps to the source's
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +39,7 @@ class Edge:
     information: Array | None = None  # as Open3D defines it: 6x6, rotation first, in the target's frame
     loop: bool = False  # only a loop can be dropped; list the surest first
     anchors: Array | None = None  # some of the overlap's points, in the source's frame; used before `information`
+    stiffness: Stiffness | None = None  # for a soft solve, if every edge has one
 
 
 class Optimised(NamedTuple):
@@ -49,8 +58,8 @@ def optimise(
     soft: bool = False,
 ) -> Optimised:
     """Node 0 keeps its pose, as does the first node of any part that no edge joins to it; the rest start from the
-    edges. `radius` is the typical size of a node's cloud, in the world's unit. With `soft`, kept loops that the
-    poses miss by far more than most edges count less."""
+    edges. `radius` is the typical size of a node's cloud, in the world's unit. With `soft`, each kept edge gives
+    way as its stiffness says, and loops that the poses miss by far more than most edges count less."""
     if not edges:
         return Optimised(list(poses), np.zeros(0), np.zeros(0))
     graph = _Graph(poses, edges, scaled, radius)
@@ -61,14 +70,8 @@ def optimise(
             if other_kept.sum() > kept.sum():
                 state, kept = other_state, other_kept
     state, weights = graph.softened(state, kept) if soft else (state, kept.astype(float))
-    found = [graph.world @ _sim3(matrix) @ frame.inverse() for matrix, frame in zip(state, graph.frames, strict=True)]
-    for node, pose in enumerate(found):
-        scale = pose.scale if scaled else graph.start[node].scale
-        centre = graph.frames[node].translation
-        found[node] = Sim3.through(scale, pose.rotation, centre, pose.apply(centre))
-    found = [pose if free else given for pose, given, free in zip(found, poses, graph.free, strict=True)]
-    misses = np.linalg.norm(graph.linearised(state)[0], axis=1) / graph.strength
-    return Optimised(found, weights, radius * misses)
+    found = [graph.pose(node, state) if graph.free[node] else given for node, given in enumerate(poses)]
+    return Optimised(found, weights, radius * graph.misses(state))
 
 
 def chain(poses: Sequence[Sim3], edges: Sequence[Edge]) -> tuple[list[Sim3], list[int], list[int]]:
@@ -109,19 +112,26 @@ class _Graph:
             centres.setdefault(edge.target, edge.transform.apply(centre))
         self.frames = [Sim3(unit, translation=centres.get(node, np.zeros(3))) for node, unit in enumerate(units)]
         self.world = Sim3(radius, translation=self.start[0].apply(self.frames[0].translation))
-        at_source, at_target = [], []
+        at_source, at_target, forms = [], [], []
         for edge, (centre, _) in zip(edges, shapes, strict=True):
             overlap = Sim3(units[edge.source], translation=centre)
             at_source.append((self.frames[edge.source].inverse() @ overlap).matrix)
             at_target.append((self.frames[edge.target].inverse() @ (edge.transform @ overlap)).matrix)
+            if edge.stiffness:
+                (into,) = _adjoints((edge.stiffness.frame.inverse() @ overlap).matrix[None])
+                forms.append(into.T @ edge.stiffness.form @ into)
         self.at_source, self.at_target = np.array(at_source), np.array(at_target)
-        counts = np.array([np.nan if edge.information is None else max(edge.information[3, 3], 1) for edge in edges])
-        typical = np.nanmedian(
-            counts[self.firm] if np.isfinite(counts[self.firm]).any() else np.nan_to_num(counts, nan=1)
-        )
-        self.strength = np.sqrt(np.clip(np.nan_to_num(counts / typical, nan=1), 0.1, 4))
-        whitening = np.array([np.linalg.cholesky(metric).T for _, metric in shapes]) * self.strength[:, None, None]
-        self.whitening = whitening[:, : self.size, : self.size]
+        self.strength = _strengths(edges, self.firm)
+        metrics = np.array([metric for _, metric in shapes])[:, : self.size, : self.size]
+        self.whitening = np.linalg.cholesky(metrics).swapaxes(1, 2) * self.strength[:, None, None]
+        self.stiff = _roots(np.array(forms)[:, : self.size, : self.size]) if len(forms) == len(edges) else None
+
+    def pose(self, node: int, state: Array) -> Sim3:
+        """T_world_node. A held scale comes back exactly."""
+        frame = self.frames[node]
+        pose = self.world @ Sim3.from_matrix(state[node]) @ frame.inverse()
+        scale = pose.scale if self.size == 7 else self.start[node].scale
+        return Sim3.through(scale, pose.rotation, frame.translation, pose.apply(frame.translation))
 
     def consensus(self, favoured: int | None, tolerance: float) -> tuple[Array, Array]:
         """Grows a spanning tree by the loops that add least cost, for as long as that stays within the tolerance."""
@@ -131,32 +141,35 @@ class _Graph:
         kept[np.array(order)[tree]] = True
         to_local = self.world.inverse()
         state = np.array([(to_local @ (pose @ frame)).matrix for pose, frame in zip(poses, self.frames, strict=True)])
-        state = self.descended(state, kept)
+        state = self.descended(state, kept, self.whitening)
         if favoured is not None and not kept[favoured]:
             kept[favoured] = self.strains(state, kept, np.array([favoured]))[0] <= tolerance
-            state = self.descended(state, kept)
+            state = self.descended(state, kept, self.whitening)
         while len(waiting := np.flatnonzero(~kept)):
             strain = self.strains(state, kept, waiting)
             if not strain.min() <= tolerance:
                 break
             kept[waiting[strain <= np.clip(2 * strain.min(), tolerance / 20, tolerance)]] = True
-            state = self.descended(state, kept)
+            state = self.descended(state, kept, self.whitening)
         return state, kept
 
     def softened(self, state: Array, kept: Array) -> tuple[Array, Array]:
         """Cauchy's loss, with a width from the edges that lie on a cycle. The others are met exactly."""
-        weights, whitening = kept.astype(float), self.whitening
-        misses = np.linalg.norm(self.linearised(state)[0], axis=1) / self.strength
+        weights, misses = kept.astype(float), self.misses(state)
+        whitening = self.whitening if self.stiff is None else self.stiff
         if (on_cycle := kept & (misses > 1e-7)).any():
             width = _CAUCHY * np.median(misses[on_cycle])
             for _ in range(_REWEIGHTINGS):
                 weights = np.where(self.firm, 1, kept / (1 + (misses / width) ** 2))
-                self.whitening = whitening * np.sqrt(weights)[:, None, None]
-                state, self.whitening = self.descended(state, kept), whitening
-                misses = np.linalg.norm(self.linearised(state)[0], axis=1) / self.strength
+                state = self.descended(state, kept, whitening * np.sqrt(weights)[:, None, None])
+                misses = self.misses(state)
         return state, weights
 
-    def linearised(self, state: Array) -> tuple[Array, Any]:
+    def misses(self, state: Array) -> Array:
+        """The RMS distance between where each edge and the poses put its overlap."""
+        return np.linalg.norm(self.linearised(state, self.whitening)[0], axis=1) / self.strength
+
+    def linearised(self, state: Array, whitening: Array) -> tuple[Array, Any]:
         """The whitened errors, and their sparse derivative by the free nodes' steps."""
         by_source, by_target = state[self.sources] @ self.at_source, state[self.targets] @ self.at_target
         back, n = np.linalg.inv(by_source), self.size
@@ -167,7 +180,7 @@ class _Graph:
         slope, cross = np.tile(np.eye(7), (len(error), 1, 1)), _skews(turn)
         slope[:, :3, :3] += cross / 2 + cross @ cross / 12
         slope[:, 3:6, 3:6] = error[:, :3, :3]
-        slope = self.whitening @ slope[:, :n, :n]
+        slope = whitening @ slope[:, :n, :n]
         nodes = np.array([self.sources, self.targets])
         blocks = np.array(
             [sign * slope @ _adjoints(back @ state[ends])[:, :n, :n] for sign, ends in zip((1, -1), nodes, strict=True)]
@@ -175,12 +188,12 @@ class _Graph:
         side, edge, row, column = np.indices(blocks.shape).reshape(4, -1)
         places = edge * n + row, nodes[side, edge] * n + column
         jacobian = sparse.csr_matrix((blocks.ravel(), places), shape=(len(error) * n, len(state) * n))
-        return np.einsum("eij,ej->ei", self.whitening, values), jacobian[:, np.repeat(self.free, n)]
+        return np.einsum("eij,ej->ei", whitening, values), jacobian[:, np.repeat(self.free, n)]
 
-    def descended(self, state: Array, kept: Array) -> Array:
+    def descended(self, state: Array, kept: Array, whitening: Array) -> Array:
         """Gauss-Newton on the kept edges, halving a step that raises the cost."""
         rows = np.repeat(kept, self.size)
-        errors, jacobian = self.linearised(state)
+        errors, jacobian = self.linearised(state, whitening)
         for _ in range(_STEPS):
             used, cost = jacobian[rows], np.square(errors[kept]).sum()
             step = np.zeros((len(state), 7))
@@ -191,7 +204,7 @@ class _Graph:
                 move = np.tile(np.eye(4), (len(state), 1, 1))
                 move[:, :3, :3] = Rotation.from_rotvec(step[:, :3]).as_matrix() * np.exp(step[:, 6, None, None])
                 move[:, :3, 3] = step[:, 3:6]
-                errors, jacobian = self.linearised(state @ move)
+                errors, jacobian = self.linearised(state @ move, whitening)
                 if np.square(errors[kept]).sum() <= cost * (1 + 1e-9):
                     state = state @ move
                     break
@@ -202,7 +215,7 @@ class _Graph:
 
     def strains(self, state: Array, kept: Array, waiting: Array) -> Array:
         """The root of the cost that each waiting edge would add. A long way round absorbs more drift than a short."""
-        (errors, jacobian), n = self.linearised(state), self.size
+        (errors, jacobian), n = self.linearised(state, self.whitening), self.size
         used = jacobian[np.repeat(kept, n)]
         factors, strains = splu((used.T @ used).tocsc()), []
         for k in waiting:
@@ -231,6 +244,21 @@ def _overlap(edge: Edge, unit: float) -> tuple[Array, Array]:
     return centre, metric
 
 
+def _strengths(edges: Sequence[Edge], firm: Array) -> Array:
+    """The root of each edge's count of points over the typical edge's, within bounds; 1 where it is not known."""
+    counts = np.array([np.nan if edge.information is None else max(edge.information[3, 3], 1) for edge in edges])
+    typical = np.nanmedian(counts[firm] if np.isfinite(counts[firm]).any() else np.nan_to_num(counts, nan=1))
+    return np.sqrt(np.clip(np.nan_to_num(counts / typical, nan=1), 0.1, 4))
+
+
+def _roots(forms: Array) -> Array:
+    """Roots of stiffnesses, in units of the typical one. None is so firm or so slack as to cost a solve its digits."""
+    sizes = np.trace(forms[:, 3:6, 3:6], axis1=1, axis2=2)[:, None] + 1e-300
+    values, vectors = np.linalg.eigh(forms)
+    values = np.maximum(values / sizes, _SLACKEST) * np.clip(sizes / np.median(sizes), 1 / _STIFFEST, _STIFFEST)
+    return np.sqrt(values)[..., None] * vectors.swapaxes(1, 2)
+
+
 def _skews(vectors: Array) -> Array:
     return np.cross(np.eye(3), vectors[:, None])
 
@@ -243,8 +271,3 @@ def _adjoints(matrices: Array) -> Array:
     adjoints[:, :3, :3], adjoints[:, 3:6, 3:6] = rotation, linear
     adjoints[:, 3:6, :3], adjoints[:, 3:6, 6] = _skews(shift) @ rotation, -shift
     return adjoints
-
-
-def _sim3(matrix: Array) -> Sim3:
-    u, stretch, vt = np.linalg.svd(matrix[:3, :3])
-    return Sim3(float(stretch.mean()), u @ vt, matrix[:3, 3])
