@@ -128,7 +128,7 @@ def test_any_offset_is_found_among_outliers_and_either_way_round(delay):
     assert run(REFERENCE, late, Timing("auto"), loss="auto").time_offset == pytest.approx(delay, abs=0.005)
 
 
-def drifting(seed, lever=0.0):
+def drifting(seed, lever=0.3):
     """The reference at a fifth of its rate, as odometry would give it from another sensor on the same rig."""
     rng, poses = np.random.default_rng(seed), REFERENCE.rows(np.arange(0, len(REFERENCE), 5))
     drift = np.array([rotation_about(turn) for turn in rng.normal(0, 0.003, (len(poses), 3)).cumsum(axis=0)])
@@ -137,10 +137,9 @@ def drifting(seed, lever=0.0):
     return Trajectory(positions, drift @ poses.rotations @ rotation_about([1, 0.5, 0]), poses.stamps).moved(TRUTH)
 
 
-@pytest.mark.parametrize("lever", [0.0, 0.3])
-def test_drift_and_a_lever_arm_do_not_pull_the_offset(lever):
-    for seed in range(2):
-        found = run(drifting(seed, lever).delayed(0.2), timing=Timing("auto"))
+def test_drift_and_a_lever_arm_do_not_pull_the_offset():
+    for seed in range(7):
+        found = run(drifting(seed).delayed(0.2), timing=Timing("auto"))
         assert found.result.ok and found.time_offset == pytest.approx(-0.2, abs=0.005)
 
 
@@ -150,6 +149,13 @@ def test_rotations_that_mean_nothing_do_not_pull_the_offset(kind):
     rotations = {"constant": 0 * own + np.eye(3), "missing": np.nan * own, "inverted": own.swapaxes(1, 2)}
     rotations["shuffled"] = np.random.default_rng(0).permutation(own)
     found = run(replace(ESTIMATE, rotations=rotations[kind]).delayed(0.2), timing=Timing("auto"))
+    assert found.result.ok and found.time_offset == pytest.approx(-0.2, abs=0.002)
+
+
+def test_a_long_standstill_does_not_hide_the_offset():
+    waiting = path(np.vstack([np.repeat(REFERENCE.positions[:1], 3000, axis=0), REFERENCE.positions]))
+    noise = np.random.default_rng(0).normal(0, 0.005, waiting.positions.shape)
+    found = run(waiting.moved(TRUTH).delayed(0.2), path(waiting.positions + noise), Timing("auto"))
     assert found.result.ok and found.time_offset == pytest.approx(-0.2, abs=0.002)
 
 

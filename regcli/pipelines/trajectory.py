@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from regcli.backends import choice
-from regcli.core.arrays import Array
+from regcli.core.arrays import Array, finite_rows
 from regcli.core.errors import InputError
 from regcli.core.options import Options
 from regcli.core.result import Result
@@ -69,25 +70,18 @@ def compare(
     found = Comparison(result, estimate.delayed(offset), reference, by, offset)
     if result.ok:
         with stages("associate", "pairing the poses"):
-            rows = _pairs(estimate, reference, by, timing.max_time_diff, offset)
-            finite = np.isfinite(estimate.positions[rows[0]] + reference.positions[rows[1]]).all(axis=1)
-            found.rows = rows[0][finite], rows[1][finite]
+            dropped = _associate(found, _pairs(estimate, reference, by, timing.max_time_diff, offset))
         paired, truth = estimate.rows(found.rows[0]), reference.rows(found.rows[1])
-
-        def work(place: choice.Place) -> Result:
-            fitted = PathFit(paired.positions, truth.positions, options, place).result()
-            fitted.device = place.name
-            return fitted
-
         if len(paired) < 3:
             result.pairs, result.reason = len(paired), _too_few(found, timing)
         else:
             with stages("fit", "fitting"):
-                result = found.result = choice.run(work, request, False, stages.tell, notes.append)
+                fit = partial(_fit, paired, truth, options)
+                result = found.result = choice.run(fit, request, False, stages.tell, notes.append)
             if 2 * len(paired) < (most := min(len(estimate), len(reference))):
                 hint = "; raise --max-time-diff if the rates differ" * (by == "time")
                 notes.append(f"only {len(paired):,} of {most:,} poses have a partner{hint}")
-        result.dropped = {"non_finite": int((~finite).sum()), "unmatched": len(estimate) - len(np.unique(rows[0]))}
+        result.dropped = dropped
         with stages("errors", "measuring the errors"):
             _measure(found, paired, truth, timing.rpe_delta)
     result.warnings[:0] = notes
@@ -145,6 +139,19 @@ def _pairs(estimate: Trajectory, reference: Trajectory, by: str, max_diff: float
     shared = [(row, known[image.name]) for row, image in enumerate(estimate.images) if image.name in known]
     rows = np.array(shared, int).reshape(-1, 2)
     return rows[:, 0], rows[:, 1]
+
+
+def _associate(found: Comparison, rows: tuple[Array, Array]) -> dict[str, int]:
+    """Keeps the pairs that have both positions, and counts what is left out."""
+    finite = finite_rows(found.estimate.positions[rows[0]]) & finite_rows(found.reference.positions[rows[1]])
+    found.rows = rows[0][finite], rows[1][finite]
+    return {"non_finite": int((~finite).sum()), "unmatched": len(found.estimate) - len(np.unique(rows[0]))}
+
+
+def _fit(paired: Trajectory, truth: Trajectory, options: Options, place: choice.Place) -> Result:
+    result = PathFit(paired.positions, truth.positions, options, place).result()
+    result.device = place.name
+    return result
 
 
 def _too_few(found: Comparison, timing: Timing) -> str:

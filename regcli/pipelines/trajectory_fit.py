@@ -28,6 +28,10 @@ _MEDIANS = 5.0  # an error of more than this many medians is an outlier
 _UNRELATED = 0.5  # the median error over the path's radius
 _DISAGREE = 1.5  # the fit's median error over the robust fit's
 _SCALE_MISSING = 0.05
+_COLLINEAR = (
+    "the positions lie on one line or at one point, to within their errors, so the rotation is undetermined; "
+    "use --yaw-only if both frames are level, or --force if only the ATE matters"
+)
 
 
 class PathFit:
@@ -138,12 +142,6 @@ class PathFit:
             )
         if not result.converged and self.options.max_iters >= Options.max_iters:
             warn(f"the fit was still moving after {self.options.max_iters} refits; raise --max-iters")
-
-
-_COLLINEAR = (
-    "the positions lie on one line or at one point, to within their errors, so the rotation is undetermined; "
-    "use --yaw-only if both frames are level, or --force if only the ATE matters"
-)
 
 
 def _pace(positions: Array) -> Array:

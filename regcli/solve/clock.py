@@ -44,11 +44,13 @@ class Clocks:
 
     def __init__(self, estimate: Track, reference: Track) -> None:
         self.sign = 1 if reference.interval <= estimate.interval else -1
-        self.sparse, self.dense = (estimate, reference)[:: self.sign]
-        own, other = estimate.times, reference.times
+        sparse, self.dense = (estimate, reference)[:: self.sign]
+        self.sparse = sparse.moving()  # a standstill fits at any offset
+        own, other = (self.sparse.times, self.dense.times)[:: self.sign]
         span = float(min(np.ptp(own), np.ptp(other)))
         self.range = other[0] - own[-1] + span / 2, other[-1] - own[0] - span / 2
-        some = reference.rows(np.s_[:: len(reference) // 1000 + 1])
+        some = reference.moving()
+        some = some.rows(np.s_[:: len(some) // 1000 + 1])
         speed = np.quantile(np.linalg.norm(np.diff(some.points, axis=0), axis=1) / np.diff(some.times), 0.75)
         radius = np.median(np.linalg.norm(some.points, axis=1))
         self.step = float(min(_STEP * radius / speed if speed * radius > 0 else np.inf, span / 100))

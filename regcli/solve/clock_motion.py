@@ -16,7 +16,7 @@ from regcli.core.arrays import Array, lengths
 from regcli.solve.track import Track
 
 _STRIDES = (1, 3, 9, 27, 81)  # poses that a motion spans: short ones suit drift, and long ones jitter
-_FEWEST, _MOST = 20, 1000  # motions
+_FEWEST, _MOST = 20, 1000  # motions; with fewer that do not overlap, the standard error comes out too small
 _BLOCKS = 10  # stretches of the run, whose disagreement gives the standard error
 _ROUNDS = 40
 _TAILS = 5.0  # the degrees of freedom of Student's distribution, which the errors are taken to have
@@ -42,7 +42,7 @@ def refined(sparse: Track, dense: Track, start: float, reach: float) -> float:
         few, many = _cleaned(sparse, turning), _cleaned(dense, turning)
         if min(len(few), len(many)) > _FEWEST:
             comparison = _Comparison(few, many, turning, reach)
-            found += [comparison.solve(start, stride) for stride in _STRIDES if 4 * stride < len(few)]
+            found += [comparison.solve(start, stride) for stride in _STRIDES if _FEWEST * stride < len(few)]
     best = min(filter(None, found), default=None)
     return best.seconds if best and abs(best.seconds - start) > 2 * best.error else start
 
@@ -95,7 +95,8 @@ class _Comparison:
     def _interpolated(self, times: Array) -> tuple[_Motions, Array]:
         """The denser track's motions between (probes, 2, n) times, and which of the n it covers."""
         points, known = self.dense.points_at(times)
-        return _motions(points, self.dense.rotations_at(times) if self.turning else None), known.all(axis=(0, 1))
+        rotations = self.dense.rotations_at(times) if self.turning else None
+        return _motions(points, rotations), np.asarray(known.all(axis=(0, 1)))
 
 
 def _motions(points: Array, rotations: Array | None) -> _Motions:

@@ -39,6 +39,11 @@ class Track:
     def rows(self, index: Array | slice) -> Track:
         return Track(self.times[index], self.points[index], self.rotations[index])
 
+    def moving(self) -> Track:
+        """Without the poses that repeat the position before them, unless that leaves under 3."""
+        moved = np.r_[True, np.diff(self.points, axis=0).any(axis=1)]
+        return self.rows(moved) if moved.sum() >= 3 else self
+
     @functools.cached_property
     def interval(self) -> float:
         return float(np.median(np.diff(self.times)))
