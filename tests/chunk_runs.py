@@ -148,8 +148,8 @@ class Planted:
         return max(k for k, start in enumerate(self.starts) if start <= frame)
 
 
-def solve(folder, **how):
-    return realign(find_run(folder), Options(device="numpy").for_pairing("rows"), Stages(), **how)
+def solve(folder, device="numpy", **how):
+    return realign(find_run(folder), Options(device=device).for_pairing("rows"), Stages(), **how)
 
 
 def centres(found):

@@ -167,6 +167,16 @@ def test_bad_input_is_named(tmp_path):
     refused("chunk_1 is missing")
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("layout", ["da3", "vggt"])
+def test_the_gpu_agrees_with_the_cpu(tmp_path, layout):
+    folder = Planted(ROOM, loops=[LOOP], sky=0.05).write(tmp_path / "run", layout)
+    cpu, gpu = solve(folder), solve(folder, "cuda")
+    assert (gpu.reason, gpu.loops[0].status) == (None, "used")
+    assert {seam.fit.result.backend for seam in gpu.seams} == {"triton"}
+    np.testing.assert_allclose(centres(gpu), centres(cpu), rtol=0, atol=1e-3)
+
+
 def test_the_command(tmp_path):
     run = Planted(ROOM, loops=[LOOP])
     folder, out = run.write(tmp_path / "run"), tmp_path / "new" / "[red]out"
