@@ -1,11 +1,12 @@
-"""Compiled kernels on disk, so that a later process needs no compiler.
+"""Compiled kernels on disk, for the GPU and the CPU, so that a later process needs no compiler.
 
-An entry is keyed on the kernel sources, the Triton version, the GPU's architecture and the variant. It carries a
-checksum and is renamed into place, so a damaged entry or two racing writers cost only a compilation.
+An entry is keyed on the kernel sources, the compiler's version, the hardware and the variant. It carries a checksum
+and is renamed into place, so a damaged entry or two racing writers cost only a compilation.
 """
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import importlib.util
@@ -13,9 +14,10 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from regcli_kernels.device import Variant
+if TYPE_CHECKING:
+    from regcli_kernels.device import Variant
 
 
 class Binary(NamedTuple):
@@ -36,7 +38,8 @@ def why_unwritable() -> str | None:
 
     try:
         folder().mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder()).close()
+        with tempfile.TemporaryFile(dir=folder(), buffering=0) as probe:
+            probe.write(bytes(4096))  # a full disk still has room for an empty file
     except OSError as error:
         return f"the kernel cache {folder()} cannot be written ({error.strerror}); set REGCLI_CACHE to another folder"
     return None
@@ -53,40 +56,58 @@ def triton_version() -> str | None:
 
 
 @functools.cache
-def _sources_digest() -> str:
-    here = Path(__file__).parent
-    files = [here / "compiler.py", here / "layout.py", *sorted((here / "jit").glob("*.py"))]
+def digest(*patterns: str) -> str:
+    """Of this package's files that match."""
+    files = [file for pattern in patterns for file in sorted(Path(__file__).parent.glob(pattern))]
     return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
-def _path(variant: Variant, capability: int) -> Path:
-    key = hashlib.sha256(repr((_sources_digest(), triton_version(), capability, variant)).encode()).hexdigest()
-    return folder() / f"{variant.name}-{key[:24]}.kernel"
-
-
 def load(variant: Variant, capability: int) -> Binary | None:
-    try:
-        checksum, _, entry = _path(variant, capability).read_bytes().partition(b"\n")
-    except OSError:
+    if not (entry := read(variant.name, _gpu_key(variant, capability))):
         return None
-    if hashlib.sha256(entry).hexdigest().encode() != checksum:
-        return None
-    header, _, cubin = entry.partition(b"\n")
-    symbol, threads, shared_bytes = json.loads(header)
+    (symbol, threads, shared_bytes), cubin = entry
     return Binary(symbol, threads, shared_bytes, cubin)
 
 
 def store(variant: Variant, capability: int, binary: Binary) -> None:
-    """Keep `binary` if the disk allows it."""
-    entry = json.dumps(binary[:3]).encode() + b"\n" + binary.cubin
-    path = _path(variant, capability)
+    write(variant.name, _gpu_key(variant, capability), binary[:3], binary.cubin)
+
+
+def read(name: str, key: object) -> tuple[Any, bytes] | None:
+    """The header and the code that `write` was given, if they are there and whole."""
+    path = _path(name, key)
+    try:
+        checksum, _, entry = path.read_bytes().partition(b"\n")
+    except OSError:
+        return None
+    if checksum != _checksum(path, entry):
+        return None
+    header, _, code = entry.partition(b"\n")
+    return json.loads(header), code
+
+
+def write(name: str, key: object, header: object, code: bytes) -> None:
+    """Keep them if the disk allows it."""
+    entry, path = json.dumps(header).encode() + b"\n" + code, _path(name, key)
     draft = path.with_suffix(f".{os.urandom(6).hex()}.part")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(hashlib.sha256(entry).hexdigest().encode() + b"\n" + entry)
-        draft.replace(path)
-    except OSError:
-        pass
+        with contextlib.suppress(OSError):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft.write_bytes(_checksum(path, entry) + b"\n" + entry)
+            draft.replace(path)
     finally:
-        if os.path.exists(draft):
+        with contextlib.suppress(OSError):
             draft.unlink()
+
+
+def _gpu_key(variant: Variant, capability: int) -> object:
+    return digest("compiler.py", "layout.py", "jit/*.py"), triton_version(), capability, variant
+
+
+def _path(name: str, key: object) -> Path:
+    return folder() / f"{name}-{hashlib.sha256(repr(key).encode()).hexdigest()[:24]}.kernel"
+
+
+def _checksum(path: Path, entry: bytes) -> bytes:
+    """It covers the name, so that one entry's content cannot pass for another's."""
+    return hashlib.sha256(path.name.encode() + entry).hexdigest().encode()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -15,19 +15,20 @@ from regcli.core import poses as pose_rows
 from regcli.core import procrustes
 from regcli.core.arrays import Array, blocks, packed
 from regcli.core.procrustes import Model
+from regcli.core.sim3 import Sim3
 from regcli_kernels import layout
 from regcli_kernels.cpu import descriptors, grid, groups, icp, matches, normals, scores, voxels
 
 R = TypeVar("R")
 
+_UNMOVED = pose_rows.of([Sim3()])[0]
+_STREAMED = 1 << 17  # rows that one thread takes at a time, where a row is little work
+_PART_BITS = 16  # the counters of this many buckets, and their points, stay in a core's own cache
+
 
 def _each(work: Callable[[slice], R], count: int, size: int) -> list[R]:
     """Blocks of a fixed size, so that sums have the same bits on any number of threads."""
     return in_parallel(work, blocks(count, size))
-
-
-def _plain(of: Grid) -> Any:
-    return of.points, of.starts, tuple(of.shape)
 
 
 class NumbaScans(ScanBackend):
@@ -42,26 +43,41 @@ class NumbaScans(ScanBackend):
         assert isinstance(data, np.ndarray)
         out = np.empty(data.shape, np.float32)
 
-        def normalise(rows: slice) -> tuple[int, int]:  # through float64, so that one compiled form serves
-            return voxels.normalise(np.array(packed(data[rows]), np.float64), origin, 1 / unit, out[rows])
+        def normalise(rows: slice) -> Array:  # through float64, so that one compiled form serves
+            counts = np.empty(2, np.int64)
+            voxels.normalise(np.asarray(packed(data[rows]), np.float64), origin, 1 / unit, out[rows], counts)
+            return counts
 
         left_out = _each(normalise, len(data), 1 << 15)
         return out, lambda: np.sum(left_out, axis=0)
 
     def occupancy(self, points: Array, stride: int, voxel: float) -> Array:
-        return voxels.occupy(points, stride, 1 / voxel)
+        sample = np.empty((len(points) // stride, 3), np.float32)
+        voxels.pick(points, stride, sample)
+
+        def count(octave: int) -> int:
+            marks = np.zeros(layout.OCTAVE_SLOTS, bool)
+            voxels.occupy(sample, np.float32(1 / voxel / (1 << octave)), marks)
+            return int(np.count_nonzero(marks))
+
+        return np.array(in_parallel(count, range(layout.OCTAVES)), np.int32)
 
     def _thin(self, points: Array, voxel: float, slots: int) -> Array | None:
-        centroids, fitted = voxels.thin(points, 1 / voxel, slots)
-        return centroids if fitted else None
+        table, sums = np.zeros((slots, 2), np.int64), np.zeros((slots // 2, 4))
+        out, found = np.empty((len(sums), 3), np.float32), np.empty(1, np.int64)
+        voxels.thin(points, 1 / voxel, table, sums, np.empty((3, voxels.TILE), np.int64), out, found)
+        return out[: found[0]].copy() if found[0] >= 0 else None
 
     def grid(self, points: Array, cell: float, stable: bool = True) -> Grid:
         shape = Shape.of(len(points), cell)
-        return Grid(*grid.build(points, (shape[0], shape[1], shape[2], shape[3])), shape)
+        order, starts = _sorted(_buckets(points, _UNMOVED, shape), 2 * shape.rows)
+        ordered = np.empty((len(order), 3), np.float32)
+        _each(lambda some: grid.gather(points, order[some], ordered[some]), len(order), _STREAMED)
+        return Grid(ordered, starts, shape)
 
     def neighbours(self, of: Grid, radius: float) -> Array:
         out = np.empty((len(of.points), layout.NEIGHBOURS), np.int32)
-        _each(lambda rows: grid.neighbours(of.points[rows], radius, _plain(of), out[rows]), len(out), 1024)
+        _each(lambda rows: grid.neighbours(of.points[rows], radius, of, grid.scratch(), out[rows]), len(out), 4096)
         return out
 
     def normals(self, of: Grid, neighbours: Array) -> Array:
@@ -74,9 +90,8 @@ class NumbaScans(ScanBackend):
         radius, own = layout.GRID_REACH * layout.CELL_VOXELS * surface.voxel, surface.normals
 
         def describe(rows: slice) -> None:
-            descriptors.describe(
-                surface.grid.points[rows], own[rows], radius, own, _plain(surface.grid), out[rows], relief[rows]
-            )
+            queries, scratch = surface.grid.points[rows], descriptors.scratch()
+            descriptors.describe(queries, own[rows], radius, own, surface.grid, scratch, out[rows], relief[rows])
 
         _each(describe, len(out), 512)
         return out, relief
@@ -101,8 +116,9 @@ class NumbaScans(ScanBackend):
         seeds, tried = np.arange(len(scales)) % matches.shape[1], self.put(scales)
 
         def grow(some: slice) -> tuple[Array, Array]:
-            sums = np.empty((some.stop - some.start, layout.MOMENTS))
-            groups.grow(matches, seeds[some], tried[some], rule.tolerance, rule.stretch, rule.most, sums)
+            sums = np.zeros((some.stop - some.start, layout.MOMENTS))
+            scratch = groups.scratch(matches.shape[1], rule.most)
+            groups.grow(matches, seeds[some], tried[some], rule.tolerance, rule.stretch, scratch, sums)
             poses = pose_rows.of_fits(procrustes.solve(sums, model))
             poses[sums[:, layout.WEIGHT] < 3] = np.nan
             return poses, self._agree(matches, poses, 2 * rule.tolerance, 1)[1]
@@ -122,8 +138,9 @@ class NumbaScans(ScanBackend):
         relief = np.empty(0, np.float32) if source.relief is None else source.relief
 
         def meet(pose: Array) -> Array:
-            points, onto = source.grid.points, _plain(target.grid)
-            return scores.contact(points, source.normals, relief, stride, pose, target.normals, onto, target.voxel)
+            points, onto, sums = source.grid.points, target.grid, np.zeros(layout.CONTACT)
+            scores.contact(points, source.normals, relief, stride, pose, target.normals, onto, target.voxel, sums)
+            return sums
 
         return np.array(in_parallel(meet, poses))
 
@@ -142,14 +159,15 @@ class NumbaScans(ScanBackend):
         return self._sums(descent, [(pose, method) for method in methods])
 
     def _sums(self, d: Descent, passes: list[tuple[Array, int]]) -> Array:
-        parts = list(blocks(len(d.source), 2048 * d.stride))
+        parts = list(blocks(len(d.source), max(2048, len(d.source) // 64) * d.stride))
 
         def add(task: tuple[Array, int, slice]) -> Array:
-            pose, method, rows = task
-            return icp.accumulate(
-                d.source.grid.points, d.source.normals, rows.start, rows.stop, d.stride, pose,
-                d.target.normals, _plain(d.target.grid), d.reach, method, d.loss.code, d.loss.delta_share,
+            (pose, method, rows), sums = task, np.zeros(layout.ICP_SUMS)
+            icp.accumulate(
+                d.source.grid.points[rows], d.source.normals[rows], d.stride, pose, d.target.normals, d.target.grid,
+                d.reach, method, d.loss.code, d.loss.delta_share, icp.scratch(), sums,
             )  # fmt: skip
+            return sums
 
         partials = in_parallel(add, [(*one, part) for one in passes for part in parts])
         return np.reshape(partials, (len(passes), len(parts), layout.ICP_SUMS)).sum(axis=1)
@@ -158,12 +176,54 @@ class NumbaScans(ScanBackend):
         out = np.full(len(source), np.nan, np.float32)
 
         def search(radius: float) -> Array:
-            onto = _plain(self.grid(target, radius))
-            return np.sum(
-                _each(lambda rows: grid.reach(source[rows], pose, radius, onto, out[rows]), len(out), 8192), 0
-            )
+            onto = self.grid(target, radius)
+            buckets = _buckets(source, pose, onto.shape)
+            buckets[~np.isnan(out)] = -1
+            order, _ = _sorted(buckets, 2 * onto.shape.rows)  # in this order, queries read the grid front to back
+
+            def reach(some: slice) -> Array:
+                rows, sums = order[some], np.zeros(layout.SPREAD)
+                queries, found = np.empty((len(rows), 3), np.float32), np.empty(len(rows), np.float32)
+                grid.gather(source, rows, queries)
+                grid.reach(queries, pose, radius, onto, found, sums)
+                out[rows] = found
+                return sums
+
+            return sum(_each(reach, len(order), 8192), np.zeros(layout.SPREAD))
 
         return out, np.sum([search(radius) for radius in radii], axis=0)
+
+
+def _buckets(points: Array, pose: Array, shape: Shape) -> Array:
+    out = np.empty(len(points), np.int32)
+    _each(lambda rows: grid.locate(points[rows], pose, shape, out[rows]), len(out), _STREAMED)
+    return out
+
+
+def _sorted(buckets: Array, count: int) -> tuple[Array, Array]:
+    """The rows that have one of `count` buckets, by bucket and then by number; and where each bucket starts.
+
+    One pass over a large table would miss the cache at every row, so the rows are first split by the high bits.
+    """
+
+    def counted(keys: Array, shift: int, values: int) -> tuple[Array, Array]:
+        order, starts = np.empty(len(keys), np.int32), np.zeros(values + 2, np.int32)
+        grid.sort(keys, shift, starts, order)
+        return order[: starts[-1]], starts[:-1]
+
+    if count <= 4 << _PART_BITS:
+        return counted(buckets, 0, count)
+    order, edges = counted(buckets, _PART_BITS, count >> _PART_BITS)
+    starts = np.full(count + 1, len(order), np.int32)
+
+    def finish(part: slice) -> None:
+        first, last = edges[part.start >> _PART_BITS :][:2]
+        rows = order[first:last]
+        within, own = counted(buckets.take(rows) - part.start, 0, 1 << _PART_BITS)
+        rows[:], starts[part] = rows.take(within), own[:-1] + first
+
+    _each(finish, count, 1 << _PART_BITS)
+    return order, starts
 
 
 def _most_similar(many: Array, few: Array) -> tuple[Array, Array]:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from regcli_kernels import layout
-from regcli_kernels.cpu.compiled import helper, loop
-from regcli_kernels.cpu.vec3 import Array, Vec, column, dot, sub
+from regcli_kernels.cpu.compiled import helper, loop, routine
+from regcli_kernels.cpu.vec3 import Array, Vec, column, dot, fill, sub
 
 _SLACK = np.float32(layout.ANGLE_SLACK)
 
 
-@helper
+@routine
 def _compatible(matches: Array, i: int, count: int, scale: Any, tolerance: Any, stretch: Any, out: Array) -> None:
     """Which of the first `count` matches keep their distance from match i, and the angles of their normals."""
     p, n, q, m = column(matches, 0, i), column(matches, 3, i), column(matches, 6, i), column(matches, 9, i)
@@ -43,18 +43,22 @@ def _add_moments(s: Vec, t: Vec, sums: Array) -> None:
             sums[layout.CROSS + 3 * axis + other] += t[axis] * s[other]
 
 
+def scratch(count: int, most: int) -> tuple[Array, ...]:
+    return np.empty((layout.MATCH, most), np.float32), *(np.empty(size, np.int32) for size in (count, most, most))
+
+
 @loop
 def grow(
-    matches: Array, seeds: Array, scales: Array, tolerance: float, stretch: float, most: int, moments: Array
-) -> None:
-    """The `layout.MOMENTS` of a group around each seed.
+    matches: Array, seeds: Array, scales: Array, tolerance: float, stretch: float, scratch: tuple[Array, ...],
+    moments: Array,
+) -> None:  # fmt: skip
+    """Adds the `layout.MOMENTS` of a group around each seed.
 
     The seed's first `most` compatible matches form a graph. Its best-connected members become pivots, one by one,
     and whatever is not compatible with a pivot leaves the group.
     """
-    count, slack, give = matches.shape[1], np.float32(tolerance), np.float32(stretch)
-    flags, local = np.empty(count, np.int32), np.empty((layout.MATCH, most), np.float32)
-    degrees, member = np.empty(most, np.int32), np.empty(most, np.int32)
+    local, flags, degrees, member = scratch
+    count, most, slack, give = len(flags), len(member), np.float32(tolerance), np.float32(stretch)
     for g in range(len(seeds)):
         _compatible(matches, seeds[g], count, scales[g], slack, give, flags)
         size = 0
@@ -63,7 +67,8 @@ def grow(
                 for k in range(layout.MATCH):
                     local[k, size] = matches[k, j]
                 size += 1
-        degrees[:], member[:] = 1, 1
+        fill(degrees, 1)
+        fill(member, 1)
         for i in range(size):
             _compatible(local, i, i, scales[g], slack, give, flags)
             total = np.int32(0)
@@ -81,7 +86,6 @@ def grow(
                 flags[pivot], degrees[pivot] = 1, 0
                 for j in range(size):
                     member[j] &= flags[j]
-        moments[g] = 0
         _add_moments(column(matches, 0, seeds[g]), column(matches, 6, seeds[g]), moments[g])
         for j in range(size):
             if member[j]:

@@ -2,14 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from regcli_kernels.cpu.compiled import helper, loop
-
-Array = NDArray[Any]
+from regcli_kernels.cpu.vec3 import Array
 
 
 @helper

@@ -9,6 +9,7 @@ import numpy as np
 from regcli_kernels import layout
 from regcli_kernels.cpu.compiled import helper, loop
 from regcli_kernels.cpu.grid import Grid, nearest
+from regcli_kernels.cpu.tiles import aligned
 from regcli_kernels.cpu.vec3 import Array, Vec, add_times, cross, dot, moved, row, sub, times, turned
 
 _TILE = 256
@@ -41,8 +42,8 @@ def _robust_weight(loss: int, u: Any) -> Any:
 @helper
 def _add_products(rows: Array, size: int, sums: Array) -> None:
     at = 0
-    for r in range(8):
-        for s in range(r, 8):
+    for r in range(len(rows) - 1):  # not a constant, or LLVM would write out a copy of the inner loop for each
+        for s in range(r, len(rows) - 1):
             total = np.float32(0)
             for k in range(size):
                 total += rows[r, k] * rows[s, k] * rows[8, k]
@@ -50,17 +51,23 @@ def _add_products(rows: Array, size: int, sums: Array) -> None:
             at += 1
 
 
+def scratch() -> Array:
+    return aligned(9 * 5 * _TILE, np.float32).reshape(9, -1)
+
+
 @loop
 def accumulate(
-    points: Array, normals: Array, first: int, last: int, stride: int, pose: Array,
+    points: Array, normals: Array, stride: int, pose: Array,
     target_normals: Array, grid: Grid, reach: float, method: int, loss: int, width_share: float,
-) -> Array:  # fmt: skip
-    """The `layout.ICP_SUMS` of the source rows in range(first, last, stride)."""
-    sums, rows = np.zeros(layout.ICP_SUMS), np.empty((9, 5 * _TILE), np.float32)
+    rows: Array, sums: Array,
+) -> None:  # fmt: skip
+    """Adds the `layout.ICP_SUMS` of every `stride`-th source point. `rows` is `scratch`."""
     limit, per_width = np.float32(reach * reach), 1 / (width_share * pose[layout.WIDTH]) ** 2
-    for start in range(first, last, stride * _TILE):
+    count = (len(points) + stride - 1) // stride
+    for start in range(0, count, _TILE):
         size = 0
-        for i in range(start, min(start + stride * _TILE, last), stride):
+        for taken in range(start, min(start + _TILE, count)):
+            i = taken * stride
             p = moved(pose, row(points, i))
             j, _ = nearest(p, limit, grid)
             if j < 0:
@@ -79,4 +86,3 @@ def accumulate(
                 rows[6, at], rows[7, at], rows[8, at] = dot(middle, direction), dot(error, direction), weight * share
                 size += 1
         _add_products(rows, size, sums)
-    return sums

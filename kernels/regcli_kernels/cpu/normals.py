@@ -16,7 +16,10 @@ def _thinnest(a: Vec, b: Vec, c: Vec) -> Vec:
     determinant, least = dot(a, cross(b, c)), 0.0
     for _ in range(8):  # from zero, Newton's method climbs to the least root
         slope = minors + least * (3 * least - 2)
-        least += (determinant - least * (minors + least * (least - 1))) / max(slope, 1e-9)
+        step = (determinant - least * (minors + least * (least - 1))) / max(slope, 1e-9)
+        least += step
+        if abs(step) < 1e-9 * slope:  # the next step would be lost in rounding
+            break
     a, b, c = (a[0] - least, a[1], a[2]), (b[0], b[1] - least, b[2]), (c[0], c[1], c[2] - least)
     best, second, third = cross(a, b), cross(a, c), cross(b, c)
     best = second if dot(second, second) > dot(best, best) else best

@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from regcli_kernels import layout
 from regcli_kernels.cpu.compiled import helper, loop
-
-Array = NDArray[Any]
-Vec = tuple[float, float, float]
+from regcli_kernels.cpu.tiles import aligned, get, place, put
+from regcli_kernels.cpu.vec3 import Array, Vec
 
 _TILE = 512  # rows whose intermediate values stay in the L1 cache
 
@@ -49,14 +45,9 @@ def _squared_error(s: Vec, t: Vec, a: tuple[float, ...]) -> float:
 
 
 @helper
-def _split(points: Array, size: int, tile: Array) -> None:
+def _split(points: Array, size: int, tile: Array, first: int) -> None:
     for i in range(size):
-        tile[i], tile[_TILE + i], tile[2 * _TILE + i] = _row(points, i)
-
-
-@helper
-def _column(tile: Array, first: int, i: int) -> Vec:
-    return tile[first * _TILE + i], tile[(first + 1) * _TILE + i], tile[(first + 2) * _TILE + i]
+        put(tile, _TILE, first, i, _row(points, i))
 
 
 @helper
@@ -73,28 +64,32 @@ def _weigh(loss: int, u: Array, weights: Array) -> None:
             weights[i] /= (1.0 + u[i]) * (1.0 + u[i] if loss == layout.GM else 1.0)
 
 
+def scratch() -> Array:
+    """Rows for s, t, u and weight: short loops over them keep their values in registers."""
+    return aligned(8 * _TILE, np.float64)
+
+
 @loop
 def accumulate(
     source: Array, target: Array, weights: Array, holes: tuple[bool, bool], state: tuple[float, ...],
-    loss: int, inverse_delta: float,
-) -> Array:  # fmt: skip
-    """The `layout.MOMENTS` sums about the state's centres."""
-    sums = np.zeros(layout.MOMENTS)
-    tile = np.empty(8 * _TILE)  # columns s, t, u and weight: short loops over them keep their values in registers
+    loss: int, inverse_delta: float, tile: Array, sums: Array,
+) -> None:  # fmt: skip
+    """Adds the `layout.MOMENTS` sums about the state's centres. `tile` is `scratch`."""
     for first in range(0, len(weights), _TILE):
         size = min(_TILE, len(weights) - first)
-        _split(source[3 * first :], size, tile)
-        _split(target[3 * first :], size, tile[3 * _TILE :])
+        _split(source[3 * first :], size, tile, 0)
+        _split(target[3 * first :], size, tile, 3)
         priors = weights[first:]
         for i in range(size):
-            s, t, prior = _column(tile, 0, i), _column(tile, 3, i), np.float64(priors[i])
+            s, t, prior = get(tile, _TILE, 0, i), get(tile, _TILE, 3, i), np.float64(priors[i])
             used = _classify(s, t, prior, holes) == layout.USED
             s, t = _centred(s, state, layout.SOURCE_CENTRE, used), _centred(t, state, layout.TARGET_CENTRE, used)
-            tile[i], tile[_TILE + i], tile[2 * _TILE + i] = s
-            tile[3 * _TILE + i], tile[4 * _TILE + i], tile[5 * _TILE + i] = t
-            tile[7 * _TILE + i] = prior if used else 0.0
+            put(tile, _TILE, 0, i, s)
+            put(tile, _TILE, 3, i, t)
+            tile[place(_TILE, 7, i)] = prior if used else 0.0
         for i in range(size):
-            tile[6 * _TILE + i] = _squared_error(_column(tile, 0, i), _column(tile, 3, i), state) * inverse_delta**2
+            squared = _squared_error(get(tile, _TILE, 0, i), get(tile, _TILE, 3, i), state)
+            tile[place(_TILE, 6, i)] = squared * inverse_delta**2
         _weigh(loss, tile[6 * _TILE : 6 * _TILE + size], tile[7 * _TILE :])
         for axis in range(3):
             own_s, own_t = tile[axis * _TILE :], tile[(3 + axis) * _TILE :]
@@ -113,28 +108,24 @@ def accumulate(
             sums[layout.CROSS + 3 * axis + 2] += z
             sums[layout.SOURCE_SQUARES] += s_squares
             sums[layout.TARGET_SQUARES] += t_squares
-    return sums
 
 
 @loop
 def residuals(
-    source: Array, target: Array, weights: Array, holes: tuple[bool, bool], state: tuple[float, ...]
-) -> Array:
+    source: Array, target: Array, weights: Array, holes: tuple[bool, bool], state: tuple[float, ...], out: Array
+) -> None:
     """The residual of each row, or minus the cause for which it is left out."""
-    out = np.empty(len(weights))
     for i in range(len(weights)):
         s, t = _row(source, i), _row(target, i)
         cause = _classify(s, t, np.float64(weights[i]), holes)
         s, t = _centred(s, state, layout.SOURCE_CENTRE, True), _centred(t, state, layout.TARGET_CENTRE, True)
         residual = np.sqrt(_squared_error(s, t, state))
         out[i] = residual if cause == layout.USED else -cause
-    return out
 
 
 @loop
-def tally(values: Array, threshold: float, buckets: Array, counts: Array) -> Array:
-    """The `layout.TALLY` sums of `residuals`' output. Adds to `counts`: by bucket, or within `buckets` if any."""
-    sums = np.zeros(layout.TALLY)
+def tally(values: Array, threshold: float, buckets: Array, counts: Array, sums: Array) -> None:
+    """Turns zeros into the `layout.TALLY` of `residuals`. Adds to `counts`: by bucket, or within `buckets` if any."""
     used = inliers = total = squares = inlier_squares = largest = 0.0
     for i in range(len(values)):
         value = max(values[i], 0.0)
@@ -155,4 +146,3 @@ def tally(values: Array, threshold: float, buckets: Array, counts: Array) -> Arr
     sums[layout.USED], sums[layout.INLIERS], sums[layout.LARGEST] = used, inliers, largest
     sums[layout.RESIDUAL_SUM], sums[layout.RESIDUAL_SQUARES] = total, squares
     sums[layout.INLIER_SQUARES] = inlier_squares
-    return sums

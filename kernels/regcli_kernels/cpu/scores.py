@@ -33,11 +33,12 @@ def agreeing(matches: Array, poses: Array, radius: float, flags: Array, counts: 
 @loop
 def contact(
     points: Array, normals: Array, relief: Array, stride: int, pose: Array,
-    target_normals: Array, grid: Grid, voxel: float,
-) -> Array:  # fmt: skip
-    """The `layout.CONTACT` sums of every `stride`-th point. `voxel` is the target's, and `relief` may be empty."""
-    sums, limit = np.zeros(layout.CONTACT), np.float32((layout.CELL_VOXELS * voxel) ** 2)
-    for i in range(0, len(points), stride):
+    target_normals: Array, grid: Grid, voxel: float, sums: Array,
+) -> None:  # fmt: skip
+    """Adds the `layout.CONTACT` sums of every `stride`-th point. `voxel` is the target's; `relief` may be empty."""
+    limit = np.float32((layout.CELL_VOXELS * voxel) ** 2)
+    for taken in range((len(points) + stride - 1) // stride):
+        i = taken * stride
         p, n = moved(pose, row(points, i)), turned(pose, row(normals, i))
         j, squared = nearest(p, limit, grid)
         if j < 0:
@@ -54,4 +55,3 @@ def contact(
             sums[layout.CLASHES] += height > 1
             sums[layout.RELIEF_HITS] += weight * hit
             sums[layout.RELIEF_CLASHES] += weight * (height > 1)
-    return sums

@@ -2,28 +2,31 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import NDArray
 
 from regcli_kernels.cpu.compiled import loop
+from regcli_kernels.cpu.vec3 import Array
 
-Array = NDArray[Any]
 _ABREAST = 64  # searches that advance together, so that their cache misses overlap
 
 
-@loop
 def evaluate(
     knots: Array, coeffs: Array, factors: Array, x: Array, spline: Array, clamp: bool, beyond: float, fill: bool,
     y: Array, piece: Array,
 ) -> None:  # fmt: skip
     """`factors` scale the leading terms, and the others are dropped. If `fill`, y is `beyond` outside the knots."""
-    pieces, flat = coeffs.shape[1], knots.reshape(-1)
-    stride = pieces + 1 if len(knots) > 1 else 0
     at, seen = np.empty(_ABREAST, np.int64), np.empty(_ABREAST, x.dtype)
+    stride = knots.shape[1] if len(knots) > 1 else 0
+    _evaluate(knots.reshape(-1), stride, coeffs, factors, x, spline, clamp, float(beyond), fill, at, seen, y, piece)
+
+
+@loop
+def _evaluate(
+    flat: Array, stride: int, coeffs: Array, factors: Array, x: Array, spline: Array, clamp: bool, beyond: float,
+    fill: bool, at: Array, seen: Array, y: Array, piece: Array,
+) -> None:  # fmt: skip
     for first in range(0, len(x), _ABREAST):
-        queries, span = x[first : first + _ABREAST], pieces
+        queries, span = x[first : first + _ABREAST], coeffs.shape[1]
         for lane in range(len(queries)):
             at[lane] = spline[first + lane] * stride
         while span > 1:

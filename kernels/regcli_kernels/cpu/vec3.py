@@ -26,6 +26,13 @@ def column(table: Array, first: int, j: int) -> Vec:
 
 
 @helper
+def fill(values: Array, value: Any) -> None:
+    """Slice assignment takes far longer to compile."""
+    for i in range(len(values)):
+        values[i] = value
+
+
+@helper
 def sub(a: Vec, b: Vec) -> Vec:
     return a[0] - b[0], a[1] - b[1], a[2] - b[2]
 

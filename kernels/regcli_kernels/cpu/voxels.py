@@ -10,11 +10,12 @@ from regcli_kernels import layout
 from regcli_kernels.cpu.compiled import helper, loop
 from regcli_kernels.cpu.vec3 import Array, row
 
+TILE = 256  # points that `thin` looks up together, in int64 scratch of (3, TILE)
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
 @loop
-def normalise(points: Array, origin: Array, per_unit: float, out: Array) -> tuple[int, int]:
+def normalise(points: Array, origin: Array, per_unit: float, out: Array, left_out: Array) -> None:
     """About `origin` and in units. Rows that are not finite, and rows of zeros, become NaN and are counted."""
     finite = zeros = 0
     for i in range(len(points)):
@@ -22,7 +23,7 @@ def normalise(points: Array, origin: Array, per_unit: float, out: Array) -> tupl
         finite, zeros = finite + (size < layout.HUGE), zeros + (size == 0)
         for axis in range(3):
             out[i, axis] = (points[i, axis] - origin[axis]) * per_unit if 0 < size < layout.HUGE else np.nan
-    return len(points) - finite, zeros
+    left_out[0], left_out[1] = len(points) - finite, zeros
 
 
 @helper
@@ -43,47 +44,53 @@ def _key(points: Array, i: int, per_voxel: Any) -> Any:
 
 
 @loop
-def occupy(points: Array, stride: int, per_voxel: float) -> Array:
-    """For each octave of voxel size, the slots of its bitmap that are marked by one point from each `stride`."""
-    sample = np.empty((len(points) // stride, 3), np.float32)
+def pick(points: Array, stride: int, sample: Array) -> None:
+    """One point from each `stride`."""
     for i in range(len(sample)):
         sample[i, 0], sample[i, 1], sample[i, 2] = row(points, i * stride + _mixed(i) % stride)
-    counts = np.zeros(layout.OCTAVES, np.int32)
-    marks = np.empty(layout.OCTAVE_SLOTS, np.uint8)
-    for octave in range(layout.OCTAVES):
-        marks[:] = 0
-        for i in range(len(sample)):
-            key = _key(sample, i, np.float32(per_voxel / (1 << octave)))
-            if key >= 0:
-                slot = _mixed(key) & (layout.OCTAVE_SLOTS - 1)
-                counts[octave] += 1 - marks[slot]
-                marks[slot] = 1
-    return counts
 
 
 @loop
-def thin(points: Array, per_voxel: float, slots: int) -> tuple[Array, bool]:
-    """Each voxel's centroid, in order of first appearance; and whether `slots`, a power of two, was enough."""
-    keys, voxel_at = np.full(slots, -1, np.int64), np.empty(slots, np.int32)
-    sums, count = np.zeros((slots // 2, 4)), 0
+def occupy(points: Array, per_voxel: np.float32, marks: Array) -> None:
+    """Mark each point's voxel in a bitmap of `layout.OCTAVE_SLOTS`."""
     for i in range(len(points)):
-        key = _key(points, i, np.float32(per_voxel))
-        if key < 0:
-            continue
-        slot = _mixed(key) & (slots - 1)
-        while keys[slot] != key and keys[slot] >= 0:
-            slot = (slot + 1) & (slots - 1)
-        if keys[slot] < 0:
-            if count == len(sums):
-                return np.empty((0, 3), np.float32), False
-            keys[slot], voxel_at[slot] = key, count
-            count += 1
-        voxel = voxel_at[slot]
+        key = _key(points, i, per_voxel)
+        if key >= 0:
+            marks[_mixed(key) & (layout.OCTAVE_SLOTS - 1)] = True
+
+
+@loop
+def thin(points: Array, per_voxel: float, table: Array, sums: Array, tile: Array, out: Array, found: Array) -> None:
+    """Each voxel's centroid, in order of first appearance. `found` gets their number, or -1 if `out` is too short.
+
+    `table` has a power of two of slots, each a voxel's key and number, and starts as zeros, as `sums` does.
+    """
+    mask, count, found[0] = len(table) - 1, 0, -1
+    for first in range(0, len(points), TILE):
+        size = min(TILE, len(points) - first)
+        for i in range(size):
+            tile[0, i] = _key(points, first + i, np.float32(per_voxel)) + 1
+            tile[1, i] = _mixed(tile[0, i]) & mask
+        for i in range(size):  # in a loop without branches, the cache misses overlap
+            tile[2, i] = table[np.uint64(tile[1, i]), 0]
+        for i in range(size):
+            key, slot = tile[0, i], tile[1, i]
+            while table[slot, 0] != key and table[slot, 0]:
+                slot = (slot + 1) & mask
+            if table[slot, 0] != key:
+                if count == len(out):
+                    return
+                table[slot, 0], table[slot, 1] = key, count
+                count += 1
+            tile[1, i] = table[slot, 1]
+        for i in range(size):
+            if tile[0, i]:
+                voxel, (x, y, z) = np.uint64(tile[1, i]), row(points, first + i)
+                sums[voxel, 0] += x
+                sums[voxel, 1] += y
+                sums[voxel, 2] += z
+                sums[voxel, 3] += 1
+    for k in range(count):
         for axis in range(3):
-            sums[voxel, axis] += points[i, axis]
-        sums[voxel, 3] += 1
-    centroids = np.empty((count, 3), np.float32)
-    for voxel in range(count):
-        for axis in range(3):
-            centroids[voxel, axis] = sums[voxel, axis] / sums[voxel, 3]
-    return centroids, True
+            out[k, axis] = sums[k, axis] / sums[k, 3]
+    found[0] = count

@@ -1,0 +1,26 @@
+"""Telling whoever listens that a kernel is being compiled, on whichever thread that happens."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_listeners: list[Callable[[str], None]] = []
+
+
+@contextmanager
+def heard_by(listener: Callable[[str], None]) -> Iterator[None]:
+    _listeners.append(listener)
+    try:
+        yield
+    finally:
+        _listeners.remove(listener)
+
+
+def announce(kernel: str) -> None:
+    for listener in _listeners.copy():
+        listener(kernel)
+
+
+def in_words(kernel: str) -> str:
+    return f"compiling {kernel} (first use only)"

@@ -1,0 +1,79 @@
+"""From a loop to machine code, through Numba. Imported only when the cache lacks a loop."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding as llvm
+import numba
+import numpy as np
+from numba.extending import register_jitable
+
+from regcli_kernels.cpu import compiled
+from regcli_kernels.cpu.compiled import ArrayKind, Code, Kind
+
+# Sums may be reordered into vector lanes; NaN and Inf keep their meaning.
+_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "arcp"}}
+_C_TYPES = {"float32": "c_float", "float64": "c_double", "int64": "c_int64"}
+
+
+def build(function: Callable[..., Any], kinds: Kind) -> Code:
+    """A C function of `compiled._flatten`'s words, which calls `function` and returns 1 if that did not raise."""
+    while compiled.unregistered:
+        helper, inline = compiled.unregistered.pop()
+        register_jitable(forceinline=inline, no_cfunc_wrapper=True, **_OPTIONS)(helper)
+    words: list[Any] = []
+    call = f"function{_rebuilt(kinds, words)}"
+    inlined = numba.njit(inline="always")(function)  # or LLVM would optimise it twice
+    scope = {"function": inlined, "carray": numba.carray, "strided": np.lib.stride_tricks.as_strided}
+    exec(f"def entry({', '.join(f'w{k}' for k in range(len(words)))}):\n    {call}\n    return 1", scope)
+    entry = numba.cfunc(numba.int32(*words), **_OPTIONS)(scope["entry"])
+
+    module, machine = llvm.parse_assembly(entry.inspect_llvm()), compiled.target_machine()
+    _prune(module, entry.native_name, machine)
+    symbols = (*module.functions, *module.global_variables)
+    imports = [symbol.name for symbol in symbols if symbol.is_declaration and not symbol.name.startswith("llvm.")]
+    parameters = ["c_void_p" if isinstance(w, numba.types.CPointer) else _C_TYPES[w.name] for w in words]
+    return Code(entry.native_name, parameters, imports, machine.emit_object(module))
+
+
+@functools.cache
+def start_runtime() -> None:
+    """Numba makes its runtime's symbols known to LLVM when it first compiles something."""
+    numba.njit("void()")(lambda: None)
+
+
+def _prune(module: Any, entry: str, machine: Any) -> None:
+    """Remove what `entry` cannot reach, and with it Numba's code for reporting errors that cannot occur."""
+    for symbol in (*module.functions, *module.global_variables):
+        if not symbol.is_declaration and symbol.name != entry:
+            symbol.linkage = "internal"
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
+    if hasattr(passes := llvm.create_new_module_pass_manager(), "add_ipsccp_pass"):
+        passes.add_ipsccp_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_global_dead_code_eliminate_pass()
+    else:  # llvmlite 0.44 has these only within a whole pipeline
+        passes = builder.getModulePassManager()
+    passes.run(module, builder)
+
+
+def _rebuilt(kind: Kind, words: list[Any]) -> str:
+    """Source text that makes a value of this kind from the next words, whose types are added to `words`."""
+
+    def word(numba_type: Any) -> str:
+        words.append(numba_type)
+        return f"w{len(words) - 1}"
+
+    if isinstance(kind, ArrayKind):
+        address, sizes = word(numba.types.CPointer(numba.from_dtype(kind.dtype))), ("i8",) * kind.dimensions
+        shape = _rebuilt(sizes, words)
+        array = f"carray({address}, {shape})"
+        return array if kind.contiguous else f"strided({array}, {shape}, {_rebuilt(sizes, words)})"
+    if isinstance(kind, tuple):
+        return f"({''.join(_rebuilt(part, words) + ', ' for part in kind)})"
+    if kind == "b1":
+        return f"{word(numba.int64)} != 0"
+    return word(numba.float32 if kind == "f4" else numba.float64 if kind == "f8" else numba.int64)
