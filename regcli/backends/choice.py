@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 from regcli.backends.pairs import PairBackend, Pairs
 from regcli.core.errors import InputError, MachineError
 from regcli.core.stages import Listener
+from regcli_kernels import cache, compiling
 from regcli_kernels.device import Device
 from regcli_kernels.driver import GpuError, NoGpuError
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 
-# Starting CUDA or Numba takes about as long as NumPy needs for this many pairs.
+# Starting CUDA takes about as long as NumPy needs for this many pairs. Smaller jobs are spared compiling, too.
 LARGE_ROWS = 500_000
 
 
@@ -47,7 +48,7 @@ class Place:
         return NumpyPairs(pairs)
 
     def scans(self) -> ScanBackend:
-        """There is no NumPy path: neighbour searches in it would take longer than Numba takes to start."""
+        """There is no NumPy path: neighbour searches in it would be far too slow."""
         if self.device:
             from regcli.backends.scans_triton import TritonScans
 
@@ -77,25 +78,38 @@ class Request:
 
 def run(job: Callable[[Place], R], request: Request, large: bool, tell: Listener, warn: Listener) -> R:
     """Run `job` where `request` says. Under `auto`, a GPU failure is passed to `warn` and the CPU does the job."""
-    if request.kind == "cuda" or (request.kind == "auto" and large):
-        try:
-            with _open_gpu(request, tell) as gpu:
-                return job(Place(gpu))
-        except GpuError as error:
-            if request.kind == "cuda":
-                raise MachineError(f"cannot use the GPU: {error}; see `regcli doctor`, or use --device cpu") from error
-            if not isinstance(error, NoGpuError):
-                warn(f"the GPU is unusable, so the CPU did the work: {error}")
-    return job(Place(compiled=request.kind == "numba" or (large and request.kind != "numpy")))
+    with compiling.heard_by(_compilation_listener(tell, warn)):
+        if request.kind == "cuda" or (request.kind == "auto" and large):
+            try:
+                with _open_gpu(request) as gpu:
+                    return job(Place(gpu))
+            except GpuError as error:
+                if request.kind == "cuda":
+                    advice = "see `regcli doctor`, or use --device cpu"
+                    raise MachineError(f"cannot use the GPU: {error}; {advice}") from error
+                if not isinstance(error, NoGpuError):
+                    warn(f"the GPU is unusable, so the CPU did the work: {error}")
+        return job(Place(compiled=request.kind == "numba" or (large and request.kind != "numpy")))
 
 
-def _open_gpu(request: Request, tell: Listener) -> Device:
-    from regcli_kernels import cache
+def _compilation_listener(tell: Listener, warn: Listener) -> Listener:
+    heard: list[str] = []
+
+    def hear(kernel: str) -> None:
+        tell(compiling.in_words(kernel))
+        if not heard and (problem := cache.why_unwritable()):
+            warn(f"every run compiles anew, because {problem}")
+        heard.append(kernel)
+
+    return hear
+
+
+def _open_gpu(request: Request) -> Device:
     from regcli_kernels.gpu import Gpu
 
     def before_compiling(kernel: str) -> None:
         if request.kind == "auto" and (problem := cache.why_unwritable()):
             raise GpuError(problem)  # compiling on every run would be slower than the CPU
-        tell(f"compiling {kernel} (first use only)")
+        compiling.announce(kernel)
 
     return Gpu(request.ordinal or 0, request.stream, before_compiling)

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import sys
 import threading
+from contextlib import ExitStack
 from typing import Any, Self
+
+from regcli_kernels import compiling
 
 _PATIENCE = 0.7  # seconds before a job shows its progress
 
@@ -19,20 +22,27 @@ def say(kind: str, message: str) -> None:
 
 
 class Progress:
-    """A spinner with the current stage, on a terminal and once the job has run for a moment."""
+    """A spinner with the current stage, on a terminal and once the job has run for a moment.
+
+    Anywhere else there is one line, if kernels have to be compiled.
+    """
 
     def __init__(self, quiet: bool = False) -> None:
         self._wanted = not quiet and sys.stderr.isatty()
+        self._owes_line = not quiet and not self._wanted
+        self._exits = ExitStack()
         self._timer = threading.Timer(_PATIENCE, self._show)
         self._doing = "starting"
         self._status: Any = None
 
     def __enter__(self) -> Self:
+        self._exits.enter_context(compiling.heard_by(self._compiling))
         if self._wanted:
             self._timer.start()
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._exits.close()
         if self._wanted:
             self._timer.cancel()
             self._timer.join()
@@ -46,6 +56,12 @@ class Progress:
         from rich.text import Text
 
         return Text(printable(self._doing))
+
+    def _compiling(self, kernel: str) -> None:
+        self(compiling.in_words(kernel))
+        if self._owes_line:
+            self._owes_line = False
+            say("note", compiling.in_words("kernels for this machine"))
 
     def _show(self) -> None:
         from rich.console import Console
