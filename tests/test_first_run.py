@@ -12,8 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from helpers import ROOT
-from regcli.backends import choice
+import regcli
+from helpers import SAMPLES
+from regcli.backends import choice, head_start
+from regcli.backends.scans_numba import NumbaScans
 from regcli.report.plain import Progress
 from regcli_kernels import cache, compiling
 from regcli_kernels.cpu import compiled, grid
@@ -96,7 +98,8 @@ def test_racing_writers_never_show_half_an_entry(folder):
 
 
 def test_first_runs_can_race_and_later_ones_need_no_numba(folder):
-    racers = [subprocess.Popen([sys.executable, "-c", GATHER], stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    envs = [os.environ | {"NUMBA_DISABLE_JIT": setting} for setting in "01"]  # which must make no difference
+    racers = [subprocess.Popen([sys.executable, "-c", GATHER], stdout=subprocess.PIPE, text=True, env=e) for e in envs]
     assert [racer.communicate()[0].startswith("[[0.0, 1.0, 0.0]]") for racer in racers] == [True, True]
     assert subprocess.check_output([sys.executable, "-c", GATHER], text=True) == "[[0.0, 1.0, 0.0]] False\n"
     assert len(list(folder.iterdir())) == 1
@@ -150,6 +153,23 @@ def test_a_job_tells_what_it_compiles_and_warns_once_if_that_is_lost(folder):
     assert len(warned) == 1 and "REGCLI_CACHE" in warned[0]
 
 
+def test_a_head_start_compiles_only_forms_that_a_job_uses():
+    def forms(work):
+        used = set()
+
+        def note(values, words, flatten=compiled._flatten):
+            used.add(kinds := flatten(values, words))
+            return kinds
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(compiled, "_flatten", note)
+            work()
+        return used
+
+    early = forms(lambda: head_start.use_later_loops(NumbaScans()))
+    assert early and early <= forms(lambda: regcli.align(SAMPLES / "scan_a.ply", SAMPLES / "scan_b.ply", device="cpu"))
+
+
 AFTER_WARMING = """
 import os, sys
 
@@ -186,7 +206,7 @@ command("spline", "splines.npz", "spline_x.npy", "--device", "numba", "--json")
 def test_after_warming_the_commands_compile_nothing_even_without_triton_or_torch():
     run = subprocess.run(
         [sys.executable, "-c", AFTER_WARMING],
-        cwd=ROOT / "sample_data",
+        cwd=SAMPLES,
         env=os.environ | {"REGCLI_DEVICE": "cpu"},
         capture_output=True,
         text=True,

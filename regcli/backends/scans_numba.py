@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from regcli.backends import newton
+from regcli.backends import head_start, newton
 from regcli.backends.pairs import Data
 from regcli.backends.scans import Compatibility, Descent, Grid, Order, ScanBackend, Shape, Surface
 from regcli.backends.threads import in_parallel, thread_count
@@ -16,7 +16,7 @@ from regcli.core import procrustes
 from regcli.core.arrays import Array, blocks, packed
 from regcli.core.procrustes import Model
 from regcli.core.sim3 import Sim3
-from regcli_kernels import layout
+from regcli_kernels import compiling, layout
 from regcli_kernels.cpu import descriptors, grid, groups, icp, matches, normals, scores, voxels
 
 R = TypeVar("R")
@@ -48,7 +48,8 @@ class NumbaScans(ScanBackend):
             voxels.normalise(np.asarray(packed(data[rows]), np.float64), origin, 1 / unit, out[rows], counts)
             return counts
 
-        left_out = _each(normalise, len(data), 1 << 15)
+        with compiling.heard_by(lambda _: head_start.begin()):  # this is a job's first loop
+            left_out = _each(normalise, len(data), 1 << 15)
         return out, lambda: np.sum(left_out, axis=0)
 
     def occupancy(self, points: Array, stride: int, voxel: float) -> Array:

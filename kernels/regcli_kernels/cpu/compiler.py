@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -19,6 +20,17 @@ _OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "
 _C_TYPES = {"float32": "c_float", "float64": "c_double", "int64": "c_int64"}
 
 
+@contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """NUMBA_DISABLE_JIT is set to debug a program's own functions; these loops cannot run as plain Python."""
+    disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+    try:
+        yield
+    finally:
+        numba.config.DISABLE_JIT = disabled
+
+
+@_jit_enabled()
 def build(function: Callable[..., Any], kinds: Kind) -> Code:
     """A C function of `compiled._flatten`'s words, which calls `function` and returns 1 if that did not raise."""
     while compiled.unregistered:
@@ -40,6 +52,7 @@ def build(function: Callable[..., Any], kinds: Kind) -> Code:
 
 
 @functools.cache
+@_jit_enabled()
 def start_runtime() -> None:
     """Numba makes its runtime's symbols known to LLVM when it first compiles something."""
     numba.njit("void()")(lambda: None)
