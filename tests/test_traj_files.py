@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from helpers import SAMPLES, TRUTH, cli
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
+from regcli.core.quaternions import quaternions_of, rotations_of
 from regcli.core.sim3 import Sim3, rotation_about
-from regcli.core.trajectory import Image, quaternions_of, rotations_of
+from regcli.core.trajectory import Image
 from regcli.io import transforms
 from regcli.io.hints import Hints
 from regcli.io.trajectories import FORMATS, read_either, read_trajectory, refuse_as_cloud, write_trajectory

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from regcli.core.arrays import Array
 from regcli.core.errors import InputError
+from regcli.core.quaternions import degrees_of, quaternions_of, rotations_of
 
 _SKEW_ALLOWED = 5e-3  # a rotation typed with three decimals passes; shear or uneven scale does not
 
@@ -45,9 +46,7 @@ class Sim3:
         q = np.asarray(xyzw, np.float64)
         if not (abs(np.linalg.norm(q) - 1) < _SKEW_ALLOWED and 0 < scale < np.inf and np.isfinite(translation).all()):
             raise InputError("a transform needs a unit quaternion, a positive scale and a finite translation")
-        q = q / np.linalg.norm(q)
-        k = skew(q[:3])
-        return cls(float(scale), np.eye(3) + 2 * q[3] * k + 2 * k @ k, np.asarray(translation, np.float64))
+        return cls(float(scale), rotations_of(q[None])[0], np.asarray(translation, np.float64))
 
     @classmethod
     def through(cls, scale: float, rotation: Array, source_point: Array, target_point: Array) -> Sim3:
@@ -66,19 +65,12 @@ class Sim3:
 
     @property
     def quaternion_xyzw(self) -> Array:
-        """With w >= 0. Read from the largest row of 4 q q^T, which is stable at every angle."""
-        r, trace = self.rotation, np.trace(self.rotation)
-        outer = np.empty((4, 4))
-        outer[:3, :3] = r + r.T + (1 - trace) * np.eye(3)
-        outer[3, :3] = outer[:3, 3] = r[2, 1] - r[1, 2], r[0, 2] - r[2, 0], r[1, 0] - r[0, 1]
-        outer[3, 3] = 1 + trace
-        q = outer[np.argmax(outer.diagonal())]
-        return q / np.linalg.norm(q) * (-1 if q[3] < 0 else 1)
+        """With w >= 0."""
+        return quaternions_of(self.rotation[None])[0]
 
     @property
     def degrees(self) -> float:
-        q = self.quaternion_xyzw
-        return float(np.degrees(2 * np.arctan2(np.linalg.norm(q[:3]), q[3])))
+        return float(degrees_of(self.rotation[None])[0])
 
     def apply(self, points: ArrayLike) -> Array:
         with np.errstate(invalid="ignore"):

@@ -52,26 +52,3 @@ class Trajectory:
     def path_length(self) -> float:
         finite = self.positions[np.isfinite(self.positions).all(axis=1)]
         return float(np.linalg.norm(np.diff(finite, axis=0), axis=1).sum())
-
-
-@np.errstate(all="ignore")
-def rotations_of(xyzw: Array) -> Array:
-    unit = xyzw / np.linalg.norm(xyzw, axis=1, keepdims=True)
-    k = np.cross(np.eye(3), unit[:, None, :3])
-    return np.eye(3) + 2 * unit[:, 3, None, None] * k + 2 * k @ k
-
-
-def quaternions_of(rotations: Array) -> Array:
-    """`Sim3.quaternion_xyzw` for many rotations."""
-    r, trace, each = rotations, np.trace(rotations, axis1=1, axis2=2), np.arange(len(rotations))
-    outer = np.empty((len(r), 4, 4))
-    outer[:, :3, :3] = r + r.swapaxes(1, 2) + (1 - trace)[:, None, None] * np.eye(3)
-    outer[:, 3, :3] = outer[:, :3, 3] = (r - r.swapaxes(1, 2))[:, [2, 0, 1], [1, 2, 0]]
-    outer[:, 3, 3] = 1 + trace
-    q = outer[each, outer.diagonal(axis1=1, axis2=2).argmax(axis=1)]
-    return q / np.linalg.norm(q, axis=1, keepdims=True) * np.where(q[:, 3:] < 0, -1, 1)
-
-
-def degrees_of(rotations: Array) -> Array:
-    q = quaternions_of(rotations)
-    return np.degrees(2 * np.arctan2(np.linalg.norm(q[:, :3], axis=1), q[:, 3]))

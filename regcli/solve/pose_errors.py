@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from regcli.core.arrays import Array
+from regcli.core.quaternions import degrees_of
 from regcli.core.result import Histogram, Residuals
-from regcli.core.trajectory import Trajectory, degrees_of
+from regcli.core.trajectory import Trajectory
 
 _BARS = 10
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from regcli.core.arrays import Array, finite_rows
-from regcli.core.trajectory import Trajectory, quaternions_of, rotations_of
+from regcli.core.quaternions import quaternions_of, rotations_of
+from regcli.core.trajectory import Trajectory
 
 _GAP = 10  # usual intervals, across which nothing is interpolated
 

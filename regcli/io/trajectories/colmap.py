@@ -8,7 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from regcli.core.errors import InputError
-from regcli.core.trajectory import Image, Trajectory, quaternions_of, rotations_of
+from regcli.core.quaternions import quaternions_of, rotations_of
+from regcli.core.trajectory import Image, Trajectory
 from regcli.io.text import number
 
 _STAMP = re.compile(r"(?:.*[/\\])?(\d+\.\d+|\d{18,19})\.[A-Za-z]\w*")

@@ -10,7 +10,8 @@ import numpy as np
 from regcli.core.arrays import Array
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
-from regcli.core.trajectory import Trajectory, rotations_of
+from regcli.core.quaternions import rotations_of
+from regcli.core.trajectory import Trajectory
 from regcli.io import limits, text
 from regcli.io.clouds import parse_cloud, read_cloud
 from regcli.io.detection import detect, unpacked

@@ -10,7 +10,8 @@ import numpy as np
 
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
-from regcli.core.trajectory import Trajectory, quaternions_of
+from regcli.core.quaternions import quaternions_of
+from regcli.core.trajectory import Trajectory
 from regcli.io import clouds
 from regcli.io.files import PathLike, about, suffix, writing
 from regcli.io.trajectories import colmap
