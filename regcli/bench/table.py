@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from rich import box
-from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from regcli.report import terminal
 from regcli.report.plain import printable, say
-from regcli.report.terminal import facts
 
 _COLUMNS = {
     "median ms": "{median_ms:,.4f}",
@@ -24,13 +23,14 @@ _COLUMNS = {
 
 
 def show(measured: dict[str, Any]) -> None:
-    console = Console(highlight=False)
+    console = terminal.console(stderr=False)
+    console.soft_wrap = False
     if not console.is_terminal:
         console.width = 160
     versions = ", ".join(f"{name} {version}" for name, version in measured["versions"].items() if version)
     hardware = [(name, text) for name, text in measured["hardware"].items() if text]
     copy = f"{measured['copy_gb_per_s']:,.0f} GB/s on {measured['device']}, read plus written"
-    console.print(facts([*hardware, ("copy rate", copy), ("versions", versions)]))
+    console.print(terminal.facts([*hardware, ("copy rate", copy), ("versions", versions)]))
     for name, benchmark in measured["benchmarks"].items():
         table = Table("", title=f"{name}, size {benchmark['points']:,}", box=box.SIMPLE_HEAD)
         for heading in _COLUMNS:

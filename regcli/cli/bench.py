@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from regcli.cli.common import Device, Json, print_json
+from regcli.cli.common import Device, Json, Quiet, print_json
 
 
 def bench(
@@ -29,6 +29,7 @@ def bench(
     ] = None,
     device: Device = None,
     json: Json = False,
+    quiet: Quiet = False,
 ) -> None:
     """Measure speed and accuracy on this machine.
 
@@ -41,7 +42,7 @@ def bench(
     from regcli.bench import suite, table
     from regcli.report.plain import Progress
 
-    with Progress() as progress:
+    with Progress(quiet) as progress:
         measured = suite.run(names or [], points, repeats, against, device, progress, cases)
     if json:
         print_json(measured)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -69,7 +70,7 @@ def _joined(plan: Plan, poses: dict[int, Sim3], voxel: float) -> Cloud:
     corner = None
     for index, pose in poses.items():
         read = read_cloud(plan.paths[index], True, plan.hints)
-        moved = Cloud(read.points, read.fields).moved(pose)
+        moved = replace(read, native=None, notes=()).moved(pose)
         rows = np.flatnonzero(finite_rows(read.points) & read.points.any(axis=1))
         if voxel and len(rows):
             corner = moved.points[rows[0]] if corner is None else corner
