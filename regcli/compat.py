@@ -56,7 +56,7 @@ def estimate(
     def job(place: choice.Place) -> State:
         backend = place.pairs(pairs)
         backend.holes = (False, False)
-        if (backend.take(slice(None, None, len(pairs) // 1024 + 1))[2] < 0).any():
+        if (backend.some_weights(1024) < 0).any():
             raise InputError("init_weights has negative weights; if they are logits, pass their exponential")
         return irls(backend, None, LOSSES["huber"], float(delta), options.transforms, max_iters, tol)
 

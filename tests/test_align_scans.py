@@ -212,3 +212,9 @@ def test_the_command_on_the_unpaired_sample():
     assert report["pairing"] == "none" and np.shape(report["information"]) == (6, 6) and "fitness" in run.stderr
     assert {"matches", "poses", "agreeing"} < set(report["evidence"]["levels"][0])
     assert {"thin", "describe", "match", "group", "verify", "fine"} < set(report["timings"])
+
+
+def test_more_points_than_a_grid_can_number_are_refused_before_any_is_read():
+    endless = np.broadcast_to(np.ones(3, "f4"), (1 << 31, 3))
+    with pytest.raises(regcli.InputError, match="under 2,000,000,000 points"):
+        regcli.align(endless, endless[:1000], pairing="none", device="cpu")

@@ -96,9 +96,9 @@ def test_threads_share_the_gpu_without_mixing_their_data(gpu):
 
 
 @pytest.mark.gpu
-def test_large_uploads_convert_any_layout_on_few_lanes_and_on_many(gpu, monkeypatch):
+def test_large_transfers_convert_any_layout_with_lanes_and_without(gpu, monkeypatch):
     host = np.random.default_rng(0).random((4_000_001, 5)).astype(">f4")[:, 1:4]
-    for repaying in (1 << 60, 0):
-        monkeypatch.setattr(staging, "_REPAYING_BYTES", repaying)
+    for earning in (1 << 60, 1):
+        monkeypatch.setattr(staging, "_BYTES_TO_EARN_A_LANE", earning)
         host += 1
         np.testing.assert_array_equal(gpu.download(gpu.upload(host, "f4")), host)

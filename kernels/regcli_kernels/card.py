@@ -11,12 +11,12 @@ from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 
 from regcli_kernels import cache, driver
 from regcli_kernels.device import Variant
-from regcli_kernels.driver import Enum, GpuError, call, get
+from regcli_kernels.driver import Enum, GpuError, call, call_briefly, get
 from regcli_kernels.function import Function
 from regcli_kernels.graphs import Graphs
 
 OLDEST_CAPABILITY = 75
-MAILBOX_BYTES = 512 << 10
+MAILBOX_BYTES = 512 << 10  # of pinned memory, through which a small download takes a third less time
 KEPT_BYTES = 512 << 20  # freed memory that the pool keeps for the next job; the rest goes back to the driver
 
 
@@ -53,10 +53,10 @@ class Card:
 
     def __enter__(self) -> None:
         """Pushed and popped, so that the caller's current device (torch's, say) is left as it was."""
-        call("cuCtxPushCurrent_v2", self.context)
+        call_briefly("cuCtxPushCurrent_v2", self.context)
 
     def __exit__(self, *_: object) -> None:
-        get(c_void_p, "cuCtxPopCurrent_v2")
+        call_briefly("cuCtxPopCurrent_v2", c_void_p())
 
     def function(self, variant: Variant, before_compiling: Callable[[str], None]) -> Function:
         if (function := self._functions.get(variant)) is None:

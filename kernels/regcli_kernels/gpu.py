@@ -11,13 +11,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from regcli_kernels import staging
 from regcli_kernels.card import MAILBOX_BYTES, card
 from regcli_kernels.device import Argument, Device, DeviceArray, Variant, finished
 from regcli_kernels.driver import GpuError, call, get
 from regcli_kernels.function import Launch
-from regcli_kernels.staging import stager
 
-STAGED_BYTES = 24 << 20  # smaller uploads do not repay the threads
 # Small blocks are reused within their stream without a word to the driver, whose calls cost more than a small kernel.
 _SHELVED_BYTES, _SHELVED_BLOCKS = 4 << 20, 24
 
@@ -69,10 +68,9 @@ class Gpu(Device):
     def copy(self, destination: DeviceArray, source: DeviceArray) -> None:
         call("cuMemcpyDtoDAsync_v2", destination.address, source.address, source.nbytes, self.stream)
 
-    def write(self, copies: Sequence[tuple[DeviceArray, NDArray[Any]]]) -> Future[None]:
-        if sum(array.nbytes for array, _ in copies) >= STAGED_BYTES:
-            self.synchronize()  # the allocations must exist before other streams write to them
-            return stager(self.card).write(copies)
+    def write(self, copies: Sequence[staging.Copy]) -> Future[None]:
+        if staged := self._staged(staging.Lane.send, copies):
+            return staged
         for array, host in copies:  # the driver has read ordinary memory by the time that this call returns
             packed = np.ascontiguousarray(host, array.dtype)
             call("cuMemcpyHtoDAsync_v2", array.address, packed.ctypes.data, packed.nbytes, self.stream)
@@ -80,9 +78,7 @@ class Gpu(Device):
 
     def download(self, array: DeviceArray) -> NDArray[Any]:
         card, size = self.card, array.nbytes
-        if size <= MAILBOX_BYTES and card.mailbox_lock.acquire(
-            blocking=False
-        ):  # pinned, which saves a third of the time
+        if size <= MAILBOX_BYTES and card.mailbox_lock.acquire(blocking=False):
             try:
                 call("cuMemcpyDtoHAsync_v2", card.mailbox, array.address, size, self.stream)
                 self.synchronize()
@@ -90,9 +86,21 @@ class Gpu(Device):
             finally:
                 card.mailbox_lock.release()
         host = np.empty(array.shape, array.dtype)
-        call("cuMemcpyDtoHAsync_v2", host.ctypes.data, array.address, size, self.stream)
-        self.synchronize()
+        if staged := self._staged(staging.Lane.fetch, [(array, host)]):
+            staged.result()
+        else:
+            call("cuMemcpyDtoHAsync_v2", host.ctypes.data, array.address, size, self.stream)
+            self.synchronize()
         return host
+
+    def _staged(self, way: Callable[..., None], copies: Sequence[staging.Copy]) -> Future[None] | None:
+        size = sum([array.nbytes for array, _ in copies])
+        if size < 2 * staging.LEAST_BYTES or not all(staging.fits(array) for array, _ in copies):
+            return None
+        if not (lanes := staging.stager(self.card).lanes_for(size)):
+            return None
+        self.synchronize()  # the lanes' streams do not wait for this one
+        return staging.stager(self.card).move(way, copies, lanes)
 
     def seconds(self, work: Callable[[], object]) -> float:
         """The time that this stream spends on what `work` queues."""

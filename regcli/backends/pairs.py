@@ -120,6 +120,11 @@ class PairBackend(ABC):
         source, target, *weights = (self._take(array, rows).astype(np.float64) for array in self.pairs.arrays)
         return source, target, weights[0] if weights else np.ones(len(source))
 
+    def some_weights(self, count: int) -> Array:
+        """About `count` of them, evenly spaced."""
+        weights = self.pairs.weights
+        return np.ones(1) if weights is None else self._take(weights, slice(None, None, len(weights) // count + 1))
+
     def _take(self, array: Data, rows: Array | slice) -> Array:
         assert isinstance(array, np.ndarray)
         return array[rows]

@@ -12,6 +12,7 @@ import numpy as np
 from regcli.backends.pairs import Data
 from regcli.backends.scans import ScanBackend, Surface
 from regcli.core.arrays import Array, lengths
+from regcli.core.errors import InputError
 from regcli.core.sim3 import Sim3
 from regcli.solve.sample import middle, one_per_stretch
 from regcli_kernels import layout
@@ -21,6 +22,7 @@ _COUNTED_ROWS = 1 << 17  # occupancy is counted on this many rows at most, or up
 _FINEST_VOXEL = 2.0**-13
 _RESOLVED = 0.6  # with more voxels per point than this, a voxel is smaller than the gaps between points
 _BASE_POINTS = 150_000
+_TOO_MANY_ROWS = 2_000_000_000  # grids number their rows in 32 bits
 
 
 class Scan:
@@ -28,6 +30,8 @@ class Scan:
 
     def __init__(self, backend: ScanBackend, data: Data) -> None:
         self.backend, self.rows = backend, len(data)
+        if self.rows >= _TOO_MANY_ROWS:
+            raise InputError(f"without pairs, a cloud must have under {_TOO_MANY_ROWS:,} points; thin or crop it first")
         sample, usable_share = _usable_sample(backend, data)
         self.origin, spread = middle(sample)
         self.unit = spread or 1.0

@@ -50,7 +50,7 @@ def summarise(tally: Callable[[float, Sequence[int]], Tally], threshold: float) 
 def summarise_values(values: Array, threshold: float, total: int) -> tuple[Residuals | None, int]:
     """The same for float32 distances that are NaN beyond `threshold`, out of `total`; and how many there are."""
     parts, sums, squares = zip(
-        *in_parallel(lambda rows: _ordered(values[rows]), blocks(len(values), max(1 << 18, len(values) // 16))),
+        *in_parallel(lambda rows: _ordered(values[rows]), blocks(len(values), max(1 << 17, len(values) // 16))),
         strict=True,
     )
     if (count := sum(map(len, parts))) == 0:

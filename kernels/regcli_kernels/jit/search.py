@@ -61,12 +61,15 @@ def nearest(p: Vec, asking: tl.tensor, radius: tl.tensor, grid: Tuple) -> tuple[
 
 
 @triton.jit
-def _inserted(kept: Tuple, entry: tl.tensor) -> Tuple:
-    """Sorted entries, with `entry` in and the largest out."""
-    merged = (tl.minimum(kept[0], entry),)
+def _inserted(squares: Tuple, rows: Tuple, squared: tl.tensor, row: tl.tensor) -> tuple[Tuple, Tuple]:
+    """Sorted squared distances and their rows, with one more in and the largest out. Of equals, the earlier leads."""
+    before = squared < squares[0]
+    new_squares, new_rows = (tl.minimum(squares[0], squared),), (tl.where(before, row, rows[0]),)
     for k in tl.static_range(1, K):
-        merged = merged + (tl.minimum(kept[k], tl.maximum(kept[k - 1], entry)),)
-    return merged
+        entering, before = tl.where(before, rows[k - 1], row), squared < squares[k]
+        new_squares = new_squares + (tl.minimum(squares[k], tl.maximum(squares[k - 1], squared)),)
+        new_rows = new_rows + (tl.where(before, entering, rows[k]),)
+    return new_squares, new_rows
 
 
 @triton.jit
@@ -77,24 +80,22 @@ def neighbours_kernel(
     """For each of the grid's own points, its `layout.NEIGHBOURS` nearest within `radius`, nearest first, then -1."""
     rows, grid = own_rows(BLOCK), (points_ptr, starts_ptr, (per_cell, table_rows, step_y, step_z))
     p = load_rows(points_ptr, rows, rows < count)
-    # An entry is a squared distance's bits above a row number plus one, so integers order the entries.
-    nothing = tl.where(rows < count, radius * radius, 0.0).to(tl.int32, bitcast=True).to(tl.int64) << 32
-    kept = (nothing,)
+    furthest, nothing = tl.where(rows < count, radius * radius, 0.0), tl.full((BLOCK,), -1, tl.int32)
+    squares, kept = (furthest,), (nothing,)
     for _ in tl.static_range(1, K):
-        kept = kept + (nothing,)
+        squares, kept = squares + (furthest,), kept + (nothing,)
     turn = tl.zeros((), tl.int32)
     while turn < 9:
-        j, last = _run(p, turn, (kept[K - 1] >> 32).to(tl.int32).to(tl.float32, bitcast=True), grid)
-        left, squared = tl.max(last - j), _squared(p, j, last, grid)
+        j, last = _run(p, turn, squares[K - 1], grid)
+        left, following = tl.max(last - j), _squared(p, j, last, grid)
         while left > 0:
+            squared, following = following, _squared(p, j + 1, last, grid)  # loads while this one is sorted in
+            squares, kept = _inserted(squares, kept, squared, j)
             j += 1
-            entry = (squared.to(tl.int32, bitcast=True).to(tl.int64) << 32) + j
-            squared = _squared(p, j, last, grid)  # loads while the entry is sorted in
-            kept = _inserted(kept, entry)
             left -= 1
         turn += 1
     for k in tl.static_range(K):
-        tl.store(out_ptr + rows * K + k, kept[k].to(tl.int32) - 1, rows < count)
+        tl.store(out_ptr + rows * K + k, kept[k], rows < count)
 
 
 @triton.jit

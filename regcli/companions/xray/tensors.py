@@ -109,7 +109,7 @@ def _on_gpu(terms: Terms, gradient: bool, losses: bool, check: bool, total_type:
     ordinal, shape = fc.get_device(), fc.shape
     if len(shape) != 1 or type(terms.fo) is not torch.Tensor or terms.fo.shape != shape:
         check_shape("fc", shape, terms.fo.shape if foreign.is_tensor(terms.fo) else host.real("fo", terms.fo).shape)
-    kept, values, kinds, addresses = [], [], [], 0
+    kept, values, kinds, addresses = [], [], list[Any](), 0
     for name, wanted, value in zip(Terms._fields, _WANTED[dtype], terms, strict=True):
         if (kind := type(value)) in _PLAIN:
             values.append(value or 0)
@@ -128,7 +128,7 @@ def _on_gpu(terms: Terms, gradient: bool, losses: bool, check: bool, total_type:
             fc.new_empty(rows.programs, dtype=torch.float64),
             (current_device() == ordinal, current_stream(ordinal)),
         )
-        outputs = each.data_ptr() if losses else 0, slopes.data_ptr() if gradient else 0
+        outputs = 0 if each is None else each.data_ptr(), 0 if slopes is None else slopes.data_ptr()
         rows(*where, *values, *outputs, partials.data_ptr(), on_device.whole_blocks(shape[0], addresses))
         total = fc.new_empty((), dtype=total_type)
         adding(*where, partials.data_ptr(), total.data_ptr())
