@@ -45,7 +45,8 @@ def test_prototypes_have_the_headers_widths(header):
 def test_chunks_cover_every_row_once_and_fit_a_buffer(shapes, lanes):
     copies = [(DeviceArray(k << 40, shape, "f8", None), range(shape[0])) for k, shape in enumerate(shapes)]
     ends = [0] * len(copies)
-    for array, rows in staging.chunks(copies, lanes):
+    for whole, host, some in staging.chunks(copies, lanes):
+        array, rows = whole[some], host[some]
         k, offset = divmod(array.address, 1 << 40)
         assert (rows.start, offset, len(rows)) == (ends[k], 8 * shapes[k][1] * ends[k], len(array))
         assert 0 < array.nbytes <= staging.CHUNK_BYTES

@@ -21,12 +21,13 @@ from regcli_kernels.card import Card
 from regcli_kernels.device import DeviceArray
 from regcli_kernels.driver import Enum, call, call_briefly, get
 
-# Each chunk costs its thread a wait for Python's lock, so small ones are slow.
+# Each chunk costs its thread a wait for Python's lock, so small ones are slow. Uneven ones are no faster.
 CHUNK_BYTES, LEAST_BYTES = 5 << 20, 3 << 19
 # Pinning a lane's buffers takes 5 ms, so a process gets another lane only for so many bytes that it has moved.
-_BYTES_TO_EARN_A_LANE, _MOST_LANES = 32 << 20, 16
+_BYTES_TO_EARN_A_LANE, _MOST_LANES = 32 << 20, 12
 
 Copy = tuple[DeviceArray, NDArray[Any]]
+Chunk = tuple[DeviceArray, NDArray[Any], slice]
 
 
 class Lane:
@@ -38,20 +39,21 @@ class Lane:
         self._sent = [get(c_void_p, "cuEventCreate", Enum.EVENT_DISABLE_TIMING) for _ in self._buffers]
         self.stream = get(c_void_p, "cuStreamCreate", Enum.STREAM_NON_BLOCKING)
 
-    def send(self, chunks: Iterator[Copy]) -> None:
-        for turn, (array, host) in enumerate(chunks):
-            buffer, sent = self._buffers[turn % 2], self._sent[turn % 2]
+    def send(self, chunks: Iterator[Chunk]) -> None:
+        for turn, (whole, host, rows) in enumerate(chunks):
+            array, buffer, sent = whole[rows], self._buffers[turn % 2], self._sent[turn % 2]
             if turn >= 2:
                 call("cuEventSynchronize", sent)
-            np.copyto(np.ndarray(array.shape, array.dtype, buffer), host, casting="unsafe")
+            np.copyto(np.ndarray(array.shape, array.dtype, buffer), host[rows], casting="unsafe")
             call_briefly("cuMemcpyHtoDAsync_v2", array.address, buffer.obj, array.nbytes, self.stream)
             call_briefly("cuEventRecord", sent, self.stream)
 
-    def fetch(self, chunks: Iterator[Copy]) -> None:
-        for array, host in chunks:
+    def fetch(self, chunks: Iterator[Chunk]) -> None:
+        for whole, host, rows in chunks:
+            array = whole[rows]
             call_briefly("cuMemcpyDtoHAsync_v2", self._buffers[0].obj, array.address, array.nbytes, self.stream)
             call("cuStreamSynchronize", self.stream)
-            np.copyto(host, np.ndarray(array.shape, array.dtype, self._buffers[0]))
+            np.copyto(host[rows], np.ndarray(array.shape, array.dtype, self._buffers[0]))
 
 
 class Stager:
@@ -67,11 +69,11 @@ class Stager:
         lanes = min(self._moved // _BYTES_TO_EARN_A_LANE, size // LEAST_BYTES, _MOST_LANES, os.cpu_count() or 1)
         return lanes if lanes > 1 else 0
 
-    def move(self, way: Callable[[Lane, Iterator[Copy]], None], copies: Sequence[Copy], lanes: int) -> Future[None]:
+    def move(self, way: Callable[[Lane, Iterator[Chunk]], None], copies: Sequence[Copy], lanes: int) -> Future[None]:
         """`way` is `Lane.send` or `Lane.fetch`."""
         return self._queue.submit(self._move, way, iter(chunks(copies, lanes)), lanes)
 
-    def _move(self, way: Callable[[Lane, Iterator[Copy]], None], shared: Iterator[Copy], lanes: int) -> None:
+    def _move(self, way: Callable[[Lane, Iterator[Chunk]], None], shared: Iterator[Chunk], lanes: int) -> None:
         def work(lane: Lane) -> None:
             with self._card:
                 way(lane, shared)
@@ -91,15 +93,14 @@ class Stager:
             job.result()
 
 
-def chunks(copies: Sequence[Copy], lanes: int) -> list[Copy]:
+def chunks(copies: Sequence[Copy], lanes: int) -> list[Chunk]:
     """As few and as equal as will keep every lane busy to the end."""
-    total, parts = sum(array.nbytes for array, _ in copies), []
-    size = total / (lanes * max(-(-total // (lanes * CHUNK_BYTES)), 1))
-    for array, host in copies:
-        if size_here := array.nbytes:
-            count = max(round(size_here / size), 1)
-            rows = min(-(-len(array) // count), CHUNK_BYTES * len(array) // size_here)
-            parts += [(array[k : k + rows], host[k : k + rows]) for k in range(0, len(array), rows)]
+    sizes, parts = [array.nbytes for array, _ in copies], []
+    size = sum(sizes) / (lanes * max(-(-sum(sizes) // (lanes * CHUNK_BYTES)), 1))
+    for (array, host), nbytes in zip(copies, sizes, strict=True):
+        if nbytes:
+            rows = min(-(-len(array) // max(round(nbytes / size), 1)), CHUNK_BYTES * len(array) // nbytes)
+            parts += [(array, host, slice(first, first + rows)) for first in range(0, len(array), rows)]
     return parts
 
 
