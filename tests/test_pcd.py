@@ -230,7 +230,7 @@ def unpacked_both_ways(packed, size):
     results = []
     for compiled in (False, True):
         out = np.zeros(size, "u1")
-        results.append((lzf._run(lzf._unpack, compiled, np.frombuffer(packed, "u1"), out), out.tobytes()))
+        results.append((lzf._run(lzf.lzf.unpack, compiled, np.frombuffer(packed, "u1"), out), out.tobytes()))
     assert results[0] == results[1]
     return results[0]
 
