@@ -111,6 +111,10 @@ class ScanBackend(ABC):
         grid = self.grid(points, cell)
         return Surface(grid, self.normals(grid, self.neighbours(grid, cell)), voxel)
 
+    def side_by_side(self, first: Callable[[], Surface], second: Callable[[], Surface]) -> tuple[Surface, Surface]:
+        """Two clouds' surfaces, made at once if that is faster."""
+        return first(), second()
+
     @abstractmethod
     def take(self, data: Data, rows: Array) -> Array:
         """These rows of an array of either kind, on the host."""

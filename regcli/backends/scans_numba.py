@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import numpy as np
@@ -34,6 +35,14 @@ def _each(work: Callable[[slice], R], count: int, size: int) -> list[R]:
 class NumbaScans(ScanBackend):
     name = "numba"
     _first_slots = 1 << 19
+
+    def side_by_side(self, first: Callable[[], Surface], second: Callable[[], Surface]) -> tuple[Surface, Surface]:
+        """Thinning takes one core. The thread is not one of the pool's, which both calls go on to use."""
+        if thread_count() == 1:
+            return first(), second()
+        with ThreadPoolExecutor(1) as other:
+            later = other.submit(second)
+            return first(), later.result()
 
     def take(self, data: Data, rows: Array) -> Array:
         assert isinstance(data, np.ndarray)

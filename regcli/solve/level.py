@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from regcli_kernels import layout
 _MOST_POINTS = 300_000  # of a large map at the voxel that a small scan asks for
 _ROUGH_POINTS = 800  # suffice to bring a pose into its basin
 _SCALE_LEEWAY = 1.5
+_SLOW_TO_THIN = 200_000  # rows
 
 
 class Contact(NamedTuple):
@@ -55,7 +57,11 @@ class Level:
 
     @property
     def surfaces(self) -> tuple[Surface, Surface]:
-        return self.source.surface(self.voxel / self.scale, self.grain), self.target.surface(self.voxel, self.grain)
+        wanted = (self.source, self.voxel / self.scale), (self.target, self.voxel)
+        make_source, make_target = (functools.partial(scan.surface, voxel, self.grain) for scan, voxel in wanted)
+        if min(self.source.rows, self.target.rows) < _SLOW_TO_THIN:
+            return make_source(), make_target()
+        return self.source.backend.side_by_side(make_source, make_target)
 
     @property
     def counts(self) -> tuple[float, float]:

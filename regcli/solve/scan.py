@@ -39,6 +39,7 @@ class Scan:
         self.usable = usable_share * len(data) if spread else 0.0  # an estimate, above `_SAMPLE_ROWS`
         self.points, self._left_out = backend.load(data, self.origin, self.unit)
         self._stride = max(self.rows // _COUNTED_ROWS, 1)
+        self._base: Any = None
         self._surfaces: dict[tuple[float, float], Surface] = {}
 
     @property
@@ -106,12 +107,11 @@ class Scan:
 
     def _thinned(self, voxel: float) -> Any:
         """A large cloud is read once, into a base that all the coarser voxels start from."""
-        from_base = self.rows > 4 * _BASE_POINTS and voxel >= 2.5 * self.voxel_for(_BASE_POINTS)
-        return self.backend.thin(self._base if from_base else self.points, voxel)
-
-    @functools.cached_property
-    def _base(self) -> Any:
-        return self.backend.thin(self.points, self.voxel_for(_BASE_POINTS))
+        if self.rows <= 4 * _BASE_POINTS or voxel < 2.5 * self.voxel_for(_BASE_POINTS):
+            return self.backend.thin(self.points, voxel)
+        if self._base is None:  # not a cached property, which in Python 3.11 would make two scans wait for each other
+            self._base = self.backend.thin(self.points, self.voxel_for(_BASE_POINTS))
+        return self.backend.thin(self._base, voxel)
 
     @functools.cached_property
     def _occupancy(self) -> tuple[list[float], float]:

@@ -7,6 +7,8 @@ import numpy as np
 from regcli_kernels.cpu.compiled import helper, loop
 from regcli_kernels.cpu.vec3 import Array
 
+_AHEAD = 256
+
 
 @helper
 def _take(occ: Array, bucket: int, width: int) -> int:
@@ -47,11 +49,21 @@ def _search(occ: Array, stored: Array, key: int, bucket: int, step: int, limit: 
     return -1, -1, limit
 
 
+@helper
+def _fetch_ahead(occ: Array, stored: Array, start: Array, row: int, scratch: Array) -> None:
+    """Now and then, read the next rows' first buckets in a loop without branches, so that the cache misses overlap."""
+    if row % _AHEAD == 0:
+        for later in range(row, min(row + _AHEAD, len(start))):
+            bucket = np.uint64(start[later])
+            scratch[later] = np.int64(occ[bucket]) + np.int64(stored[bucket, 0])
+
+
 @loop
 def find(
     occ: Array, stored: Array, keys: Array, start: Array, step: Array, limit: int, index: Array, probes: Array
 ) -> None:
     for row in range(len(keys)):
+        _fetch_ahead(occ, stored, start, row, index)
         index[row], _, probes[row] = _search(occ, stored, keys[row], start[row], step[row], limit)
 
 
@@ -63,6 +75,7 @@ def insert(
     """`seen` has a bit for each slot that an earlier row of this batch has reached. The flags start as false."""
     width = stored.shape[1]
     for row in range(len(keys)):
+        _fetch_ahead(occ, stored, start, row, index)
         at, bucket, _ = _search(occ, stored, keys[row], start[row], step[row], limit)
         if bucket >= 0:
             slot = _take(occ, bucket, width)
