@@ -147,6 +147,17 @@ def test_a_corridor_names_its_axis_and_does_not_slide(align):
         align(*posed(source, target, truth)[:2])
 
 
+@pytest.mark.parametrize(("sensor", "thinned"), [(lidar, False), (lidar, True), (camera, False)])
+def test_the_ends_of_a_sensors_range_do_not_undo_a_start_in_a_corridor(align, sensor, thinned):
+    *scans, truth = World.random(0, (200, 2.5, 3), 0).pair([(100, 1, 1.5), (100.2, 1.1, 1.5)], sensor(), (0.05, 0))
+    scans = [points[np.linalg.norm(points, axis=1) < 5] for points in scans]
+    if thinned:
+        scans = [points[np.unique(points // 0.08, axis=0, return_index=True)[1]] for points in scans]
+    result = solve(align, *scans, truth, init=truth, pairing="none")
+    assert result.evidence["overlap"] > 0.9
+    assert result.warnings == ["the geometry does not hold a shift along (1, 0, 0)"]
+
+
 def test_outlines_draw_a_roof_along_its_ridge(align):
     spacing = (50 * 40 / 5000) ** 0.5  # an outline is no sharper than this
     plans = (np.random.default_rng(k).random((5000 + k, 2)) * (50, 40) for k in (0, 1))

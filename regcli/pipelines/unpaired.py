@@ -81,8 +81,9 @@ def finish(
             result.evidence |= dict(zip(("misfit", "misfit_by_rows"), _misfits(finest, both), strict=True))
         if result.ok:
             _check_fit(result, coarse, choice.pose, pose, model, options)
-        if choice.unheld and choice.start is not None and shared < same_outline:
-            pose = holding.slid_back(coarse, pose, choice.start, choice.unheld)
+        start = choice.start if choice.unheld else None
+        if start is not None and (shared < same_outline or holding.outlines_are_the_sensors(coarse, pose, start)):
+            pose = holding.slid_back(coarse, pose, start, choice.unheld)
     with stages("residuals", "measuring the residuals"):
         pose = _measure(result, finest, pose, descent, options, trace)
     if choice.alone and not choice.unheld and _identical(result, target):

@@ -7,17 +7,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from regcli.backends.scans import Surface
 from regcli.core import poses as pose_rows
 from regcli.core.arrays import Array, lengths
 from regcli.core.losses import LOSSES
 from regcli.core.procrustes import Model
 from regcli.core.sim3 import Sim3, skew
 from regcli.solve.level import Level
+from regcli.solve.scan import Scan
 from regcli_kernels import layout
 
 # A motion is held if at least this share of the squared distance by which it moves the points leaves their surfaces.
 _HELD = 0.003
 _NOISE = 0.012  # the share that noise alone may give, when it is measured with one cloud's normals
+_FADING = 1.07  # thinning moves an evenly sampled cloud's mean range by 3% at most, and a raw sweep's outward by more
 _UNKNOWNS = {"shift": [3, 4, 5], "turn": [0, 1, 2], "scale": [6]}
 
 
@@ -69,6 +72,22 @@ def unheld(found: list[Motion], model: Model) -> list[Motion]:
 def bare_corner(found: list[Motion]) -> bool:
     """Three planes that meet in a point hold every rigid motion, and fit any other three. They leave the scale free."""
     return any(motion.kind == "scale" and motion.firmness < 3 for motion in found)
+
+
+def outlines_are_the_sensors(level: Level, pose: Array, start: Array) -> bool:
+    """Whether ICP has only drawn two sensors together. A sweep ends where its sensor's range does, wherever it is."""
+    source, target = level.source, level.target
+    origins = -source.origin / source.unit, -target.origin / target.unit
+    gap, gap_at_start = (np.linalg.norm(pose_rows.sim3(one).apply(origins[0]) - origins[1]) for one in (pose, start))
+    return bool(gap < gap_at_start) and all(map(_is_sweep, (source, target), level.surfaces))
+
+
+def _is_sweep(scan: Scan, surface: Surface) -> bool:
+    """It surrounds its frame's origin, or thins out with the distance from there."""
+    sensor = -scan.origin / scan.unit
+    even = scan.backend.take(surface.grid.points, np.arange(0, len(surface), len(surface) // 4096 + 1))
+    fading = lengths(even - sensor).mean() > _FADING * lengths(scan.sample - sensor).mean()
+    return bool(fading or np.linalg.norm(sensor) < 1)
 
 
 def slid_back(level: Level, pose: Array, start: Array, loose: list[Motion]) -> Array:
