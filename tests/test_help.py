@@ -87,7 +87,7 @@ def test_a_flag_is_the_same_in_every_command():
     names = [name for name in COMMANDS if name]
     assert [name for name in names if f"{name} --json" not in flags] == []
     assert [name for name in names if f"{name} --device" not in flags] == ["apply", "convert", "info", "view"]
-    assert {name for name in names if f"{name} -q" not in flags} <= {"bench", "doctor"}
+    assert [name for name in names if f"{name} -q" not in flags] == []
 
 
 def test_the_choices_in_help_are_those_of_the_code():

@@ -78,7 +78,7 @@ class Job:
                 source, target = Scan(backend, self.source), Scan(backend, self.target)
             return align_scans(source, target, options, self.start, self.stages, rows_say)
 
-        result = self._run(work, True)  # the GPU starts no slower than Numba does
+        result = self._run(work, True)  # even a small job repays the GPU's start
         if not self.per_point:
             result.point_residuals = None
         return result
