@@ -1,6 +1,6 @@
 """Functions that take float32 one instruction of the GPU, good to two or three units in the last place.
 
-Triton's own spend several more on subnormal numbers, which count as zero here. Float64 and the interpreter use Triton's.
+Triton's own spend several more on subnormal numbers, which count as zero here. Float64 and the interpreter use those.
 """
 
 import math
