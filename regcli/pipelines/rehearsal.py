@@ -45,7 +45,10 @@ def _pairs(device: str, rows: int, source_type: str, target_type: str, weights: 
     source, target = np.random.default_rng(0).normal(size=(2, rows, 3))
     target[round(wrong * rows) :] = source[round(wrong * rows) :]
     clouds = source.astype(source_type), RESIZED.apply(target).astype(target_type)
-    _align(Inputs(*clouds, weights and np.ones(rows, weights)), Options(pairing="rows", device=device))
+    inputs = Inputs(*clouds, weights and np.ones(rows, weights))
+    _align(inputs, Options(pairing="rows", device=device))
+    if rows == _FEW and not wrong:  # a start by least squares has a kernel of its own
+        _align(inputs, Options(pairing="rows", init="lsq", loss="l2", device=device))
 
 
 def _scans(device: str, rows: int, dtype: str, model: str) -> None:

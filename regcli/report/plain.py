@@ -18,7 +18,8 @@ def printable(text: str) -> str:
 
 
 def say(kind: str, message: str) -> None:
-    print(f"regcli: {kind}: {printable(message)}", file=sys.stderr, flush=True)
+    """In one write, so that the lines of commands that share a log do not mix."""
+    print(f"regcli: {kind}: {printable(message)}\n", end="", file=sys.stderr, flush=True)
 
 
 class Progress:

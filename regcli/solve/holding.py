@@ -85,7 +85,7 @@ def outlines_are_the_sensors(level: Level, pose: Array, start: Array) -> bool:
 def _is_sweep(scan: Scan, surface: Surface) -> bool:
     """It surrounds its frame's origin, or thins out with the distance from there."""
     sensor = -scan.origin / scan.unit
-    even = scan.backend.take(surface.grid.points, np.arange(0, len(surface), len(surface) // 4096 + 1))
+    even = scan.backend.host(surface.grid.points)
     fading = lengths(even - sensor).mean() > _FADING * lengths(scan.sample - sensor).mean()
     return bool(fading or np.linalg.norm(sensor) < 1)
 
