@@ -4,14 +4,16 @@ import ctypes
 import importlib.util
 import re
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from regcli_kernels import driver, graphs, staging
+from regcli_kernels.cpu import upload
 from regcli_kernels.device import DeviceArray
 
 
@@ -52,6 +54,70 @@ def test_chunks_cover_every_row_once_and_fit_a_buffer(shapes, lanes):
         assert 0 < array.nbytes <= staging.CHUNK_BYTES
         ends[k] = rows.stop
     assert ends == [rows for rows, _ in shapes]
+
+
+class PretendBus:
+    """A driver whose transfers happen as late as they may: when their event, or the end, is waited for."""
+
+    def __init__(self, failing_after=None):
+        self.queued, self.waiting, self.left = {}, {}, failing_after
+        word = ctypes.c_int64
+        calls = (self.wait, 1), (self.transfer, 4), (self.record, 2)
+        self.kept = [ctypes.memmove, *(ctypes.CFUNCTYPE(ctypes.c_int, *[word] * n)(call) for call, n in calls)]
+        self.functions = np.array([ctypes.cast(call, ctypes.c_void_p).value for call in self.kept])
+
+    def wait(self, event):
+        ctypes.memmove(*self.waiting.pop(event))
+        return 0
+
+    def transfer(self, device, buffer, size, stream):
+        self.queued[stream] = device, buffer, size
+        if self.left is not None:
+            self.left -= 1
+        return 700 if self.left == -1 else 0
+
+    def record(self, event, stream):
+        self.waiting[event] = self.queued.pop(stream)
+        return 0
+
+    def upload(self, copies, lanes):
+        pieces, shared = staging.pieces(copies, lanes), np.zeros(2, np.int64)
+        room = -(-pieces[:, 2].max() // upload.LINE) * upload.LINE
+        pinned = np.empty(2 * lanes * room + upload.LINE, np.uint8)
+        buffers = (pinned.ctypes.data | upload.LINE - 1) + 1 + room * np.arange(2 * lanes).reshape(lanes, 2)
+        with ThreadPoolExecutor(lanes) as pool:
+            list(
+                pool.map(lambda k: upload.send(pieces, shared, buffers[k], buffers[k], k, self.functions), range(lanes))
+            )
+        for event in list(self.waiting):
+            self.wait(event)
+        return shared[upload.STATUS]
+
+
+@settings(max_examples=30, deadline=None)
+@given(st.lists(st.integers(0, 300_000), min_size=1, max_size=3).filter(any), st.integers(1, 4), st.integers(0, 70))
+def test_the_compiled_lane_delivers_every_byte_and_no_more(sizes, lanes, offset):
+    rng = np.random.default_rng(0)
+    hosts = [rng.integers(1, 256, offset + size, np.uint8)[offset:] for size in sizes]
+    there = [np.zeros(size + 100, np.uint8) for size in sizes]
+    copies = [(DeviceArray(to.ctypes.data, h.shape, "u1", None), h) for to, h in zip(there, hosts, strict=True)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(staging, "PIECE_BYTES", 8192)
+        assert PretendBus().upload(copies, lanes) == 0
+    for to, host in zip(there, hosts, strict=True):
+        np.testing.assert_array_equal(to, np.r_[host, np.zeros(100)])
+
+
+def test_the_compiled_lane_stops_at_the_drivers_error():
+    host, to = np.ones(1 << 16, np.uint8), np.zeros(1 << 16, np.uint8)
+    assert PretendBus(failing_after=1).upload([(DeviceArray(to.ctypes.data, host.shape, "u1", None), host)], 1) == 700
+    assert 0 < to.sum() < len(to)
+
+
+def test_without_a_working_compiler_there_is_no_compiled_lane(monkeypatch):
+    assert staging.has_compiled_lane.__wrapped__()
+    monkeypatch.setattr(upload, "send", lambda *_: importlib.import_module("a_numba_that_is_broken"))
+    assert not staging.has_compiled_lane.__wrapped__()
 
 
 def shuffled_by(gpu, values, order):
@@ -103,3 +169,23 @@ def test_large_transfers_convert_any_layout_with_lanes_and_without(gpu, monkeypa
         monkeypatch.setattr(staging, "_BYTES_TO_EARN_A_LANE", earning)
         host += 1
         np.testing.assert_array_equal(gpu.download(gpu.upload(host, "f4")), host)
+
+
+@pytest.mark.gpu
+def test_a_busy_process_uploads_through_the_compiled_lane(gpu, monkeypatch):
+    used, send = [], upload.send
+    monkeypatch.setattr(upload, "send", lambda *arguments: used.append(send(*arguments)))
+    monkeypatch.setattr(staging, "_BYTES_TO_EARN_A_LANE", 1)
+    monkeypatch.setattr(staging, "_BYTES_TO_EARN_MACHINE_CODE", 0)
+    rng = np.random.default_rng(0)
+    for rows in (400_003, 9_000_001):
+        hosts = rng.random((rows, 3), "f4")[1:], rng.random(0), rng.random(rows)
+        arrays = [gpu.empty(host.shape, host.dtype) for host in hosts]
+        gpu.write(list(zip(arrays, hosts, strict=True))).result()
+        for array, host in zip(arrays, hosts, strict=True):
+            np.testing.assert_array_equal(gpu.download(array), host)
+    assert used
+    used.clear()
+    for other in (hosts[2][::2], hosts[2].astype(">f8"), hosts[2].astype("f4")):
+        np.testing.assert_array_equal(gpu.download(gpu.upload(other, "f8")), other)
+    assert not used

@@ -132,6 +132,11 @@ def unconverted(name: str) -> Any:
     return _library()[name]
 
 
+def address_of(name: str) -> int:
+    """For machine code to call."""
+    return ctypes.cast(unconverted(name), c_void_p).value or 0
+
+
 def get(kind: Any, name: str, *arguments: Any) -> Any:
     """Call a function whose first parameter receives the result, of ctypes type `kind`."""
     result = kind()

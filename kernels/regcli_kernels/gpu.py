@@ -69,7 +69,7 @@ class Gpu(Device):
         call("cuMemcpyDtoDAsync_v2", destination.address, source.address, source.nbytes, self.stream)
 
     def write(self, copies: Sequence[staging.Copy]) -> Future[None]:
-        if staged := self._staged(staging.Lane.send, copies):
+        if staged := self._staged(staging.Stager.send, copies):
             return staged
         for array, host in copies:  # the driver has read ordinary memory by the time that this call returns
             packed = np.ascontiguousarray(host, array.dtype)
@@ -86,21 +86,21 @@ class Gpu(Device):
             finally:
                 card.mailbox_lock.release()
         host = np.empty(array.shape, array.dtype)
-        if staged := self._staged(staging.Lane.fetch, [(array, host)]):
+        if staged := self._staged(staging.Stager.fetch, [(array, host)]):
             staged.result()
         else:
             call("cuMemcpyDtoHAsync_v2", host.ctypes.data, array.address, size, self.stream)
             self.synchronize()
         return host
 
-    def _staged(self, way: Callable[..., None], copies: Sequence[staging.Copy]) -> Future[None] | None:
+    def _staged(self, way: Callable[..., Future[None]], copies: Sequence[staging.Copy]) -> Future[None] | None:
         size = sum([array.nbytes for array, _ in copies])
         if size < 2 * staging.LEAST_BYTES or not all(staging.fits(array) for array, _ in copies):
             return None
         if not (lanes := staging.stager(self.card).lanes_for(size)):
             return None
         self.synchronize()  # the lanes' streams do not wait for this one
-        return staging.stager(self.card).move(way, copies, lanes)
+        return way(staging.stager(self.card), copies, lanes)
 
     def seconds(self, work: Callable[[], object]) -> float:
         """The time that this stream spends on what `work` queues."""

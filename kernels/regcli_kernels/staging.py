@@ -19,12 +19,15 @@ from numpy.typing import NDArray
 
 from regcli_kernels.card import Card
 from regcli_kernels.device import DeviceArray
-from regcli_kernels.driver import Enum, call, call_briefly, get
+from regcli_kernels.driver import Enum, address_of, call, call_briefly, failure, get
 
 # Each chunk costs its thread a wait for Python's lock, so small ones are slow. Uneven ones are no faster.
 CHUNK_BYTES, LEAST_BYTES = 5 << 20, 3 << 19
 # Pinning a lane's buffers takes 5 ms, so a process gets another lane only for so many bytes that it has moved.
 _BYTES_TO_EARN_A_LANE, _MOST_LANES = 32 << 20, 12
+# Loading the compiled lane takes longer than one upload, so it is for processes that have moved this much before.
+_BYTES_TO_EARN_MACHINE_CODE = 512 << 20
+PIECE_BYTES = 2 << 20
 
 Copy = tuple[DeviceArray, NDArray[Any]]
 Chunk = tuple[DeviceArray, NDArray[Any], slice]
@@ -37,6 +40,7 @@ class Lane:
         address = get(c_void_p, "cuMemHostAlloc", 2 * CHUNK_BYTES, 0)
         self._buffers = [memoryview((ctypes.c_char * CHUNK_BYTES).from_address(address + k)) for k in (0, CHUNK_BYTES)]
         self._sent = [get(c_void_p, "cuEventCreate", Enum.EVENT_DISABLE_TIMING) for _ in self._buffers]
+        self._addresses = np.array([address, address + CHUNK_BYTES]), np.array(self._sent)
         self.stream = get(c_void_p, "cuStreamCreate", Enum.STREAM_NON_BLOCKING)
 
     def send(self, chunks: Iterator[Chunk]) -> None:
@@ -47,6 +51,14 @@ class Lane:
             np.copyto(np.ndarray(array.shape, array.dtype, buffer), host[rows], casting="unsafe")
             call_briefly("cuMemcpyHtoDAsync_v2", array.address, buffer.obj, array.nbytes, self.stream)
             call_briefly("cuEventRecord", sent, self.stream)
+
+    def send_compiled(self, pieces: NDArray[np.int64], shared: NDArray[np.int64]) -> None:
+        """The same for arrays that need no conversion."""
+        from regcli_kernels.cpu import upload
+
+        upload.send(pieces, shared, *self._addresses, self.stream, _functions())
+        if status := int(shared[upload.STATUS]):
+            raise failure("an upload", status)
 
     def fetch(self, chunks: Iterator[Chunk]) -> None:
         for whole, host, rows in chunks:
@@ -69,14 +81,24 @@ class Stager:
         lanes = min(self._moved // _BYTES_TO_EARN_A_LANE, size // LEAST_BYTES, _MOST_LANES, os.cpu_count() or 1)
         return lanes if lanes > 1 else 0
 
-    def move(self, way: Callable[[Lane, Iterator[Chunk]], None], copies: Sequence[Copy], lanes: int) -> Future[None]:
-        """`way` is `Lane.send` or `Lane.fetch`."""
-        return self._queue.submit(self._move, way, iter(chunks(copies, lanes)), lanes)
+    def send(self, copies: Sequence[Copy], lanes: int) -> Future[None]:
+        plain = all(host.flags.c_contiguous and (host.dtype, host.shape) == (a.dtype, a.shape) for a, host in copies)
+        earned = self._moved - sum(array.nbytes for array, _ in copies) >= _BYTES_TO_EARN_MACHINE_CODE
+        if plain and earned and has_compiled_lane():
+            return self._queue.submit(self._send_compiled, copies, lanes)
+        return self._queue.submit(self._move, lanes, Lane.send, iter(chunks(copies, lanes)))
 
-    def _move(self, way: Callable[[Lane, Iterator[Chunk]], None], shared: Iterator[Chunk], lanes: int) -> None:
+    def fetch(self, copies: Sequence[Copy], lanes: int) -> Future[None]:
+        return self._queue.submit(self._move, lanes, Lane.fetch, iter(chunks(copies, lanes)))
+
+    def _send_compiled(self, copies: Sequence[Copy], lanes: int) -> None:
+        """Holds on to the arrays, of which the lanes have only the addresses."""
+        self._move(lanes, Lane.send_compiled, pieces(copies, lanes), np.zeros(2, np.int64))
+
+    def _move(self, lanes: int, way: Callable[..., None], *shared: object) -> None:
         def work(lane: Lane) -> None:
             with self._card:
-                way(lane, shared)
+                way(lane, *shared)
 
         jobs = []
         with self._card:
@@ -102,6 +124,33 @@ def chunks(copies: Sequence[Copy], lanes: int) -> list[Chunk]:
             rows = min(-(-len(array) // max(round(nbytes / size), 1)), CHUNK_BYTES * len(array) // nbytes)
             parts += [(array, host, slice(first, first + rows)) for first in range(0, len(array), rows)]
     return parts
+
+
+def pieces(copies: Sequence[Copy], lanes: int) -> NDArray[np.int64]:
+    """Device address, host address and size of each."""
+    size = min((sum(array.nbytes for array, _ in copies) // (2 * lanes) | 0xFFF) + 1, PIECE_BYTES)  # whole pages
+    wholes = [(array.address, host.ctypes.data, array.nbytes) for array, host in copies]
+    cut = [(to + at, host + at, min(size, end - at)) for to, host, end in wholes for at in range(0, end, size)]
+    return np.array(cut, np.int64)
+
+
+@functools.cache
+def has_compiled_lane() -> bool:
+    """Loads it, or compiles it. The GPU must work even where Numba does not."""
+    try:
+        from regcli_kernels.cpu import upload
+
+        none = np.zeros(2, np.int64)
+        upload.send(np.empty((0, 3), np.int64), none, none, none, 0, none)
+    except Exception:
+        return False
+    return True
+
+
+@functools.cache
+def _functions() -> NDArray[np.int64]:
+    names = "cuEventSynchronize", "cuMemcpyHtoDAsync_v2", "cuEventRecord"
+    return np.array([ctypes.cast(ctypes.memmove, c_void_p).value, *map(address_of, names)], np.int64)
 
 
 def fits(array: DeviceArray) -> bool:

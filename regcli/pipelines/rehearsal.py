@@ -15,6 +15,7 @@ from regcli.core.stages import Stages
 from regcli.io.pcd import lzf
 from regcli.pipelines.inputs import Inputs
 from regcli.pipelines.pair import align_pair
+from regcli_kernels import staging
 
 Jobs = dict[str, Callable[[], object]]  # by title
 
@@ -33,6 +34,8 @@ def jobs(device: str) -> Jobs:
     for weights in (None, "float32"):
         title = "many pairs" + (" with weights" if weights else "")
         found[title] = functools.partial(_pairs, device, _MANY, "float32", "float32", weights)
+    if device.startswith("cuda"):
+        found["large uploads"] = staging.has_compiled_lane
     return found | {
         "pairs that are mostly wrong": functools.partial(_pairs, device, _FEW, "float64", "float64", None, 0.95),
         "rigid scans": functools.partial(_scans, device, _MANY // 3, "float32", "se3"),

@@ -25,7 +25,7 @@ _SOURCES = "layout.py", "cpu/*.py"
 _DIGEST = cache.digest(*_SOURCES)  # now, or an upgrade under a running process would file old code as new
 _SETTINGS = ("NUMBA_OPT", "NUMBA_BOUNDSCHECK", "NUMBA_CPU_NAME")  # that change the code
 
-unregistered: list[tuple[Callable[..., Any], bool]] = []  # what Numba has yet to hear of, and whether to inline it
+unregistered: list[tuple[Callable[..., Any], str]] = []  # what Numba has yet to hear of, and its decorator's name
 _loading = threading.Lock()
 
 
@@ -44,14 +44,20 @@ class Code(NamedTuple):
 
 def helper(function: F) -> F:
     """Compiled into the loops that call it."""
-    unregistered.append((function, True))
+    unregistered.append((function, "helper"))
     return function
 
 
 def routine(function: F) -> F:
     """A helper with a long loop of its own, which would gain nothing from a copy at each call."""
-    unregistered.append((function, False))
+    unregistered.append((function, "routine"))
     return function
+
+
+def instruction(emit: Callable[..., Any]) -> Callable[..., int]:
+    """What Numba has no word for. A loop calls it with integers; `emit` gets LLVM's builder before them."""
+    unregistered.append((emit, "instruction"))
+    return emit
 
 
 def loop(function: F) -> F:

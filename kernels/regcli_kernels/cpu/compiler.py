@@ -10,7 +10,8 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 import numpy as np
-from numba.extending import register_jitable
+from numba.core import cgutils
+from numba.extending import intrinsic, overload, register_jitable
 
 from regcli_kernels.cpu import compiled
 from regcli_kernels.cpu.compiled import ArrayKind, Code, Kind
@@ -34,8 +35,7 @@ def _jit_enabled() -> Iterator[None]:
 def build(function: Callable[..., Any], kinds: Kind) -> Code:
     """A C function of `compiled._flatten`'s words, which calls `function` and returns 1 if that did not raise."""
     while compiled.unregistered:
-        helper, inline = compiled.unregistered.pop()
-        register_jitable(forceinline=inline, no_cfunc_wrapper=True, **_OPTIONS)(helper)
+        _register(*compiled.unregistered.pop())
     words: list[Any] = []
     call = f"function{_rebuilt(kinds, words)}"
     inlined = numba.njit(inline="always")(function)  # or LLVM would optimise it twice
@@ -49,6 +49,18 @@ def build(function: Callable[..., Any], kinds: Kind) -> Code:
     imports = [symbol.name for symbol in symbols if symbol.is_declaration and not symbol.name.startswith("llvm.")]
     parameters = ["c_void_p" if isinstance(w, numba.types.CPointer) else _C_TYPES[w.name] for w in words]
     return Code(entry.native_name, parameters, imports, machine.emit_object(module))
+
+
+def _register(function: Callable[..., Any], role: str) -> None:
+    if role != "instruction":
+        register_jitable(forceinline=role == "helper", no_cfunc_wrapper=True, **_OPTIONS)(function)
+        return
+
+    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
+        return function(builder, *cgutils.unpack_tuple(builder, values[0]))
+
+    emitted = intrinsic(lambda _, words: (numba.int64(numba.types.UniTuple(numba.int64, len(words))), emit))
+    overload(function, jit_options={"forceinline": True})(lambda *words: lambda *words: emitted(words))
 
 
 @functools.cache
