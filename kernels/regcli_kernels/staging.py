@@ -24,7 +24,7 @@ from regcli_kernels.driver import Enum, address_of, call, call_briefly, failure,
 # Each chunk costs its thread a wait for Python's lock, so small ones are slow. Uneven ones are no faster.
 CHUNK_BYTES, LEAST_BYTES = 5 << 20, 3 << 19
 # Pinning a lane's buffers takes 5 ms, so a process gets another lane only for so many bytes that it has moved.
-_BYTES_TO_EARN_A_LANE, _MOST_LANES = 32 << 20, 12
+_BYTES_TO_EARN_A_LANE, _MOST_LANES = 32 << 20, 15
 # Loading the compiled lane takes longer than one upload, so it is for processes that have moved this much before.
 _BYTES_TO_EARN_MACHINE_CODE = 512 << 20
 PIECE_BYTES = 2 << 20
