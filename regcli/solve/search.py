@@ -20,8 +20,8 @@ from regcli_kernels import layout
 COARSE_POINTS, _FINER_POINTS = 4000, 9000
 FEWEST_POINTS = 30
 
-# The margin is the best pose's standing less LEAD times its rival's. docs/unpaired.md gives the margins that right
-# and wrong poses reach. A wrong pose seldom holds up at a second voxel size, so the mean over two needs less.
+# The margin is the best pose's standing less LEAD times its rival's. docs/unpaired.md says how the cuts were
+# chosen. A wrong pose seldom holds up at a second voxel size, so the mean over two needs less.
 LEAD = 1.4
 _CLEAR, _CLEAR_SCALED, _ENOUGH, _ENOUGH_SCALED = 35, 50, 12, 15
 
