@@ -75,7 +75,6 @@ def align(
       regcli align scan_a.ply scan_b.ply --report check.html
     """
     startup.wake_gpu(device, source)
-    startup.hide_blas(context)
     from regcli import api
     from regcli.core.errors import AlignmentError
     from regcli.report import document, outputs

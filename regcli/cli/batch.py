@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Exit, Option
 
-from regcli.cli import flags, startup
+from regcli.cli import flags
 from regcli.cli.common import Device, Quiet, print_json
 from regcli.cli.flags import WRITING, flag
 
@@ -52,7 +52,6 @@ def batch(
       regcli batch list.txt -o reports.jsonl --resume
       echo '{"source": "src.ply", "target": "tgt.ply", "loss": "huber"}' | regcli batch - | jq .scale
     """
-    startup.hide_blas(context)
     from regcli.batch.run import Tally, run
     from regcli.report.plain import Progress, say
 

@@ -1,12 +1,9 @@
-"""Shortening the start of the commands that align clouds. Call these before NumPy is imported."""
+"""Shortening the start of `regcli align`. Call this before NumPy is imported."""
 
 from __future__ import annotations
 
 import os
 import re
-import sys
-
-from typer import Context
 
 
 def wake_gpu(device: str | None, source: str) -> None:
@@ -17,10 +14,3 @@ def wake_gpu(device: str | None, source: str) -> None:
         from regcli_kernels.driver import wake
 
         wake(int(forced[1] or 0) if forced else 0)
-
-
-def hide_blas(context: Context) -> None:
-    """Numba would import all of scipy.linalg, for a quarter of a second, to look for a BLAS that we do not use."""
-    if (name := "scipy.linalg.cython_blas") not in sys.modules:
-        sys.modules[name] = None  # type: ignore[assignment]
-        context.call_on_close(lambda: sys.modules.pop(name))
