@@ -119,7 +119,7 @@ def _beside_sorting(bench: Bench, keys: Array, filling: Row, finding: Row) -> li
         import torch
 
         given = torch.from_numpy(keys.view(np.int64)).to(bench.device)
-        known = given.sort().values
+        known = given.sort().values if looking_up else None
 
         def work() -> Any:
             index = torch.searchsorted(known, given) if looking_up else torch.unique(given, return_inverse=True)[1]
