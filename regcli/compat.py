@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from regcli.backends import choice, foreign
-from regcli.backends.pairs import Pairs, State
+from regcli.backends import device as choice
+from regcli.backends import tensors
+from regcli.backends.paired.base import Pairs, State
 from regcli.core.arrays import Array
 from regcli.core.errors import InputError
 from regcli.core.losses import LOSSES
 from regcli.core.options import Options
 from regcli.core.sim3 import Sim3
-from regcli.pipelines.inputs import Inputs, load_points, load_weights
-from regcli.solve.irls import irls
+from regcli.registration.inputs import Inputs, load_points, load_weights
+from regcli.registration.paired.irls import irls
 
 
 def robust_weighted_estimate_sim3_triton(
@@ -42,23 +43,35 @@ def estimate(
 ) -> tuple[Any, Array, Array]:  # fmt: skip
     """The same with a choice of device, which the original's signature has no room for."""
     if align_method not in ("sim3", "se3", "scale+se3"):
-        raise InputError(f"align_method cannot be {align_method!r}; choose from sim3, se3, scale+se3")
+        raise InputError(
+            f"align_method cannot be {align_method!r}; choose from sim3, se3, scale+se3"
+        )
     scaled = align_method == "sim3"
-    options = Options(model="sim3" if scaled else "se3", delta=delta, max_iters=max_iters, tol=tol, device=device)
-    request = foreign.follow_tensors(choice.Request.parse(options.device), src, tgt)
+    options = Options(
+        model="sim3" if scaled else "se3", delta=delta, max_iters=max_iters, tol=tol, device=device
+    )
+    request = tensors.follow_tensors(choice.Request.parse(options.device), src, tgt)
     if len(src) == len(tgt) == 0:  # a confidence mask kept nothing, which is the same as no weight
         src, tgt, init_weights = np.zeros((1, 3)), np.zeros((1, 3)), np.zeros(1)
     source, target = load_points(src, "src", request), load_points(tgt, "tgt", request)
     if len(source) != len(target):
-        raise InputError(f"src and tgt have different numbers of rows ({len(source):,} and {len(target):,})")
-    pairs = Pairs(source, target, load_weights(Inputs(src, tgt, init_weights), len(source), request))
+        raise InputError(
+            f"src and tgt have different numbers of rows ({len(source):,} and {len(target):,})"
+        )
+    pairs = Pairs(
+        source, target, load_weights(Inputs(src, tgt, init_weights), len(source), request)
+    )
 
-    def job(place: choice.Place) -> State:
+    def job(place: choice.Device) -> State:
         backend = place.pairs(pairs)
         backend.holes = (False, False)
         if (backend.some_weights(1024) < 0).any():
-            raise InputError("init_weights has negative weights; if they are logits, pass their exponential")
-        return irls(backend, None, LOSSES["huber"], float(delta), options.transforms, max_iters, tol)
+            raise InputError(
+                "init_weights has negative weights; if they are logits, pass their exponential"
+            )
+        return irls(
+            backend, None, LOSSES["huber"], float(delta), options.transforms, max_iters, tol
+        )
 
     state = choice.run(job, request, len(pairs) >= choice.LARGE_ROWS, lambda _: None, warnings.warn)
     if scaled and state.first_weight < 1e-6:

@@ -11,4 +11,7 @@ arrays = {
     "w": rng.normal(1, 0.2, (3, 4, 3)),
     "b": rng.normal(0, 0.2, (3, 4, 3)),
 }
-np.savez(Path(__file__).with_name("qkan.npz"), **{name: array.astype(np.float32) for name, array in arrays.items()})
+np.savez(
+    Path(__file__).with_name("qkan.npz"),
+    **{name: array.astype(np.float32) for name, array in arrays.items()},
+)

@@ -34,7 +34,12 @@ BOXES = [
     ((0.0, 0.8, 1.3), (0.35, 2.9, 1.9)),  # a shelf
     ((1.9, 0.0, 0.0), (2.3, 0.4, 2.8)),  # a pillar
 ]
-BALLS = [((4.4, 2.7, 0.98), 0.2), ((6.1, 4.2, 0.45), 0.45), ((5.0, 0.35, 1.15), 0.25), ((0.8, 4.0, 0.35), 0.35)]
+BALLS = [
+    ((4.4, 2.7, 0.98), 0.2),
+    ((6.1, 4.2, 0.45), 0.45),
+    ((5.0, 0.35, 1.15), 0.25),
+    ((0.8, 4.0, 0.35), 0.35),
+]
 TRUTH = Sim3(1.35, rotation_about([0.1, -0.25, 0.6]), np.array([2.0, -1.0, 0.4]))
 
 
@@ -68,10 +73,14 @@ def depth_estimate(crate_at: float, rng: np.random.Generator) -> Array:
 
 def write_samples(folder: Path) -> None:
     rng = np.random.default_rng(1)
-    write_cloud(folder / "src.ply", Cloud(TRUTH.inverse().apply(depth_estimate(3.0, rng)), single=True))
+    write_cloud(
+        folder / "src.ply", Cloud(TRUTH.inverse().apply(depth_estimate(3.0, rng)), single=True)
+    )
     write_cloud(folder / "tgt.ply", Cloud(depth_estimate(3.5, rng), single=True))
     (folder / "truth.txt").write_bytes(transforms.encode(TRUTH, "matrix"))
-    source, target, truth = room(BOXES).pair([(1.6, 3.7, 1.7), (0.9, 1.5, 1.5)], camera(128, 96), (-0.5, 0.25))
+    source, target, truth = room(BOXES).pair(
+        [(1.6, 3.7, 1.7), (0.9, 1.5, 1.5)], camera(128, 96), (-0.5, 0.25)
+    )
     for name, points in (("scan_a.ply", source), ("scan_b.ply", target)):
         write_cloud(folder / name, Cloud(points[rng.random(len(points)) < 0.95], single=True))
     (folder / "scan_truth.txt").write_bytes(transforms.encode(truth, "matrix"))

@@ -11,15 +11,24 @@ TRUTH = Sim3(2.5, rotation_about([0.2, -0.4, 0.6]), np.array([4.0, -7.0, 1.5]))
 
 
 def flight(t: np.ndarray) -> Trajectory:
-    positions = np.column_stack([3 * np.sin(0.9 * t) + 0.2 * t, 2 * np.sin(1.4 * t + 0.03 * t**2), np.cos(0.5 * t)])
-    rotations = np.array([rotation_about([0.2 * np.sin(each), 0.1 * np.cos(each), 0.5 * each]) for each in t])
+    positions = np.column_stack(
+        [3 * np.sin(0.9 * t) + 0.2 * t, 2 * np.sin(1.4 * t + 0.03 * t**2), np.cos(0.5 * t)]
+    )
+    rotations = np.array(
+        [rotation_about([0.2 * np.sin(each), 0.1 * np.cos(each), 0.5 * each]) for each in t]
+    )
     return Trajectory(positions, rotations, 1.7e9 + t)
 
 
 def save(name: str, poses: Trajectory, noise: float) -> None:
     positions = poses.positions + np.random.default_rng(0).normal(0, noise, poses.positions.shape)
     rows = np.column_stack([poses.stamps, positions, quaternions_of(poses.rotations)])
-    np.savetxt(Path(__file__).parent / name, rows, ["%.3f"] + ["%.5f"] * 7, header="timestamp tx ty tz qx qy qz qw")
+    np.savetxt(
+        Path(__file__).parent / name,
+        rows,
+        ["%.3f"] + ["%.5f"] * 7,
+        header="timestamp tx ty tz qx qy qz qw",
+    )
 
 
 if __name__ == "__main__":

@@ -16,12 +16,16 @@ def main() -> None:
     hkl = gemmi.make_miller_array(CELL, GROUP, 2.3)
     d, operations = CELL.calculate_d_array(hkl), GROUP.operations()
     centric = operations.centric_flag_array(hkl)
-    spread = 200 * np.exp(-5 / d**2) * np.sqrt(operations.epsilon_factor_without_centering_array(hkl))
+    spread = (
+        200 * np.exp(-5 / d**2) * np.sqrt(operations.epsilon_factor_without_centering_array(hkl))
+    )
     real, imaginary = rng.normal(size=(2, 2, len(d)))
     model, error = spread * np.where(centric, real, (real + 1j * imaginary) / np.sqrt(2))
     true = np.abs(SIGMA_A * model + np.sqrt(1 - SIGMA_A**2) * error)
     sigma = 8 + 0.05 * true
-    rows = np.c_[hkl, rng.integers(0, 10, len(d)), np.abs(rng.normal(true, sigma)), sigma, np.abs(model)].round(2)
+    rows = np.c_[
+        hkl, rng.integers(0, 10, len(d)), np.abs(rng.normal(true, sigma)), sigma, np.abs(model)
+    ].round(2)
 
     mtz = gemmi.Mtz(with_base=True)
     mtz.spacegroup, mtz.title = GROUP, "Simulated reflections"
@@ -32,7 +36,14 @@ def main() -> None:
     mtz.set_data(rows.astype(np.float32))
     mtz.write_to_file(str(HERE / "reflections.mtz"))
     header = ",".join(["h", "k", "l", *LABELS, "centric", "d"])
-    np.savetxt(HERE / "reflections.csv", np.c_[rows, centric, d.round(4)], "%g", ",", header=header, comments="")
+    np.savetxt(
+        HERE / "reflections.csv",
+        np.c_[rows, centric, d.round(4)],
+        "%g",
+        ",",
+        header=header,
+        comments="",
+    )
 
 
 if __name__ == "__main__":

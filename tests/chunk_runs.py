@@ -16,8 +16,8 @@ from regcli.compat import robust_weighted_estimate_sim3_triton
 from regcli.core.options import Options
 from regcli.core.sim3 import Sim3, rotation_about, skew
 from regcli.core.stages import Stages
-from regcli.io.chunk_run import find_run
-from regcli.pipelines.chunks import realign
+from regcli.jobs.chunks.run import realign
+from regcli.jobs.chunks.run_folder import find_run
 
 KITCHEN = SHARED / "real" / "kitchen_depth"
 
@@ -66,12 +66,20 @@ def kitchen(step=8):
     from PIL import Image
 
     case = next(
-        c for c in json.loads((KITCHEN.parent / "cases.json").read_text()) if c["name"] == "kitchen_depth_frames"
+        c
+        for c in json.loads((KITCHEN.parent / "cases.json").read_text())
+        if c["name"] == "kitchen_depth_frames"
     )
-    stored = np.array([np.asarray(Image.open(KITCHEN.parent / scan))[::step, ::step] for scan in case["scans"]])
+    stored = np.array(
+        [np.asarray(Image.open(KITCHEN.parent / scan))[::step, ::step] for scan in case["scans"]]
+    )
     fx, fy, cx, cy = (case["intrinsics"][key] / step for key in ("fx", "fy", "cx", "cy"))
     cameras = [Sim3.from_matrix(pose) for pose in case["poses"]]
-    return Video(np.where(stored == 65535, 0, stored / 1000), np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]]), cameras)
+    return Video(
+        np.where(stored == 65535, 0, stored / 1000),
+        np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1]]),
+        cameras,
+    )
 
 
 def infer(video, frames, rng, noise=0.01, sky=0.0):
@@ -91,7 +99,9 @@ def infer(video, frames, rng, noise=0.01, sky=0.0):
     return {
         "depth": depth.astype("f4"),
         "conf": conf.astype("f4"),
-        "points": np.array([c.apply(rays * d[..., None]) for c, d in zip(cameras, depth, strict=True)], "f4"),
+        "points": np.array(
+            [c.apply(rays * d[..., None]) for c, d in zip(cameras, depth, strict=True)], "f4"
+        ),
         "cameras": np.array([c.matrix for c in cameras]),
         "intrinsics": np.array([video.intrinsics] * len(frames), "f4"),
         "images": np.array([np.full((*depth.shape[1:], 3), (f, 100, 200)) for f in frames], "u1"),
@@ -101,10 +111,21 @@ def infer(video, frames, rng, noise=0.01, sky=0.0):
 def save(stem, made, layout, npz=False, without=()):
     if layout == "da3":
         record = {key: made[key] for key in ("depth", "conf", "intrinsics")}
-        record |= {"extrinsics": np.linalg.inv(made["cameras"])[:, :3].astype("f4"), "processed_images": made["images"]}
+        record |= {
+            "extrinsics": np.linalg.inv(made["cameras"])[:, :3].astype("f4"),
+            "processed_images": made["images"],
+        }
     else:
-        record = {"world_points": made["points"], "world_points_conf": made["conf"], "depth": made["depth"][..., None]}
-        record |= {"extrinsic": made["cameras"].astype("f4"), "intrinsic": made["intrinsics"], "mask": made.get("mask")}
+        record = {
+            "world_points": made["points"],
+            "world_points_conf": made["conf"],
+            "depth": made["depth"][..., None],
+        }
+        record |= {
+            "extrinsic": made["cameras"].astype("f4"),
+            "intrinsic": made["intrinsics"],
+            "mask": made.get("mask"),
+        }
         record |= {"images": made["images"].transpose(0, 3, 1, 2).astype("f4") / 255}
     record = {key: value for key, value in record.items() if key not in without}
     stem.parent.mkdir(parents=True, exist_ok=True)
@@ -112,9 +133,13 @@ def save(stem, made, layout, npz=False, without=()):
         return np.savez(stem, **record)
     if layout == "da3":
         fields, record = record, Prediction()
-        vars(record).update(fields, is_metric=Dict(), aux=Dict(note=Dict(a=1)), scale_factor=np.float32(2), sky=None)
+        vars(record).update(
+            fields, is_metric=Dict(), aux=Dict(note=Dict(a=1)), scale_factor=np.float32(2), sky=None
+        )
     names = ("depth_anything_3", "depth_anything_3.specs", "addict", "addict.addict")
-    with mock.patch.dict(sys.modules, dict.fromkeys(names, types.SimpleNamespace(Prediction=Prediction, Dict=Dict))):
+    with mock.patch.dict(
+        sys.modules, dict.fromkeys(names, types.SimpleNamespace(Prediction=Prediction, Dict=Dict))
+    ):
         return np.save(stem, record)
 
 
@@ -123,9 +148,17 @@ class Planted:
 
     def __init__(self, video, seed=0, size=6, overlap=3, loops=(), **how):
         rng, count = np.random.default_rng(seed), len(video.depths)
-        self.video, self.overlap, self.starts = video, overlap, range(0, count - overlap, size - overlap)
-        self.chunks = [infer(video, list(range(s, min(s + size, count))), rng, **how) for s in self.starts]
-        self.loops = {ends: infer(video, [*range(*ends[:2]), *range(*ends[2:])], rng, **how) for ends in loops}
+        self.video, self.overlap, self.starts = (
+            video,
+            overlap,
+            range(0, count - overlap, size - overlap),
+        )
+        self.chunks = [
+            infer(video, list(range(s, min(s + size, count))), rng, **how) for s in self.starts
+        ]
+        self.loops = {
+            ends: infer(video, [*range(*ends[:2]), *range(*ends[2:])], rng, **how) for ends in loops
+        }
         first, truth = self.chunks[0]["cameras"], video.cameras
         scale = np.linalg.norm(truth[1].translation - truth[0].translation) / np.linalg.norm(
             (first[1] - first[0])[:, 3]
@@ -136,7 +169,12 @@ class Planted:
         for k, made in enumerate(self.chunks):
             save(folder / "_tmp_results_unaligned" / f"chunk_{k}", made, layout, **how)
         for ends, made in self.loops.items():
-            save(folder / "_tmp_results_loop" / "_".join(map(str, ("loop", *ends))), made, layout, **how)
+            save(
+                folder / "_tmp_results_loop" / "_".join(map(str, ("loop", *ends))),
+                made,
+                layout,
+                **how,
+            )
         return folder
 
     def error(self, centres):
@@ -173,13 +211,23 @@ def da3_centres(run):
     poses, edges = [Sim3()], []
     for k in range(1, len(run.chunks)):
         edges.append(
-            (k, k - 1, _da3_fit(run.chunks[k], np.s_[: run.overlap], run.chunks[k - 1], np.s_[-run.overlap :]))
+            (
+                k,
+                k - 1,
+                _da3_fit(
+                    run.chunks[k], np.s_[: run.overlap], run.chunks[k - 1], np.s_[-run.overlap :]
+                ),
+            )
         )
         poses.append(poses[-1] @ edges[-1][2])
     for (a0, a1, b0, b1), made in run.loops.items():
         a, b = run.owner(a0), run.owner(b0)
-        onto_a = _da3_fit(made, np.s_[: a1 - a0], run.chunks[a], np.s_[a0 - run.starts[a] : a1 - run.starts[a]])
-        onto_b = _da3_fit(made, np.s_[a1 - a0 :], run.chunks[b], np.s_[b0 - run.starts[b] : b1 - run.starts[b]])
+        onto_a = _da3_fit(
+            made, np.s_[: a1 - a0], run.chunks[a], np.s_[a0 - run.starts[a] : a1 - run.starts[a]]
+        )
+        onto_b = _da3_fit(
+            made, np.s_[a1 - a0 :], run.chunks[b], np.s_[b0 - run.starts[b] : b1 - run.starts[b]]
+        )
         edges.append((a, b, onto_b @ onto_a.inverse()))
 
     def moved(x):
@@ -187,7 +235,11 @@ def da3_centres(run):
         return [poses[0], *(pose @ step for pose, step in zip(poses[1:], steps, strict=True))]
 
     def log(error):
-        turn, growth, block = Rotation.from_matrix(error.rotation).as_rotvec(), np.log(error.scale), np.eye(6, k=3)
+        turn, growth, block = (
+            Rotation.from_matrix(error.rotation).as_rotvec(),
+            np.log(error.scale),
+            np.eye(6, k=3),
+        )
         block[:3, :3] = skew(turn) + growth * np.eye(3)
         return [*turn, *np.linalg.solve(expm(block)[:3, 3:], error.translation), growth]
 
@@ -196,9 +248,14 @@ def da3_centres(run):
         return np.ravel([log(z.inverse() @ now[b].inverse() @ now[a]) for a, b, z in edges])
 
     if run.loops:
-        poses = moved(least_squares(residuals, np.zeros(7 * len(poses) - 7), max_nfev=30, ftol=1e-4).x)
+        poses = moved(
+            least_squares(residuals, np.zeros(7 * len(poses) - 7), max_nfev=30, ftol=1e-4).x
+        )
     owners = [run.owner(frame) for frame in range(len(run.video.depths))]
-    return [poses[k].apply(run.chunks[k]["cameras"][f - run.starts[k], :3, 3]) for f, k in enumerate(owners)]
+    return [
+        poses[k].apply(run.chunks[k]["cameras"][f - run.starts[k], :3, 3])
+        for f, k in enumerate(owners)
+    ]
 
 
 def compare(video, seeds, folder, **how):
@@ -218,4 +275,8 @@ if __name__ == "__main__":
         for closures in ([], [(18, 21, 0, 3)]):
             with tempfile.TemporaryDirectory() as scratch:
                 means = compare(kitchen(), range(20), Path(scratch), sky=share, loops=closures)
-            print(f"sky {share:.0%}, {len(closures)} loops:", *(f"{1000 * mean:.3f}" for mean in means), flush=True)
+            print(
+                f"sky {share:.0%}, {len(closures)} loops:",
+                *(f"{1000 * mean:.3f}" for mean in means),
+                flush=True,
+            )

@@ -6,7 +6,7 @@ import os
 import pytest
 from hypothesis import settings
 
-from regcli_kernels import driver
+from regcli_kernels.runtime import driver
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.pop("REGCLI_DEVICE", None)
@@ -22,7 +22,11 @@ except driver.GpuError as error:
 
 
 def pytest_addoption(parser):
-    parser.addoption("--sanitized", action="store_true", help="under compute-sanitizer: exact blocks, and every kernel")
+    parser.addoption(
+        "--sanitized",
+        action="store_true",
+        help="under compute-sanitizer: exact blocks, and every kernel",
+    )
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -32,7 +36,7 @@ def sanitized(request):
         yield
         return
     from helpers import written_kernels
-    from regcli_kernels import gpu
+    from regcli_kernels.runtime import gpu
 
     gpu._SHELVED_BYTES = 0
     yield
@@ -57,14 +61,14 @@ def interpreter():
         pytest.skip("Triton is not installed")
     if not NO_GPU:
         pytest.skip("the kernels run on the GPU here")
-    from regcli_kernels.interpreter import Interpreter
+    from regcli_kernels.runtime.interpreter import Interpreter
 
     return Interpreter()
 
 
 @pytest.fixture
 def gpu():
-    from regcli_kernels.gpu import Gpu
+    from regcli_kernels.runtime.gpu import Gpu
 
     with Gpu() as device:
         yield device

@@ -11,7 +11,9 @@ from regcli.core.sim3 import Sim3, rotation_about
 
 ROOT = Path(__file__).parent.parent
 SAMPLES = ROOT / "sample_data"
-SHARED = Path(os.environ.get("REGCLI_SHARED", ROOT.parent / "shared"))  # real data and peers, where present
+SHARED = Path(
+    os.environ.get("REGCLI_SHARED", ROOT.parent / "shared")
+)  # real data and peers, where present
 TRUTH = Sim3(1.25, rotation_about([0.2, -0.4, 0.6]), np.array([4.0, -7.0, 1.5]))
 RIGID = Sim3(1.0, TRUTH.rotation, TRUTH.translation)
 COMMAND = [sys.executable, "-m", "regcli"]
@@ -36,7 +38,9 @@ def miss(found, truth, points):
 
 
 def cli(*arguments, text=True, **options):
-    return subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=text, check=False, **options)
+    return subprocess.run(
+        [*COMMAND, *map(str, arguments)], capture_output=True, text=text, check=False, **options
+    )
 
 
 def open3d():
@@ -45,5 +49,9 @@ def open3d():
 
 def written_kernels():
     """The name of every Triton kernel in the source."""
-    files = (ROOT / "kernels" / "regcli_kernels" / "jit").glob("*.py")
-    return {f"{file.stem}.{name}" for file in files for name in re.findall(r"def (\w+)_kernel\(", file.read_text())}
+    files = (ROOT / "kernels" / "regcli_kernels" / "gpu").glob("*.py")
+    return {
+        f"{file.stem}.{name}"
+        for file in files
+        for name in re.findall(r"def (\w+)_kernel\(", file.read_text())
+    }

@@ -13,13 +13,19 @@ from regcli.core.options import Options
 from regcli.core.sim3 import Sim3, rotation_about
 from regcli.core.stages import Stages
 from regcli.io.clouds import read_cloud
-from regcli.pipelines.scans import Plan, edge_of, merge_scans
-from regcli.solve.pose_graph import Edge, optimise
+from regcli.jobs.merge.run import Plan, edge_of, merge_scans
+from regcli.registration.pose_graph import Edge, optimise
 
 
 def dragon():
-    case = next(case for case in json.loads((SHARED / "real/cases.json").read_text()) if case["name"] == "dragon_ring")
-    return [str(SHARED / "real" / name) for name in case["scans"]], list(map(Sim3.from_matrix, case["poses"]))
+    case = next(
+        case
+        for case in json.loads((SHARED / "real/cases.json").read_text())
+        if case["name"] == "dragon_ring"
+    )
+    return [str(SHARED / "real" / name) for name in case["scans"]], list(
+        map(Sim3.from_matrix, case["poses"])
+    )
 
 
 def simulated(seed, folder):
@@ -52,11 +58,15 @@ def on_a_turntable(poses, clouds):
 
     def turned(x):
         axis, centre = 2 * np.pi / len(poses) * x[:3] / np.linalg.norm(x[:3]), x[3:]
-        return [Sim3.through(1, rotation_about(k * axis), centre, centre) for k in range(len(poses))]
+        return [
+            Sim3.through(1, rotation_about(k * axis), centre, centre) for k in range(len(poses))
+        ]
 
     def misses(x):
         both = zip(turned(x), poses, clouds, strict=True)
-        return np.concatenate([(a.apply(points[::500]) - b.apply(points[::500])).ravel() for a, b, points in both])
+        return np.concatenate(
+            [(a.apply(points[::500]) - b.apply(points[::500])).ravel() for a, b, points in both]
+        )
 
     return turned(least_squares(misses, np.r_[poses[1].quaternion_xyzw[:3], 0, 0, 0]).x)
 
@@ -64,31 +74,56 @@ def on_a_turntable(poses, clouds):
 def main(which):
     with tempfile.TemporaryDirectory() as folder:
         paths, poses = dragon() if which == "dragon" else simulated(int(which), folder)
-        merged, clouds = merge_scans(Plan(paths, Options(model="se3")), Stages()), [read_cloud(p).points for p in paths]
-    truth, radius = [poses[0].inverse() @ pose for pose in poses], np.median([size.radius for size in merged.sizes])
+        merged, clouds = (
+            merge_scans(Plan(paths, Options(model="se3")), Stages()),
+            [read_cloud(p).points for p in paths],
+        )
+    truth, radius = (
+        [poses[0].inverse() @ pose for pose in poses],
+        np.median([size.radius for size in merged.sizes]),
+    )
 
     def solve(edges):
         return optimise([Sim3()] * 15, edges, scaled=False, radius=radius, soft=True)
 
     def apart(some, others):
-        shifts = [a.apply(points) - b.apply(points) for a, b, points in zip(some, others, clouds, strict=True)]
-        return 1e3 * np.array([np.sqrt(np.square(shift).sum(axis=1).mean()) for shift in shifts[1:]])
+        shifts = [
+            a.apply(points) - b.apply(points)
+            for a, b, points in zip(some, others, clouds, strict=True)
+        ]
+        return 1e3 * np.array(
+            [np.sqrt(np.square(shift).sum(axis=1).mean()) for shift in shifts[1:]]
+        )
 
     links = [link for link in merged.links if link.transform]
     chained = solve([edge_of(link) for link in links if link.attempt.kind != "loop"]).poses
     print(f"{len(merged.links)} pairs tried, {merged.described} sets of descriptors")
     reach = np.median([size.spacing for size in merged.sizes])
     for name, found in (("reference", truth), ("chained", chained), ("with loops", merged.poses)):
-        turn = np.mean([(a @ b.inverse()).degrees for a, b in zip(found[1:], truth[1:], strict=True)])
-        line = f"{name}: {apart(found, truth).mean():.3f} mm and {turn:.3f} degrees from the reference"
+        turn = np.mean(
+            [(a @ b.inverse()).degrees for a, b in zip(found[1:], truth[1:], strict=True)]
+        )
+        line = (
+            f"{name}: {apart(found, truth).mean():.3f} mm and {turn:.3f} degrees from the reference"
+        )
         line += f"; surfaces {1e3 * surface_gap(found, clouds, reach):.3f} mm apart"
         if which == "dragon":
-            line += f"; {apart(found, on_a_turntable(found, clouds)).mean():.3f} mm from a turntable"
+            line += (
+                f"; {apart(found, on_a_turntable(found, clouds)).mean():.3f} mm from a turntable"
+            )
         print(line)
     edges, middle = list(map(edge_of, links)), clouds[9].mean(axis=0)
-    wrong = truth[2].inverse() @ truth[9] @ Sim3.through(1, rotation_about([0.3, 0.3, 0.3]), middle, middle)
-    planted = solve([*edges, Edge(9, 2, wrong, edges[0].information, True, clouds[9][::50], edges[0].stiffness)])
-    print(f"false loop: weight {planted.weights[-1]}, moves {apart(planted.poses, solve(edges).poses).max():.1e} mm")
+    wrong = (
+        truth[2].inverse()
+        @ truth[9]
+        @ Sim3.through(1, rotation_about([0.3, 0.3, 0.3]), middle, middle)
+    )
+    planted = solve(
+        [*edges, Edge(9, 2, wrong, edges[0].information, True, clouds[9][::50], edges[0].stiffness)]
+    )
+    print(
+        f"false loop: weight {planted.weights[-1]}, moves {apart(planted.poses, solve(edges).poses).max():.1e} mm"
+    )
 
 
 if __name__ == "__main__":

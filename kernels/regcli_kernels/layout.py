@@ -8,11 +8,28 @@ USED, NON_FINITE, NO_RETURN, ZERO_WEIGHT, NEGATIVE_WEIGHT = range(5)
 HUGE = 1e30  # drivers write the largest float for "no value"; from here up counts as infinite
 
 # Weighted moments of pairs (s, t) about two origins: w, w s, w t, w t s^T by rows, w |s|^2 and w |t|^2.
-WEIGHT, SOURCE_SUM, TARGET_SUM, CROSS, SOURCE_SQUARES, TARGET_SQUARES, MOMENTS = 0, 1, 4, 7, 16, 17, 18
+WEIGHT, SOURCE_SUM, TARGET_SUM, CROSS, SOURCE_SQUARES, TARGET_SQUARES, MOMENTS = (
+    0,
+    1,
+    4,
+    7,
+    16,
+    17,
+    18,
+)
 MOMENTS_STRIDE = 32
 
 # The loop's state, in float64. The transform is x -> TARGET_CENTRE + LINEAR (x - SOURCE_CENTRE).
-LINEAR, SOURCE_CENTRE, TARGET_CENTRE, SCALE, STEPS, STATUS, FIRST_WEIGHT, STATE = 0, 9, 12, 15, 16, 17, 18, 19
+LINEAR, SOURCE_CENTRE, TARGET_CENTRE, SCALE, STEPS, STATUS, FIRST_WEIGHT, STATE = (
+    0,
+    9,
+    12,
+    15,
+    16,
+    17,
+    18,
+    19,
+)
 RUNNING, CONVERGED, STALLED = range(3)
 RANK_TOLERANCE = 1e-14  # a singular value this far below the largest is rounding
 
@@ -24,18 +41,24 @@ BUCKETS, FINE_BUCKETS = 1 << 16, 4
 # A voxel's key packs three cell numbers of this many bits. Points further out than that are in no voxel.
 KEY_BITS = 21
 KEY_MIDDLE = 1 << (KEY_BITS - 1)
-OCTAVES, OCTAVE_SLOTS = 16, 1 << 18  # occupancy is counted at doubling voxel sizes, in a bitmap each
+OCTAVES, OCTAVE_SLOTS = (
+    16,
+    1 << 18,
+)  # occupancy is counted at doubling voxel sizes, in a bitmap each
 
 # A neighbour grid puts cell (x, y, z) in bucket x + (y * step_y + z * step_z) % rows, so cells along x are one run.
 GRID_REACH = 3  # within this many cells of a query, no two runs overlap
 CELL_VOXELS = 3  # the cell of a thinned cloud's grid, and so the reach of its normals and of ICP
-NEIGHBOURS, FEWEST_NEIGHBOURS = 16, 9  # that a normal is fitted to; a lone LiDAR ring has fewer within reach
+NEIGHBOURS, FEWEST_NEIGHBOURS = (
+    16,
+    9,
+)  # that a normal is fitted to; a lone LiDAR ring has fewer within reach
 
 # A descriptor counts neighbours by distance, by their slope to the line of sight, and by their elevation.
 SHELLS, SLOPES, ELEVATIONS = 4, 4, 8
 DESCRIPTOR = SHELLS * SLOPES * ELEVATIONS
-# A point's relief is (FLAT_RELIEF - the share of its neighbours in the two middle slopes and elevations) squared.
-FLAT_RELIEF = 1.05
+# A point's nonplanarity is (PLANAR_SHARE - the share of its neighbours in the two middle slopes and elevations) squared.
+PLANAR_SHARE = 1.05
 
 # A match is a column of (MATCH, M): source point and normal, then target point and normal.
 MATCH = 12
@@ -61,8 +84,8 @@ WIDTH_PER_RMS, WIDTH_DECAY = 4.0, 0.7
 
 # How a moved surface meets another, in points. One that is within a voxel of a neighbour's normal line is COVERED.
 # Of those, one is a HIT if it also lies on the neighbour's plane, and a CLASH if it is a voxel or more off it.
-# Both are summed again by each point's relief, and only within HIT_HEIGHT of the line, which leaves out most edges.
-COVERED, HITS, CLASHES, RELIEF_HITS, RELIEF_CLASHES, CONTACT = range(6)
+# Both are summed again by each point's nonplanarity, and only within HIT_HEIGHT of the line, which leaves out most edges.
+COVERED, HITS, CONFLICTS, NONPLANAR_HITS, NONPLANAR_CONFLICTS, CONTACT = range(6)
 HIT_HEIGHT, HIT_COSINE = 0.6, 0.85
 # Sums over points q: 1, then x y z, then xx xy xz yy yz zz.
 SPREAD = 10

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import regcli
 from regcli.backends.threads import thread_count
-from regcli_kernels import driver
-from regcli_kernels.card import card
+from regcli_kernels.runtime import driver
+from regcli_kernels.runtime.card import card
 
 
 def versions(*more: str) -> dict[str, str | None]:
@@ -22,7 +22,9 @@ def versions(*more: str) -> dict[str, str | None]:
             return None
 
     packages = ("numpy", "numba", "triton", "torch", "open3d", *more)
-    return {"regcli": regcli.__version__, "python": platform.python_version()} | {p: installed(p) for p in packages}
+    return {"regcli": regcli.__version__, "python": platform.python_version()} | {
+        p: installed(p) for p in packages
+    }
 
 
 def cpu() -> str:

@@ -20,7 +20,9 @@ def thread_count() -> int:
 
 
 @functools.cache
-def _pool(threads: int, process: int) -> ThreadPoolExecutor:  # a forked child needs threads of its own
+def _pool(
+    threads: int, process: int
+) -> ThreadPoolExecutor:  # a forked child needs threads of its own
     return ThreadPoolExecutor(threads, "regcli")
 
 

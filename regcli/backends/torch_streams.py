@@ -5,10 +5,12 @@ from typing import Any
 
 import torch
 
-from regcli_kernels.gpu import Gpu
+from regcli_kernels.runtime.gpu import Gpu
 
 current_device = getattr(torch._C, "_cuda_getDevice", torch.cuda.current_device)
-current_stream = getattr(torch._C, "_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream)
+current_stream = getattr(
+    torch._C, "_cuda_getCurrentRawStream", lambda gpu: torch.cuda.current_stream(gpu).cuda_stream
+)
 _gpu_on = functools.lru_cache(64)(Gpu)
 
 

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from regcli import api, compat
-from regcli.backends.choice import Place
-from regcli.backends.pairs import Pairs, State
+from regcli.backends.device import Device
+from regcli.backends.paired.base import Pairs, State
 from regcli.bench import align_peers as peers
 from regcli.bench.measure import Bench, Row, miss
 from regcli.bench.timing import run_python
@@ -22,7 +22,7 @@ from regcli.core.arrays import Array
 from regcli.core.losses import LOSSES
 from regcli.core.procrustes import Model
 from regcli.core.sim3 import Sim3, rotation_about
-from regcli.solve.irls import irls
+from regcli.registration.paired.irls import irls
 
 POINTS, FEW = 7_500_000, 100_000
 TRUTH = Sim3(1.2, rotation_about([0.2, -0.1, 0.5]), np.array([1.0, 2.0, 0.5]))
@@ -52,7 +52,9 @@ def make_pairs(count: int) -> Arrays:
     rng = np.random.default_rng(0)
     source = rng.standard_normal((count, 3), np.float32)
     noise = np.where(rng.random(count) < 0.1, 1.0, 0.01).astype(np.float32)[:, None]
-    target = TRUTH.apply(source).astype(np.float32) + noise * rng.standard_normal((count, 3), np.float32)
+    target = TRUTH.apply(source).astype(np.float32) + noise * rng.standard_normal(
+        (count, 3), np.float32
+    )
     return source, target, rng.uniform(0.5, 1.5, count).astype(np.float32)
 
 
@@ -62,12 +64,16 @@ def run(bench: Bench) -> tuple[int, list[Row]]:
     rows = list(_resident(bench, arrays, error, "solve, data in place"))
     if len(arrays[0]) > FEW:
         rows += _resident(bench, make_pairs(FEW), error, f"solve, {FEW:,} pairs in place")
-    return len(arrays[0]), [*rows, *_from_numpy(bench, arrays, error), *_whole_process(bench, arrays, error)]
+    return len(arrays[0]), [
+        *rows,
+        *_from_numpy(bench, arrays, error),
+        *_whole_process(bench, arrays, error),
+    ]
 
 
 def _resident(bench: Bench, arrays: Arrays, error: Error, job: str) -> Iterator[Row]:
     gpu = bench.gpu
-    backend = Place(gpu, compiled=True).pairs(Pairs(*arrays))
+    backend = Device(gpu, compiled=True).pairs(Pairs(*arrays))
 
     def solve() -> State:
         return irls(backend, None, LOSSES["huber"], peers.DELTA, Model(), peers.REFITS, 0.0)
@@ -78,10 +84,14 @@ def _resident(bench: Bench, arrays: Arrays, error: Error, job: str) -> Iterator[
 
     @functools.cache
     def tensors() -> list[Any]:
-        return [importlib.import_module("torch").from_numpy(array).to(bench.device) for array in arrays]
+        return [
+            importlib.import_module("torch").from_numpy(array).to(bench.device) for array in arrays
+        ]
 
     def drop_in() -> Callable[[], Array]:
-        return functools.partial(peers.with_da3_signature, compat.robust_weighted_estimate_sim3_triton, *tensors())
+        return functools.partial(
+            peers.with_da3_signature, compat.robust_weighted_estimate_sim3_triton, *tensors()
+        )
 
     def eager_torch() -> Callable[[], Array]:
         return functools.partial(peers.eager, importlib.import_module("torch"), *tensors())
@@ -105,10 +115,14 @@ def _from_numpy(bench: Bench, arrays: Arrays, error: Error) -> Iterator[Row]:
     job, gpu = "NumPy in, result out", bench.gpu
 
     def align(**settings: Any) -> Callable[[], Array]:
-        return lambda: api.align(*arrays[:2], weights=arrays[2], device=bench.device, **settings).matrix
+        return lambda: (
+            api.align(*arrays[:2], weights=arrays[2], device=bench.device, **settings).matrix
+        )
 
     def drop_in() -> Array:
-        return peers.with_da3_signature(functools.partial(compat.estimate, device=bench.device), *arrays)
+        return peers.with_da3_signature(
+            functools.partial(compat.estimate, device=bench.device), *arrays
+        )
 
     for name, work in (
         ("drop-in", drop_in),
@@ -117,7 +131,9 @@ def _from_numpy(bench: Bench, arrays: Arrays, error: Error) -> Iterator[Row]:
     ):
         if gpu:
             gpu.card.take_peak()
-        row = bench.time(job, f"regcli {name}", work, error).within(bench.limits.arrival(sum(a.nbytes for a in arrays)))
+        row = bench.time(job, f"regcli {name}", work, error).within(
+            bench.limits.arrival(sum(a.nbytes for a in arrays))
+        )
         if gpu:
             row.memory = gpu.card.take_peak() - sum(array.nbytes for array in arrays)
         yield row
@@ -145,7 +161,10 @@ def _whole_process(bench: Bench, arrays: Arrays, error: Error) -> Iterator[Row]:
         flags = [f"--{name.replace('_', '-')}={value}" for name, value in DA3_SETTINGS.items()]
         command = ["align", *files[:2], "--weights", files[2], "--device", bench.device, *flags]
         row = bench.time(
-            job, "regcli align, DA3's settings", lambda: run_python(["-m", "regcli", *command]), printed_error
+            job,
+            "regcli align, DA3's settings",
+            lambda: run_python(["-m", "regcli", *command]),
+            printed_error,
         ).within(bench.limits.process())
         if not bench.gpu and os.path.exists("/proc/self/status"):
             row.memory = 1024 * int(run_python(["-c", _PEAK_MEMORY, *command]).split()[-1]) - sum(

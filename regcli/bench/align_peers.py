@@ -66,7 +66,12 @@ def open3d_fit(source: Array, target: Array) -> Callable[[], Array]:
     """Open3D has no robust or weighted fit of pairs, so this is one plain least-squares fit, its input ready."""
     import open3d as o3d
 
-    clouds = [o3d.geometry.PointCloud(o3d.utility.Vector3dVector(points.astype(float))) for points in (source, target)]
-    rows = o3d.utility.Vector2iVector(np.repeat(np.arange(len(source), dtype=np.int32), 2).reshape(-1, 2))
+    clouds = [
+        o3d.geometry.PointCloud(o3d.utility.Vector3dVector(points.astype(float)))
+        for points in (source, target)
+    ]
+    rows = o3d.utility.Vector2iVector(
+        np.repeat(np.arange(len(source), dtype=np.int32), 2).reshape(-1, 2)
+    )
     estimator = o3d.pipelines.registration.TransformationEstimationPointToPoint(with_scaling=True)
     return lambda: estimator.compute_transformation(*clouds, rows)

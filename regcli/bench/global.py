@@ -33,7 +33,10 @@ class Case(NamedTuple):
 
 
 def run(bench: Bench) -> tuple[int, list[Row]]:
-    cases = [_posed(case, seed) for seed, case in enumerate(_listed(bench.cases) if bench.cases else _simulated())]
+    cases = [
+        _posed(case, seed)
+        for seed, case in enumerate(_listed(bench.cases) if bench.cases else _simulated())
+    ]
 
     def ours(source: Array, target: Array, _: float) -> Array | None:
         result = api.align(source, target, pairing="none", device=bench.device, force=True)
@@ -49,7 +52,10 @@ def run(bench: Bench) -> tuple[int, list[Row]]:
             rows.append(_tried(bench, name, peer, cases))
         except Exception as problem:
             rows.append(Row.not_run(_JOB, name, problem))
-    return int(np.median([len(case.source) for case in cases])), [*rows, _whole_process(bench, cases[0])]
+    return int(np.median([len(case.source) for case in cases])), [
+        *rows,
+        _whole_process(bench, cases[0]),
+    ]
 
 
 def _whole_process(bench: Bench, case: Case) -> Row:
@@ -59,13 +65,17 @@ def _whole_process(bench: Bench, case: Case) -> Row:
             np.save(file, points)
         command = ["-m", "regcli", "align", *files, "--device", bench.device]
         try:
-            row = bench.time("whole process, the first pair", "regcli align", lambda: run_python(command))
+            row = bench.time(
+                "whole process, the first pair", "regcli align", lambda: run_python(command)
+            )
         except MachineError as problem:
             return Row.not_run("whole process, the first pair", "regcli align", problem)
     return row.within(bench.limits.process())
 
 
-def _tried(bench: Bench, name: str, align: Callable[[Array, Array, float], Array | None], cases: list[Case]) -> Row:
+def _tried(
+    bench: Bench, name: str, align: Callable[[Array, Array, float], Array | None], cases: list[Case]
+) -> Row:
     """Its times are one per case, each from a second run."""
     row, outcomes = Row(_JOB, name), {"right": 0, "refused": 0, "wrong": 0}
     for number, case in enumerate(cases, 1):
@@ -79,15 +89,22 @@ def _tried(bench: Bench, name: str, align: Callable[[Array, Array, float], Array
 
 def _right(case: Case, matrix: Array) -> bool:
     turn = Sim3(rotation=matrix[:3, :3] @ case.truth.rotation.T)
-    return bool(turn.degrees <= case.degrees and np.linalg.norm(matrix[:3, 3] - case.truth.translation) <= case.shift)
+    return bool(
+        turn.degrees <= case.degrees
+        and np.linalg.norm(matrix[:3, 3] - case.truth.translation) <= case.shift
+    )
 
 
 def _posed(case: Case, seed: int) -> Case:
-    source, target = (points[finite_rows(points) & points.any(axis=1)].astype(float) for points in case[:2])
+    source, target = (
+        points[finite_rows(points) & points.any(axis=1)].astype(float) for points in case[:2]
+    )
     move = scenes.random_pose(seed, shift=0) @ Sim3(translation=-source.mean(axis=0))
     centre = Sim3(translation=-target.mean(axis=0))
     return case._replace(
-        source=move.apply(source), target=centre.apply(target), truth=centre @ case.truth @ move.inverse()
+        source=move.apply(source),
+        target=centre.apply(target),
+        truth=centre @ case.truth @ move.inverse(),
     )
 
 
@@ -103,9 +120,16 @@ def _listed(path: str) -> list[Case]:
         cases = []
         for entry in json.loads(Path(path).read_bytes()):
             if entry.get("kind") not in ("trajectory", "multiscan", "correspondences"):
-                source, target = (read_cloud(Path(path).parent / entry[role]).points for role in ("source", "target"))
-                voxel, degrees, shift = (float(entry[key]) for key in ("voxel", "max_rot_deg", "max_trans"))
-                cases.append(Case(source, target, Sim3.from_matrix(entry["truth"]), voxel, degrees, shift))
+                source, target = (
+                    read_cloud(Path(path).parent / entry[role]).points
+                    for role in ("source", "target")
+                )
+                voxel, degrees, shift = (
+                    float(entry[key]) for key in ("voxel", "max_rot_deg", "max_trans")
+                )
+                cases.append(
+                    Case(source, target, Sim3.from_matrix(entry["truth"]), voxel, degrees, shift)
+                )
         if not cases:
             raise ValueError("no pair of scans")
         return cases

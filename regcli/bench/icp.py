@@ -22,7 +22,9 @@ def run(bench: Bench) -> tuple[int, list[Row]]:
     source, target = (SIDE * (terrain(count, seed, noise=1e-4) - (0.5, 0.5, 0)) for seed in (1, 2))
     source, target = TRUTH.inverse().apply(source).astype(np.float32), target.astype(np.float32)
     error, spacing = functools.partial(miss, TRUTH, source[:1000]), SIDE / count**0.5
-    align = functools.partial(api.align, source, target, pairing="none", init="identity", device=bench.device)
+    align = functools.partial(
+        api.align, source, target, pairing="none", init="identity", device=bench.device
+    )
     rows, reach = [], max(1.0, 3 * spacing)
     for job, asked in (
         ("GICP on all points (voxel of 1/8 spacing)", spacing / 8),
@@ -30,8 +32,14 @@ def run(bench: Bench) -> tuple[int, list[Row]]:
         ("GICP, regcli's own voxel", "auto"),
     ):
         voxel = align(voxel=asked).settings["voxel"]
-        ours = bench.time(job, "regcli", functools.partial(align, voxel=asked), lambda found: error(found.matrix))
+        ours = bench.time(
+            job, "regcli", functools.partial(align, voxel=asked), lambda found: error(found.matrix)
+        )
         rows.append(ours.within(bench.limits.arrival(source.nbytes + target.nbytes)))
         for name, peer in (("small_gicp", peers.small_gicp), ("Open3D", peers.open3d_gicp)):
-            rows.append(bench.ready_peer(job, name, functools.partial(peer, source, target, voxel, reach), error))
+            rows.append(
+                bench.ready_peer(
+                    job, name, functools.partial(peer, source, target, voxel, reach), error
+                )
+            )
     return count, rows

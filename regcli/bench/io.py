@@ -43,8 +43,13 @@ def run(bench: Bench) -> tuple[int, list[Row]]:
             write_cloud(path, Cloud(some, fields, single=True), encoding=encoding)
             error = functools.partial(_difference, some)
             limit = bench.limits.host_memory(path.stat().st_size)
-            rows.append(bench.time(job, "regcli", functools.partial(_ours, path), error).within(limit))
-            rows[-1].bytes_moved, rows[-1].memory = path.stat().st_size, _peak(functools.partial(_ours, path))
+            rows.append(
+                bench.time(job, "regcli", functools.partial(_ours, path), error).within(limit)
+            )
+            rows[-1].bytes_moved, rows[-1].memory = (
+                path.stat().st_size,
+                _peak(functools.partial(_ours, path)),
+            )
             rows.append(bench.ready_peer(job, "Open3D", functools.partial(_open3d, path), error))
             rows.append(bench.time(job, "limit: the file's bytes, copied", path.read_bytes))
             path.unlink()

@@ -11,11 +11,11 @@ import numpy as np
 from regcli.backends.threads import in_parallel, thread_count
 from regcli.bench.timing import Clock, Limit, run_python, wall_clock
 from regcli.core.arrays import blocks
-from regcli_kernels import driver
-from regcli_kernels.gpu import Gpu
+from regcli_kernels.runtime import driver
+from regcli_kernels.runtime.gpu import Gpu
 
 _BYTES = 1 << 28
-_START = "from regcli_kernels import driver; driver.wake({}); import numpy"
+_START = "from regcli_kernels.runtime import driver; driver.wake({}); import numpy"
 
 
 class Limits:
@@ -31,11 +31,17 @@ class Limits:
 
     def arrival(self, size: int) -> Limit:
         """For this many bytes of NumPy arrays to reach the processor that works on them."""
-        return Limit("a pinned upload", size / self._upload_rate) if self._gpu else self.host_memory(size)
+        return (
+            Limit("a pinned upload", size / self._upload_rate)
+            if self._gpu
+            else self.host_memory(size)
+        )
 
     def process(self, with_gpu: bool = True) -> Limit:
         if self._gpu and with_gpu:
-            return Limit("starting Python, NumPy and CUDA", _start(_START.format(self._gpu.card.ordinal)))
+            return Limit(
+                "starting Python, NumPy and CUDA", _start(_START.format(self._gpu.card.ordinal))
+            )
         return Limit("starting Python and NumPy", _start("import numpy"))
 
     @functools.cached_property
@@ -52,15 +58,24 @@ class Limits:
     def _host_rate(self) -> float:
         a, b = np.full(_BYTES, 0x5A, np.uint8), np.empty(_BYTES, np.uint8)
         parts = list(blocks(_BYTES, -(-_BYTES // thread_count())))
-        return 2 * _BYTES / _median(lambda: in_parallel(lambda part: np.copyto(b[part], a[part]), parts))
+        return (
+            2
+            * _BYTES
+            / _median(lambda: in_parallel(lambda part: np.copyto(b[part], a[part]), parts))
+        )
 
     @functools.cached_property
     def _upload_rate(self) -> float:
         gpu = self._gpu
         assert gpu is not None
-        there, pinned = gpu.empty(_BYTES, np.uint8), driver.get(c_void_p, "cuMemHostAlloc", _BYTES, 0)
+        there, pinned = (
+            gpu.empty(_BYTES, np.uint8),
+            driver.get(c_void_p, "cuMemHostAlloc", _BYTES, 0),
+        )
         try:
-            send = functools.partial(driver.call, "cuMemcpyHtoDAsync_v2", there.address, pinned, _BYTES, gpu.stream)
+            send = functools.partial(
+                driver.call, "cuMemcpyHtoDAsync_v2", there.address, pinned, _BYTES, gpu.stream
+            )
             return _BYTES / _median(send, gpu.seconds)
         finally:
             driver.call("cuMemFreeHost", pinned)

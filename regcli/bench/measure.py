@@ -16,7 +16,7 @@ from regcli.bench.timing import Clock, Limit, wall_clock
 from regcli.core.arrays import Array, lengths
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Listener
-from regcli_kernels.gpu import Gpu
+from regcli_kernels.runtime.gpu import Gpu
 
 _SECONDS_PER_ROW = 4.0  # after three runs, a slow row stops here
 
@@ -47,13 +47,18 @@ class Row:
 
     @classmethod
     def not_run(cls, job: str, name: str, problem: Exception) -> Row:
-        return cls(job, name, note=f"not run: {type(problem).__name__}: {problem}".splitlines()[0][:160])
+        return cls(
+            job, name, note=f"not run: {type(problem).__name__}: {problem}".splitlines()[0][:160]
+        )
 
 
 def miss(truth: Sim3, probes: Array, matrix: Array) -> float:
     """How far from the truth `matrix` puts the worst probe, over the scene's radius."""
     due = truth.apply(probes)
-    return float(lengths(probes @ matrix[:3, :3].T + matrix[:3, 3] - due).max() / np.sqrt(due.var(axis=0).sum()))
+    return float(
+        lengths(probes @ matrix[:3, :3].T + matrix[:3, 3] - due).max()
+        / np.sqrt(due.var(axis=0).sum())
+    )
 
 
 @dataclass(frozen=True)
@@ -97,12 +102,20 @@ class Bench:
             row.seconds.append(clock(work))
         return row
 
-    def peer(self, job: str, name: str, prepare: Callable[[], Callable[[], Any]], error: Callable[[Any], float]) -> Row:
+    def peer(
+        self,
+        job: str,
+        name: str,
+        prepare: Callable[[], Callable[[], Any]],
+        error: Callable[[Any], float],
+    ) -> Row:
         """Time what `prepare` returns. A peer that is missing or fails gets a note and does not stop the run."""
         try:
             return self.time(job, name, prepare(), error)
         except Exception as problem:
             return Row.not_run(job, name, problem)
 
-    def ready_peer(self, job: str, name: str, work: Callable[[], Any], error: Callable[[Any], float]) -> Row:
+    def ready_peer(
+        self, job: str, name: str, work: Callable[[], Any], error: Callable[[Any], float]
+    ) -> Row:
         return self.peer(job, name, lambda: work, error)

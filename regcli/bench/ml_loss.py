@@ -21,14 +21,17 @@ from regcli.companions import xray
 from regcli.companions.xray import on_device
 from regcli.companions.xray.terms import Evaluation, gather
 from regcli.core.arrays import Array
-from regcli_kernels.gpu import Gpu
+from regcli_kernels.runtime.gpu import Gpu
 
 ON_GPU, ON_CPU = 10_000_000, 1_000_000
 ENTRY_POINT = "ml_xray_loss_math_triton"
 ROW_BYTES = 18  # three amplitudes and two flags in, a gradient out
 _PROBES = 200_000
 _BURST, _TURNS = 10, 5
-_JOBS = {1: "tensors: one call, then wait", _BURST: f"tensors: {_BURST} calls, then wait (per call)"}
+_JOBS = {
+    1: "tensors: one call, then wait",
+    _BURST: f"tensors: {_BURST} calls, then wait (per call)",
+}
 
 Error = Callable[[Any], float]
 Work = Callable[[], Any]
@@ -39,13 +42,19 @@ def reflections(count: int) -> tuple[Array, ...]:
     rng = np.random.default_rng(0)
     fo = rng.rayleigh(100, count)
     amplitudes = fo, fo * np.abs(rng.normal(1, 0.2, count)), fo / 2 / 50 ** rng.random(count) + 0.1
-    return *(each.astype(np.float32) for each in amplitudes), rng.random(count) < 0.1, rng.random(count) < 0.95
+    return (
+        *(each.astype(np.float32) for each in amplitudes),
+        rng.random(count) < 0.1,
+        rng.random(count) < 0.95,
+    )
 
 
 def run(bench: Bench) -> tuple[int, list[Row]]:
     count = bench.points or (ON_GPU if bench.gpu else ON_CPU)
     arrays = reflections(count)
-    due = xray.evaluate(*(each[:_PROBES].astype(np.float64) for each in arrays), device="cpu").gradient
+    due = xray.evaluate(
+        *(each[:_PROBES].astype(np.float64) for each in arrays), device="cpu"
+    ).gradient
 
     def error(gradient: Any) -> float:
         found = np.array(gradient[:_PROBES].tolist())
@@ -54,27 +63,42 @@ def run(bench: Bench) -> tuple[int, list[Row]]:
     rows = [_kernels(bench, bench.gpu, arrays, error)] if bench.gpu else []
     try:
         rows += _on_tensors(bench, arrays, error)
-    except (ImportError, AssertionError) as problem:  # the second is how torch says that it was built without CUDA
+    except (
+        ImportError,
+        AssertionError,
+    ) as problem:  # the second is how torch says that it was built without CUDA
         rows.append(Row.not_run(_JOBS[1], "regcli", problem))
     for device in dict.fromkeys((bench.device, "cpu")):
         work = functools.partial(xray.evaluate, *arrays, device=device)
-        row = bench.time("NumPy arrays in and out", f"regcli, {device}", work, lambda r: error(r.gradient))
+        row = bench.time(
+            "NumPy arrays in and out", f"regcli, {device}", work, lambda r: error(r.gradient)
+        )
         rows.append(
-            row.within((bench.limits.host_memory if device == "cpu" else bench.limits.arrival)(ROW_BYTES * count))
+            row.within(
+                (bench.limits.host_memory if device == "cpu" else bench.limits.arrival)(
+                    ROW_BYTES * count
+                )
+            )
         )
     return count, rows
 
 
 def _kernels(bench: Bench, gpu: Gpu, arrays: tuple[Array, ...], error: Error) -> Row:
-    fo, fc, sigma, centric, mask = (gpu.upload(each, np.uint8 if each.dtype == bool else None) for each in arrays)
+    fo, fc, sigma, centric, mask = (
+        gpu.upload(each, np.uint8 if each.dtype == bool else None) for each in arrays
+    )
     terms = gather(fo, fc, sigma, centric, mask, None, None, None)
     out = Evaluation(gpu.empty(1, np.float64), gpu.empty(len(fo), np.float32), None)
-    launch = functools.partial(on_device.launch, gpu, terms, out, gpu.empty(on_device.programs(len(fo)), np.float64))
+    launch = functools.partial(
+        on_device.launch, gpu, terms, out, gpu.empty(on_device.programs(len(fo)), np.float64)
+    )
 
     def clock(work: Callable[[], object]) -> float:
         return gpu.seconds(lambda: [work() for _ in range(_BURST)]) / _BURST
 
-    row = bench.time("the kernels alone", "regcli", launch, lambda _: error(gpu.download(out.gradient)), clock)
+    row = bench.time(
+        "the kernels alone", "regcli", launch, lambda _: error(gpu.download(out.gradient)), clock
+    )
     row.bytes_moved = ROW_BYTES * len(fo)
     return row
 
@@ -106,7 +130,9 @@ def _on_tensors(bench: Bench, arrays: tuple[Array, ...], error: Error) -> list[R
     except Exception as problem:
         missing.append(Row.not_run(_JOBS[1], "TorchRef, autograd", problem))
     errors = {name: error(work()) for name, work in works.items()}
-    works["limit: autograd on the sum of one number"] = lambda: torch.autograd.grad(small.sum(), small)
+    works["limit: autograd on the sum of one number"] = lambda: torch.autograd.grad(
+        small.sum(), small
+    )
 
     rows = []
     for calls in _JOBS if bench.gpu else [1]:
@@ -117,7 +143,9 @@ def _on_tensors(bench: Bench, arrays: tuple[Array, ...], error: Error) -> list[R
     return rows
 
 
-def _in_turns(bench: Bench, works: dict[str, Work], calls: int, wait: Work) -> dict[str, list[float]]:
+def _in_turns(
+    bench: Bench, works: dict[str, Work], calls: int, wait: Work
+) -> dict[str, list[float]]:
     """Seconds per call. The rows take turns, because the cost of waking autograd's thread drifts."""
 
     def clock(work: Work) -> float:

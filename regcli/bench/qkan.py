@@ -14,7 +14,11 @@ from regcli.companions import qkan
 from regcli.companions.qkan.circuit import ANSATZES
 from regcli.core.arrays import Array
 
-WIDTH, ROUNDS, CHECKED = 64, 3, 32  # inputs and outputs; rounds; the samples whose y is compared with float64
+WIDTH, ROUNDS, CHECKED = (
+    64,
+    3,
+    32,
+)  # inputs and outputs; rounds; the samples whose y is compared with float64
 
 
 class Case(NamedTuple):
@@ -30,13 +34,26 @@ class Case(NamedTuple):
 
     def arrays(self, batch: int) -> list[Array]:
         """x, theta, w, b and gy."""
-        ansatz, edges, normal = ANSATZES[self.ansatz], (WIDTH, WIDTH), np.random.default_rng(0).standard_normal
-        shapes = [(batch, WIDTH), (*edges, ROUNDS + (not ansatz.sinusoid), ansatz.width), *[(*edges, ROUNDS)] * 2]
-        return [normal(shape, np.float32) for shape in (*shapes, (batch if self.backward else 0, *edges))]
+        ansatz, edges, normal = (
+            ANSATZES[self.ansatz],
+            (WIDTH, WIDTH),
+            np.random.default_rng(0).standard_normal,
+        )
+        shapes = [
+            (batch, WIDTH),
+            (*edges, ROUNDS + (not ansatz.sinusoid), ansatz.width),
+            *[(*edges, ROUNDS)] * 2,
+        ]
+        return [
+            normal(shape, np.float32)
+            for shape in (*shapes, (batch if self.backward else 0, *edges))
+        ]
 
     def error(self, arrays: list[Array]) -> Callable[[Array], float]:
         x, *parameters = arrays[: 4 if self.pre else 2]
-        due = qkan.activations(x[:CHECKED], *parameters, ansatz=self.ansatz, dtype="float64", device="cpu")
+        due = qkan.activations(
+            x[:CHECKED], *parameters, ansatz=self.ansatz, dtype="float64", device="cpu"
+        )
         return lambda y: float(np.abs(y - due).max())
 
     def bytes_moved(self, batch: int) -> int:
@@ -57,7 +74,9 @@ _BUSY_CYCLES = 10_000_000  # keep the GPU waiting for about 5 ms, while the host
 def run(bench: Bench) -> tuple[int, list[Row]]:
     batch = max((bench.points or (1 << 24 if bench.gpu else 1 << 20)) // WIDTH**2, 1)
     cases = CASES if bench.gpu else [case for case in CASES if case.dtype == "float32"]
-    return batch * WIDTH**2, [row for case in cases for row in (_on_gpu if bench.gpu else _on_cpu)(bench, case, batch)]
+    return batch * WIDTH**2, [
+        row for case in cases for row in (_on_gpu if bench.gpu else _on_cpu)(bench, case, batch)
+    ]
 
 
 def _on_cpu(bench: Bench, case: Case, batch: int) -> list[Row]:
@@ -74,11 +93,21 @@ def _on_cpu(bench: Bench, case: Case, batch: int) -> list[Row]:
 
     def in_torch() -> Callable[[], Array]:
         """QKAN's fused solver needs a GPU."""
-        torch, solver = importlib.import_module("torch"), importlib.import_module("qkan.solver").torch_exact_solver
+        torch, solver = (
+            importlib.import_module("torch"),
+            importlib.import_module("qkan.solver").torch_exact_solver,
+        )
         leaves = [torch.from_numpy(array).requires_grad_(case.backward) for array in arrays]
 
         def step() -> Array:
-            y = solver(*leaves, ROUNDS, ansatz=case.ansatz, preacts_trainable=case.pre, out_dim=WIDTH, device="cpu")
+            y = solver(
+                *leaves,
+                ROUNDS,
+                ansatz=case.ansatz,
+                preacts_trainable=case.pre,
+                out_dim=WIDTH,
+                device="cpu",
+            )
             if case.backward:
                 torch.autograd.grad(y, leaves[: len(used)], torch.from_numpy(gy))
             return y.detach()[:CHECKED].numpy()
@@ -100,7 +129,12 @@ def _on_gpu(bench: Bench, case: Case, batch: int) -> list[Row]:
     *leaves, gy = (torch.from_numpy(array).to(bench.device, dtype) for array in arrays)
     error = case.error([leaf.float().cpu().numpy() for leaf in leaves])
     wanted = [leaf.requires_grad_(case.backward) for leaf in leaves[: 4 if case.pre else 2]]
-    options = {"ansatz": case.ansatz, "preacts_trainable": case.pre, "out_dim": WIDTH, "dtype": dtype}
+    options = {
+        "ansatz": case.ansatz,
+        "preacts_trainable": case.pre,
+        "out_dim": WIDTH,
+        "dtype": dtype,
+    }
 
     def measured(name: str, solver: Callable[..., Any], real: bool = True) -> list[Row]:
         def step() -> Any:
@@ -121,7 +155,11 @@ def _on_gpu(bench: Bench, case: Case, batch: int) -> list[Row]:
             (lambda work: _on_one_thread(torch, work, calls)) if case.backward else None,
         ]
         timed = list(zip(CLOCKS, clocks, strict=True))[: None if case in MAIN_CASES else 1]
-        rows = [bench.time(f"{case.job}: {how}", name, step, clock=clock) for how, clock in timed if clock]
+        rows = [
+            bench.time(f"{case.job}: {how}", name, step, clock=clock)
+            for how, clock in timed
+            if clock
+        ]
         for row in rows if real else ():
             row.error, row.memory, row.bytes_moved = missed, memory, case.bytes_moved(batch)
         return rows
@@ -133,7 +171,9 @@ def _on_gpu(bench: Bench, case: Case, batch: int) -> list[Row]:
         except Exception as problem:
             rows.append(Row.not_run(rows[0].job, peer, problem))
         if case.backward:
-            rows += measured("limit: an empty autograd function", _empty_solver(torch, gy), real=False)
+            rows += measured(
+                "limit: an empty autograd function", _empty_solver(torch, gy), real=False
+            )
     return sorted(rows, key=lambda row: CLOCKS.index(row.job.split(": ")[1]))
 
 

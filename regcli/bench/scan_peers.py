@@ -27,7 +27,9 @@ def _silenced() -> Iterator[None]:
 
 
 @_silenced()
-def small_gicp(source: Array, target: Array, voxel: float, reach: float, start: Array | None = None) -> Array:
+def small_gicp(
+    source: Array, target: Array, voxel: float, reach: float, start: Array | None = None
+) -> Array:
     import small_gicp
 
     found = small_gicp.align(
@@ -55,7 +57,10 @@ def kiss_matcher_gicp(source: Array, target: Array, voxel: float) -> Array:
 def _open3d_clouds(source: Array, target: Array, voxel: float) -> tuple[Any, list[Any]]:
     import open3d as o3d
 
-    clouds = [o3d.geometry.PointCloud(o3d.utility.Vector3dVector(p.astype(float))) for p in (source, target)]
+    clouds = [
+        o3d.geometry.PointCloud(o3d.utility.Vector3dVector(p.astype(float)))
+        for p in (source, target)
+    ]
     return o3d, [cloud.voxel_down_sample(voxel) for cloud in clouds]
 
 
@@ -82,4 +87,6 @@ def open3d_ransac_icp(source: Array, target: Array, voxel: float) -> Array:
         *clouds, *features, True, 1.5 * voxel, steps.TransformationEstimationPointToPoint(False), 3, checks,
         steps.RANSACConvergenceCriteria(100_000, 0.999),
     ).transformation  # fmt: skip
-    return steps.registration_icp(*clouds, voxel, start, steps.TransformationEstimationPointToPlane()).transformation
+    return steps.registration_icp(
+        *clouds, voxel, start, steps.TransformationEstimationPointToPlane()
+    ).transformation

@@ -38,14 +38,19 @@ class Case(NamedTuple):
     @property
     def least_bytes(self) -> int:
         """x and y, and per query a sector of knots and one of coefficients, or else the whole tables."""
-        return self.splines * (8 * self.queries + min(2 * _SECTOR * self.queries, 4 * KNOTS * (1 + self.terms)))
+        return self.splines * (
+            8 * self.queries + min(2 * _SECTOR * self.queries, 4 * KNOTS * (1 + self.terms))
+        )
 
 
 def run(bench: Bench) -> tuple[int, list[Row]]:
     size = bench.points or (1_000_000 if bench.gpu else 20_000)
     spacings = ("near-even", "near-even, own ranges", "random", "geometric", "clustered")
     cases = [Case(spacing, size) for spacing in (spacings if bench.gpu else spacings[:1])]
-    cases += [Case("even", min(SMALL, size), terms=2), Case("random", max(size // 100, 1), queries=1000)]
+    cases += [
+        Case("even", min(SMALL, size), terms=2),
+        Case("random", max(size // 100, 1), queries=1000),
+    ]
     rows = [row for case in cases for row in (_on_gpu if bench.gpu else _on_cpu)(bench, case)]
     if bench.gpu:
         torch.cuda.empty_cache()
@@ -72,7 +77,9 @@ def make(case: Case, device: str) -> tuple[Any, Any, list[Any]]:
     sets = []
     for _ in range(QUERY_SETS):
         piece = (uniform(case.splines, case.queries) * (KNOTS - 1)).long().clamp(max=KNOTS - 2)
-        x = torch.lerp(knots.gather(1, piece), knots.gather(1, piece + 1), 0.9 * uniform(*piece.shape))
+        x = torch.lerp(
+            knots.gather(1, piece), knots.gather(1, piece + 1), 0.9 * uniform(*piece.shape)
+        )
         sets.append(x.squeeze(1))
     return knots, uniform(case.splines, KNOTS - 1, case.terms), sets
 
@@ -98,7 +105,9 @@ def _on_gpu(bench: Bench, case: Case) -> list[Row]:
                 call(x)
             torch.cuda.synchronize(bench.device)
 
-        row = bench.time(job, name, lambda: call(queries[0]), error, lambda _: wall_clock(burst) / BURST)
+        row = bench.time(
+            job, name, lambda: call(queries[0]), error, lambda _: wall_clock(burst) / BURST
+        )
         row.bytes_moved = case.least_bytes
         return row
 
@@ -114,20 +123,28 @@ def _on_gpu(bench: Bench, case: Case) -> list[Row]:
                 raise OverflowError("its 32-bit offsets cannot reach this many splines")
             import cupy
 
-            with cupy.cuda.Device(knots.device.index):
-                original, (t, c, *theirs) = runpy.run_path(path)[ORIGINAL], map(cupy.asarray, (knots, coeffs, *sets))
+            with cupy.cuda.KernelDevice(knots.device.index):
+                original, (t, c, *theirs) = (
+                    runpy.run_path(path)[ORIGINAL],
+                    map(cupy.asarray, (knots, coeffs, *sets)),
+                )
                 rows.append(timed("original (CuPy)", lambda x: original(x, t, c), theirs))
         except Exception as problem:
             rows.append(Row.not_run(job, "original (CuPy)", problem))
     if case.spacing == "near-even":
-        making = bench.time(f"{job}: making Splines, once", "regcli", lambda: Splines(knots, coeffs))
+        making = bench.time(
+            f"{job}: making Splines, once", "regcli", lambda: Splines(knots, coeffs)
+        )
         rows.append(making.within(bench.limits.memory(knots.nbytes + coeffs.nbytes)))
     return rows
 
 
 def _on_cpu(bench: Bench, case: Case) -> list[Row]:
     job, (knots, coeffs, (x, *_)) = str(case), make(case, "cpu")
-    error, (t, c, queries) = _checker(knots, coeffs, x), (array.numpy() for array in (knots, coeffs, x))
+    error, (t, c, queries) = (
+        _checker(knots, coeffs, x),
+        (array.numpy() for array in (knots, coeffs, x)),
+    )
     calls = {
         "regcli, Numba": functools.partial(Splines(t, c, device="numba"), queries),
         "regcli, NumPy": functools.partial(Splines(t, c, device="numpy"), queries),
@@ -141,6 +158,8 @@ def _on_cpu(bench: Bench, case: Case) -> list[Row]:
         from scipy.interpolate import PPoly
 
         each = [PPoly(own.T, breaks) for breaks, own in zip(t, c, strict=True)]
-        return lambda: np.array([polynomial(some) for polynomial, some in zip(each, queries, strict=True)])
+        return lambda: np.array(
+            [polynomial(some) for polynomial, some in zip(each, queries, strict=True)]
+        )
 
     return [*rows, bench.peer(job, "SciPy, a PPoly each", with_scipy, error)]

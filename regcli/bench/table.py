@@ -27,7 +27,9 @@ def show(measured: dict[str, Any]) -> None:
     console.soft_wrap = False
     if not console.is_terminal:
         console.width = 160
-    versions = ", ".join(f"{name} {version}" for name, version in measured["versions"].items() if version)
+    versions = ", ".join(
+        f"{name} {version}" for name, version in measured["versions"].items() if version
+    )
     hardware = [(name, text) for name, text in measured["hardware"].items() if text]
     copy = f"{measured['copy_gb_per_s']:,.0f} GB/s on {measured['device']}, read plus written"
     console.print(terminal.facts([*hardware, ("copy rate", copy), ("versions", versions)]))
@@ -39,7 +41,10 @@ def show(measured: dict[str, Any]) -> None:
         for row in benchmark["rows"]:
             if row["job"] != job:
                 table.add_row(Text(job := row["job"], "bold"))
-            table.add_row(Text("  " + printable(row["name"])), *(_cell(form, row) for form in _COLUMNS.values()))
+            table.add_row(
+                Text("  " + printable(row["name"])),
+                *(_cell(form, row) for form in _COLUMNS.values()),
+            )
         console.print(table)
         limits = dict.fromkeys(row["limit"] for row in benchmark["rows"] if "limit" in row)
         console.print(Text("limits: " + "; ".join(limits)))

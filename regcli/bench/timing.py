@@ -28,5 +28,7 @@ def run_python(arguments: Sequence[str]) -> str:
     """The standard output of a new Python process."""
     done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=False)
     if done.returncode:
-        raise MachineError(f"a benchmark's process failed: {(done.stderr.strip().splitlines() or ['no message'])[-1]}")
+        raise MachineError(
+            f"a benchmark's process failed: {(done.stderr.strip().splitlines() or ['no message'])[-1]}"
+        )
     return done.stdout

@@ -18,19 +18,29 @@ Model = Annotated[
         "With a scale, rigid, or rigid at a held scale.  [default: sim3 for paired rows, else se3]",
     ),
 ]
-Pairing = Annotated[str, flag(FIT, flags.PAIRINGS, "Whether row i matches row i; auto tests it on the data.")]
-Init = Annotated[str, flag(FIT, flags.STARTS, "The start; auto searches for it, and lsq needs paired rows.")]
-Tol = Annotated[float | None, flag(FIT, "T", flags.TOL_HELP + "  [default: 1e-7 for paired rows, else 1e-4]")]
+Pairing = Annotated[
+    str, flag(FIT, flags.PAIRINGS, "Whether row i matches row i; auto tests it on the data.")
+]
+Init = Annotated[
+    str, flag(FIT, flags.STARTS, "The start; auto searches for it, and lsq needs paired rows.")
+]
+Tol = Annotated[
+    float | None, flag(FIT, "T", flags.TOL_HELP + "  [default: 1e-7 for paired rows, else 1e-4]")
+]
 
 
 def align(
     context: Context,
-    source: Annotated[str, Argument(metavar="SOURCE", help="The cloud to move; - for standard input.")],
+    source: Annotated[
+        str, Argument(metavar="SOURCE", help="The cloud to move; - for standard input.")
+    ],
     target: Annotated[str, Argument(metavar="TARGET", help="The cloud to move it onto.")],
     output: flags.Output = None,
     format: flags.Format = None,
     aligned: Annotated[str | None, flag(WRITING, "FILE", "The moved source.")] = None,
-    residuals: Annotated[str | None, flag(WRITING, "FILE", "A residual per point: .npy .txt .csv .ply.")] = None,
+    residuals: Annotated[
+        str | None, flag(WRITING, "FILE", "A residual per point: .npy .txt .csv .ply.")
+    ] = None,
     report: flags.Report = None,
     plot: Annotated[str | None, flag(WRITING, "FILE.png", "The report as one picture.")] = None,
     model: Model = None,
@@ -46,9 +56,13 @@ def align(
     max_iters: flags.MaxIters = 50,
     tol: Tol = None,
     seed: flags.Seed = 0,
-    weights: Annotated[str | None, flag(ROWS, "FILE", "A weight per pair: NPY, NPZ or text.")] = None,
+    weights: Annotated[
+        str | None, flag(ROWS, "FILE", "A weight per pair: NPY, NPZ or text.")
+    ] = None,
     source_conf: Annotated[str | None, flag(ROWS, "FILE", "The source's confidence map.")] = None,
-    target_conf: Annotated[str | None, flag(ROWS, "FILE", "The target's confidence map; give both or neither.")] = None,
+    target_conf: Annotated[
+        str | None, flag(ROWS, "FILE", "The target's confidence map; give both or neither.")
+    ] = None,
     method: flags.Method = "gicp",
     voxel: flags.Voxel = "auto",
     max_distance: flags.MaxDistance = "auto",

@@ -14,11 +14,17 @@ from regcli.cli.convert import Destination, Encoding, Format, Output, Source, re
 def apply(
     context: Context,
     transform: Annotated[
-        str, Argument(metavar="TRANSFORM", help="Anything that `align` prints or writes; - for standard input.")
+        str,
+        Argument(
+            metavar="TRANSFORM",
+            help="Anything that `align` prints or writes; - for standard input.",
+        ),
     ],
     source: Source,
     out: Destination = None,
-    inverse: Annotated[bool, Option("--inverse", help="Move the other way: target onto source.")] = False,
+    inverse: Annotated[
+        bool, Option("--inverse", help="Move the other way: target onto source.")
+    ] = False,
     output: Output = None,
     format: Format = None,
     encoding: Encoding = None,

@@ -17,15 +17,25 @@ def bench(
             help="align, icp, global, io, batch, spline, ml-loss, hash, qkan; all if none is named.",
         ),
     ] = None,
-    points: Annotated[int | None, Option(metavar="N", min=1000, help="The size, in place of each one's own.")] = None,
-    repeats: Annotated[int, Option(metavar="N", min=1, help="Timed runs per row; slow rows get fewer.")] = 20,
+    points: Annotated[
+        int | None, Option(metavar="N", min=1000, help="The size, in place of each one's own.")
+    ] = None,
+    repeats: Annotated[
+        int, Option(metavar="N", min=1, help="Timed runs per row; slow rows get fewer.")
+    ] = 20,
     against: Annotated[
         str | None,
-        Option(metavar="PATH", help="Also run and time the outside implementations in this Python file or folder."),
+        Option(
+            metavar="PATH",
+            help="Also run and time the outside implementations in this Python file or folder.",
+        ),
     ] = None,
     cases: Annotated[
         str | None,
-        Option(metavar="FILE.json", help="For global: scan pairs with their truth, in place of simulated ones."),
+        Option(
+            metavar="FILE.json",
+            help="For global: scan pairs with their truth, in place of simulated ones.",
+        ),
     ] = None,
     device: Device = None,
     json: Json = False,

@@ -15,27 +15,46 @@ from regcli.core.errors import InputError
 _RUN = "The run"
 _FITTING = "model", "scale_rule", "init", "loss", "delta", "max_iters", "tol", "seed", "device"
 
-Sample = Annotated[float, flag(WRITING, "SHARE", "The share of confident pixels in the merged cloud; 0 for no cloud.")]
-MinConf = Annotated[float, flag(WRITING, "SHARE", "The least confidence there, as a share of the chunk's mean.")]
-Overlap = Annotated[int | None, flag(_RUN, "N", "Frames that neighbours share.  [default: found from the run]", min=1)]
-NoLoops = Annotated[bool, flag(_RUN, None, "Chain the neighbours, and read no loop file.", "--no-loops")]
+Sample = Annotated[
+    float,
+    flag(WRITING, "SHARE", "The share of confident pixels in the merged cloud; 0 for no cloud."),
+]
+MinConf = Annotated[
+    float, flag(WRITING, "SHARE", "The least confidence there, as a share of the chunk's mean.")
+]
+Overlap = Annotated[
+    int | None,
+    flag(_RUN, "N", "Frames that neighbours share.  [default: found from the run]", min=1),
+]
+NoLoops = Annotated[
+    bool, flag(_RUN, None, "Chain the neighbours, and read no loop file.", "--no-loops")
+]
 LoopTolerance = Annotated[
-    float | None, flag(_RUN, "SHARE", "The strain that a loop may add, as a share of the scene.  [default: 0.05]")
+    float | None,
+    flag(
+        _RUN, "SHARE", "The strain that a loop may add, as a share of the scene.  [default: 0.05]"
+    ),
 ]
 
 
 def chunks(
     context: Context,
-    folder: Annotated[str, Argument(metavar="DIR", help="The run's output folder, or a folder of chunk files.")],
+    folder: Annotated[
+        str, Argument(metavar="DIR", help="The run's output folder, or a folder of chunk files.")
+    ],
     output: flags.Folder,
     sample: Sample = 0.015,
     min_conf: MinConf = 0.75,
     overlap: Overlap = None,
     no_loops: NoLoops = False,
     loop_tolerance: LoopTolerance = None,
-    model: Annotated[str, flag(MODEL, flags.MODELS, "With a scale, rigid, or one robust scale per fit.")] = "sim3",
+    model: Annotated[
+        str, flag(MODEL, flags.MODELS, "With a scale, rigid, or one robust scale per fit.")
+    ] = "sim3",
     scale_rule: flags.ScaleRule = "symmetric",
-    init: Annotated[str, flag(FIT, "auto|lsq", "The start of each fit; auto searches for it.")] = "auto",
+    init: Annotated[
+        str, flag(FIT, "auto|lsq", "The start of each fit; auto searches for it.")
+    ] = "auto",
     loss: flags.Loss = "auto",
     delta: flags.Delta = "auto",
     max_iters: flags.MaxIters = 50,
@@ -56,13 +75,14 @@ def chunks(
       regcli chunks run -o realigned
       regcli chunks run -o realigned --json | jq '.seams[].relative_residual'
     """
-    from regcli.backends.choice import Request
+    from regcli.backends.device import Request
     from regcli.core.options import Options
     from regcli.core.stages import Stages
-    from regcli.io.chunk_run import find_run
-    from regcli.pipelines.chunks import realign
-    from regcli.report import chunk_files, document, folders
-    from regcli.report.chunks import as_dict, print_summary
+    from regcli.jobs.chunks import files as chunk_files
+    from regcli.jobs.chunks.report import as_dict, print_summary
+    from regcli.jobs.chunks.run import realign
+    from regcli.jobs.chunks.run_folder import find_run
+    from regcli.report import document, folders
     from regcli.report.plain import Progress
 
     _check(init, sample, min_conf, loop_tolerance)
@@ -87,9 +107,16 @@ def chunks(
     if points == 0:
         found.warnings.append("the merged cloud has no points; raise --sample, or lower --min-conf")
     found.warnings += folders.leftovers(output, chunk_files.NAMES, written)
-    settings = flags.given(context, "folder", "output", "no_loops", "sample", "min_conf", "loop_tolerance")
+    settings = flags.given(
+        context, "folder", "output", "no_loops", "sample", "min_conf", "loop_tolerance"
+    )
     settings |= {"overlap": found.overlap} | {name: getattr(options, name) for name in _FITTING}
-    report = as_dict(found) | {"points": points, "files": written, "settings": settings, "timings": stages.seconds}
+    report = as_dict(found) | {
+        "points": points,
+        "files": written,
+        "settings": settings,
+        "timings": stages.seconds,
+    }
     document.write(os.path.join(output, chunk_files.REPORT), report)
 
     if json:

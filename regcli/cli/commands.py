@@ -69,7 +69,9 @@ class Commands(TyperGroup):
         return typer.main.get_command(single)
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        listed = {title: [(name, _summary(name)) for name in names] for title, names in SECTIONS.items()}
+        listed = {
+            title: [(name, _summary(name)) for name in names] for title, names in SECTIONS.items()
+        }
         help.write(formatter, listed | help.sections(self.get_params(ctx)))
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

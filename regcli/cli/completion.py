@@ -97,7 +97,9 @@ def serve(context: Any, commands: dict[str, str], request: str, words: list[str]
     if request == "--show-completion":
         print_bytes(SCRIPTS[shell].encode())
     else:
-        print_bytes(os.fsencode(f"{shell} completion is installed in {_install(shell)}; open a new shell\n"))
+        print_bytes(
+            os.fsencode(f"{shell} completion is installed in {_install(shell)}; open a new shell\n")
+        )
     return True
 
 
@@ -110,7 +112,9 @@ def choices(parameter: Any) -> list[str]:
     return [word for word in words if word[:1].islower() or word in (".", ",")]
 
 
-def _candidates(context: Any, commands: dict[str, str], words: list[str]) -> tuple[str, dict[str, str]]:
+def _candidates(
+    context: Any, commands: dict[str, str], words: list[str]
+) -> tuple[str, dict[str, str]]:
     *before, word = words
     before = [each for each in before if each != "="]  # bash makes a word of it
     if word.startswith("--") and "=" in word:
@@ -119,7 +123,9 @@ def _candidates(context: Any, commands: dict[str, str], words: list[str]) -> tup
     command = context.command.get_command(context, before[0]) if before else None
     parameters = (command or context.command).get_params(context)
     flags = {name: each for each in parameters for name in spellings(each)}
-    awaited = [flags[name] for back, name in enumerate(before[::-1]) if back < _values(flags.get(name))]
+    awaited = [
+        flags[name] for back, name in enumerate(before[::-1]) if back < _values(flags.get(name))
+    ]
     paths, found = "none", {}
     if word.startswith("-") and not awaited:
         found = {name: re.split(r"(?<=\.)\s", each.help or "")[0] for name, each in flags.items()}
@@ -162,7 +168,11 @@ def _install(shell: str) -> Path:
     script, startup = {
         "bash": (home / ".bash_completions/regcli.sh", home / ".bashrc"),
         "zsh": (home / ".zfunc/_regcli", Path(os.environ.get("ZDOTDIR") or home) / ".zshrc"),
-        "fish": (Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config") / "fish/completions/regcli.fish", None),
+        "fish": (
+            Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
+            / "fish/completions/regcli.fish",
+            None,
+        ),
     }[shell]
     try:
         script.parent.mkdir(parents=True, exist_ok=True)

@@ -10,8 +10,12 @@ from regcli.cli import flags
 from regcli.cli.common import Json, Quiet, print_json, share_stdout, warn
 from regcli.cli.flags import WRITING, flag
 
-Source = Annotated[str, Argument(metavar="IN", help="The cloud or trajectory to read; - for standard input.")]
-Destination = Annotated[str | None, Argument(metavar="OUT", help="The file to write; - for standard output.")]
+Source = Annotated[
+    str, Argument(metavar="IN", help="The cloud or trajectory to read; - for standard input.")
+]
+Destination = Annotated[
+    str | None, Argument(metavar="OUT", help="The file to write; - for standard output.")
+]
 Output = Annotated[str | None, flag(WRITING, "FILE", "Another way to give OUT.", "--output", "-o")]
 Format = Annotated[
     str | None,
@@ -63,18 +67,24 @@ def rewrite(context: Context, transform: str | None = None, inverse: bool = Fals
     """`context` holds the parameters of `convert`, which `apply` has too."""
     from regcli.core.errors import InputError
     from regcli.io.hints import Hints
-    from regcli.pipelines.rewrite import rewrite_cloud
+    from regcli.jobs.rewrite import rewrite_cloud
     from regcli.report.plain import Progress
 
     told, hints = context.params, Hints(**flags.reading(context))
     named = [told[name] for name in ("out", "output") if told[name] is not None]
     if len(named) != 1:
-        cause = "OUT and -o both name the file to write; keep one" if named else "missing argument 'OUT'"
+        cause = (
+            "OUT and -o both name the file to write; keep one"
+            if named
+            else "missing argument 'OUT'"
+        )
         raise InputError(f"{cause}; see `{context.command_path} --help`")
     share_stdout(told["json"], *named)
     with Progress(told["quiet"]) as progress:
         form = told["format"], told["encoding"]
-        summary = rewrite_cloud(told["source"], named[0], *form, transform, inverse, progress, hints, told["kind"])
+        summary = rewrite_cloud(
+            told["source"], named[0], *form, transform, inverse, progress, hints, told["kind"]
+        )
     warn(summary["warnings"])
     if told["json"]:
         print_json(summary)

@@ -11,7 +11,8 @@ from regcli.cli.common import Device, Json, Quiet, print_facts, print_json
 
 def doctor(
     warm: Annotated[
-        bool, Option("--warm", help="Also compile now what the commands would compile on first use.")
+        bool,
+        Option("--warm", help="Also compile now what the commands would compile on first use."),
     ] = False,
     device: Device = None,
     json: Json = False,
@@ -27,17 +28,26 @@ def doctor(
       regcli doctor --device cuda
       regcli doctor --warm
     """
-    from regcli.companions import rehearsal
-    from regcli.pipelines.checkup import check_and_warm, check_machine
+    from regcli.companions import warm_up
+    from regcli.jobs.doctor import check_and_warm, check_machine
     from regcli.report.plain import Progress
 
     with Progress(quiet) as progress:
-        found = check_and_warm(device, progress, rehearsal.jobs) if warm else check_machine(device, progress)
+        found = (
+            check_and_warm(device, progress, warm_up.jobs)
+            if warm
+            else check_machine(device, progress)
+        )
     if json:
         print_json(found)
     else:
-        checks = [(name, ("works: " if c["ok"] else "unusable: ") + c["detail"]) for name, c in found["checks"].items()]
-        versions = [(name, version or "not installed") for name, version in found["versions"].items()]
+        checks = [
+            (name, ("works: " if c["ok"] else "unusable: ") + c["detail"])
+            for name, c in found["checks"].items()
+        ]
+        versions = [
+            (name, version or "not installed") for name, version in found["versions"].items()
+        ]
         warmed = [("warm", _in_words(found["warm"]))] if warm else []
         print_facts([*checks, ("auto", f"large jobs run on {found['auto']}"), *versions, *warmed])
     if not found["ok"]:
@@ -47,5 +57,9 @@ def doctor(
 def _in_words(warm: dict[str, Any]) -> str:
     if warm["problems"]:
         return "failed: " + "; ".join(warm["problems"])
-    work = f"compiled {len(warm['compiled'])} kernels" if warm["compiled"] else "nothing was left to compile"
+    work = (
+        f"compiled {len(warm['compiled'])} kernels"
+        if warm["compiled"]
+        else "nothing was left to compile"
+    )
     return f"{work} for {' and '.join(warm['devices'])} ({warm['jobs']} small jobs, {warm['seconds']:.1f} s)"

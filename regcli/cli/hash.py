@@ -12,22 +12,43 @@ from regcli.cli.common import Device, Json, Quiet, print_facts, print_json, shar
 
 def hash(
     keys: Annotated[
-        str, Argument(metavar="KEYS.npy", help="Integers, shape (N,). Also FILE.npz:KEY, or - for standard input.")
+        str,
+        Argument(
+            metavar="KEYS.npy",
+            help="Integers, shape (N,). Also FILE.npz:KEY, or - for standard input.",
+        ),
     ],
     out: Annotated[
         str | None,
-        Option("--output", "--out", "-o", metavar="FILE.npy", help="Write each row's index; -1 for an inactive row."),
+        Option(
+            "--output",
+            "--out",
+            "-o",
+            metavar="FILE.npy",
+            help="Write each row's index; -1 for an inactive row.",
+        ),
     ] = None,
-    lookup: Annotated[str | None, Option(metavar="FILE", help="Keys to look up afterwards.")] = None,
+    lookup: Annotated[
+        str | None, Option(metavar="FILE", help="Keys to look up afterwards.")
+    ] = None,
     lookup_out: Annotated[
         str | None, Option(metavar="FILE.npy", help="Write their indices; -1 for an absent key.")
     ] = None,
-    active: Annotated[str | None, Option(metavar="FILE", help="Booleans: the rows to insert.")] = None,
-    bucket_size: Annotated[int, Option(metavar="W", min=1, max=32, help="Slots in a bucket, 32 at most.")] = 2,
-    capacity: Annotated[
-        int | None, Option(metavar="C", min=1, help="Buckets, a power of two.  [default: two slots or more a row]")
+    active: Annotated[
+        str | None, Option(metavar="FILE", help="Booleans: the rows to insert.")
     ] = None,
-    max_probes: Annotated[int, Option(metavar="P", min=1, help="Buckets that a key may visit.")] = 1024,
+    bucket_size: Annotated[
+        int, Option(metavar="W", min=1, max=32, help="Slots in a bucket, 32 at most.")
+    ] = 2,
+    capacity: Annotated[
+        int | None,
+        Option(
+            metavar="C", min=1, help="Buckets, a power of two.  [default: two slots or more a row]"
+        ),
+    ] = None,
+    max_probes: Annotated[
+        int, Option(metavar="P", min=1, help="Buckets that a key may visit.")
+    ] = 1024,
     seed: Annotated[int, Option(metavar="N", min=0, help="Seeds the hash function.")] = 0,
     device: Device = None,
     json: Json = False,
@@ -46,7 +67,12 @@ def hash(
     from regcli.report.plain import Progress
 
     share_stdout(json, out, lookup_out)
-    settings = {"bucket_size": bucket_size, "capacity": capacity, "max_probes": max_probes, "seed": seed}
+    settings = {
+        "bucket_size": bucket_size,
+        "capacity": capacity,
+        "max_probes": max_probes,
+        "seed": seed,
+    }
     with Progress(quiet) as progress:
         report = hash_files(keys, lookup, active, out, lookup_out, device, progress, **settings)
     warn(report["warnings"])
@@ -68,7 +94,9 @@ def _facts(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     def speed(part: dict[str, Any]) -> str:
         return f"{part['keys_per_second'] / 1e6:,.2f} M keys/s"
 
-    inactive = f", {report['rows'] - report['active']:,} inactive" * (report["active"] < report["rows"])
+    inactive = f", {report['rows'] - report['active']:,} inactive" * (
+        report["active"] < report["rows"]
+    )
     yield "keys", "{rows:,} of {dtype}{0}, {unique:,} distinct".format(inactive, **report)
     yield "table", "{capacity:,} buckets of {bucket_size}, load {load:.3f}".format(**report)
     yield "probes", "mean {mean:.3f}, longest {max}".format(**report["probes"])

@@ -23,14 +23,20 @@ def spellings(parameter: Any) -> list[str]:
 
 def usage(parameters: Iterable[Any]) -> list[str]:
     needed = [each for each in parameters if is_argument(each) or each.required]
-    return [" ".join([*sorted(spellings(each), key=len)[:1], each.metavar]) for each in needed] + ["[OPTIONS]"]
+    return [" ".join([*sorted(spellings(each), key=len)[:1], each.metavar]) for each in needed] + [
+        "[OPTIONS]"
+    ]
 
 
 def sections(parameters: Iterable[Any]) -> Sections:
     """Arguments first, then the flags that have a section, then the others."""
     found: Sections = {"Arguments": []}
     for each in parameters:
-        title = "Arguments" if is_argument(each) else getattr(each, "rich_help_panel", None) or "Options"
+        title = (
+            "Arguments"
+            if is_argument(each)
+            else getattr(each, "rich_help_panel", None) or "Options"
+        )
         found.setdefault(title, []).append((_term(each), _meaning(each)))
     return {title: found[title] for title in sorted(found, key="Options".__eq__) if found[title]}
 
@@ -49,7 +55,9 @@ def _meaning(parameter: Any) -> str:
 
 def write(formatter: Any, listed: Sections) -> None:
     """Two columns, lined up across the sections."""
-    column = 4 + max(len(term) for rows in listed.values() for term, _ in rows if len(term) <= _WIDEST)
+    column = 4 + max(
+        len(term) for rows in listed.values() for term, _ in rows if len(term) <= _WIDEST
+    )
     for title, rows in listed.items():
         formatter.write(f"\n{title}:\n")
         for term, meaning in rows:
@@ -64,7 +72,10 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
     """A suggestion: the names that `word` begins, or else the one most like it."""
     import difflib
 
-    bare, word = {name.lstrip("-"): name for name in known}, word.lstrip("-").lower().replace("_", "-")
+    bare, word = (
+        {name.lstrip("-"): name for name in known},
+        word.lstrip("-").lower().replace("_", "-"),
+    )
     begun = [name for name in bare if len(word) > 1 and name.startswith(word)]
     near = [word] if word in bare else begun[:3] or difflib.get_close_matches(word, bare, 1, 0.7)
     return f"did you mean {' or '.join(bare[name] for name in near)}?" if near else None

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
 
 def info(
     context: Context,
-    file: Annotated[str, Argument(metavar="FILE", help="A cloud or a trajectory; - for standard input.")],
+    file: Annotated[
+        str, Argument(metavar="FILE", help="A cloud or a trajectory; - for standard input.")
+    ],
     kind: flags.Kind = None,
     columns: flags.Columns = None,
     decimal: flags.Decimal = None,
@@ -44,12 +46,18 @@ def info(
     with Progress(quiet or file == "-") as progress:
         progress(f"reading {file}")
         found = read_either(file, kind, Hints(**flags.reading(context)))
-        facts = {"file": file} | (_of_trajectory(found) if isinstance(found, Trajectory) else _of_cloud(found))
+        facts = {"file": file} | (
+            _of_trajectory(found) if isinstance(found, Trajectory) else _of_cloud(found)
+        )
     warn(found.notes)
     if json:
         print_json({"schema": SCHEMA, **facts, "warnings": found.notes})
     else:
-        print_facts((key.replace("_", " "), _words(value)) for key, value in facts.items() if value not in ([], None))
+        print_facts(
+            (key.replace("_", " "), _words(value))
+            for key, value in facts.items()
+            if value not in ([], None)
+        )
 
 
 def _of_cloud(cloud: Cloud) -> dict[str, Any]:
@@ -61,9 +69,13 @@ def _of_cloud(cloud: Cloud) -> dict[str, Any]:
         "format": cloud.format,
         "points": len(cloud),
         "non_finite": len(cloud) - finite,
-        "at_origin": sum(int((~cloud.points[rows].any(axis=1)).sum()) for rows in blocks(len(cloud))),
+        "at_origin": sum(
+            int((~cloud.points[rows].any(axis=1)).sum()) for rows in blocks(len(cloud))
+        ),
         "grid": list(cloud.grid),
-        "dtype": "float32" if cloud.single and cloud.points.dtype.itemsize > 4 else cloud.points.dtype.name,
+        "dtype": "float32"
+        if cloud.single and cloud.points.dtype.itemsize > 4
+        else cloud.points.dtype.name,
         "min": low.tolist(),
         "max": high.tolist(),
         "fields": list(cloud.fields),

@@ -26,7 +26,8 @@ app = typer.Typer(
 
 @app.callback(invoke_without_command=True)
 def _root(
-    context: typer.Context, version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
 ) -> None:
     """Register point clouds: two clouds in, the transform out.
 
@@ -53,7 +54,9 @@ def main() -> NoReturn:
     # Or Numba starts colorama, which sends a terminal a reset code on exit, whatever NO_COLOR and TERM say.
     os.environ.setdefault("NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING", "1")
     gc.set_threshold(50_000)  # imports make many objects and little garbage
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwinds, which removes draft files
+    signal.signal(
+        signal.SIGTERM, lambda number, _: sys.exit(128 + number)
+    )  # unwinds, which removes draft files
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # the caller closed it
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
@@ -65,9 +68,14 @@ def main() -> NoReturn:
         if error.errno not in (errno.EPIPE, errno.ENOSPC):
             raise
         if error.errno == errno.ENOSPC and not code:
-            say("error", f"{error.filename or 'standard output'}: cannot be written: {error.strerror}")
+            say(
+                "error",
+                f"{error.filename or 'standard output'}: cannot be written: {error.strerror}",
+            )
         code = 141 if error.errno == errno.EPIPE else 1
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again on exit
+        os.dup2(
+            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
+        )  # or Python complains again on exit
     sys.exit(code)
 
 
@@ -77,7 +85,9 @@ def _run() -> int:
     except (KeyboardInterrupt, typer.Abort):
         return 130
     except SystemExit as stop:
-        if isinstance(stop.__context__, BrokenPipeError):  # Typer's own handling, which exits with 1
+        if isinstance(
+            stop.__context__, BrokenPipeError
+        ):  # Typer's own handling, which exits with 1
             return 141
         raise
     except RegcliError as error:

@@ -14,18 +14,29 @@ from regcli.core.errors import InputError
 
 _FITTING = "model", "method", "voxel", "max_distance", "seed", "device"
 
-Poses = Annotated[str | None, flag(FIT, "FILE", "A rough pose per scan: a trajectory, matrices or a merge's report.")]
+Poses = Annotated[
+    str | None,
+    flag(FIT, "FILE", "A rough pose per scan: a trajectory, matrices or a merge's report."),
+]
 
 
 def merge(
     context: Context,
-    scans: Annotated[list[str], Argument(metavar="SCAN...", help="Two clouds or more; the first sets the frame.")],
+    scans: Annotated[
+        list[str], Argument(metavar="SCAN...", help="Two clouds or more; the first sets the frame.")
+    ],
     output: flags.Folder,
-    format: Annotated[str, flag(WRITING, f"{flags.CLOUD_FORMATS}|none", "The merged cloud's format.")] = "ply",
-    thin: Annotated[str | None, flag(WRITING, "auto|V", "Keep one point per voxel in the merged cloud.")] = None,
+    format: Annotated[
+        str, flag(WRITING, f"{flags.CLOUD_FORMATS}|none", "The merged cloud's format.")
+    ] = "ply",
+    thin: Annotated[
+        str | None, flag(WRITING, "auto|V", "Keep one point per voxel in the merged cloud.")
+    ] = None,
     model: Annotated[str, flag(MODEL, "se3|sim3", "Rigid, or with a scale for each scan.")] = "se3",
     poses: Poses = None,
-    unordered: Annotated[bool, flag(FIT, None, "Scans in a row need not overlap.", "--unordered")] = False,
+    unordered: Annotated[
+        bool, flag(FIT, None, "Scans in a row need not overlap.", "--unordered")
+    ] = False,
     loops: Annotated[int, flag(FIT, "N", "Loop closures to try per scan, at most.", min=0)] = 2,
     seed: flags.Seed = 0,
     method: flags.Method = "gicp",
@@ -52,13 +63,15 @@ def merge(
     Example:
       regcli merge scan_*.ply -o merged --thin auto
     """
-    from regcli.backends.choice import Request
+    from regcli.backends.device import Request
     from regcli.core.options import Options, length
     from regcli.core.stages import Stages
     from regcli.io.hints import Hints
     from regcli.io.scan_poses import read_scan_poses
-    from regcli.pipelines.scans import Plan, merge_scans
-    from regcli.report import document, folders, merged, merged_files
+    from regcli.jobs.merge import files as merged_files
+    from regcli.jobs.merge import report as merged
+    from regcli.jobs.merge.run import Plan, merge_scans
+    from regcli.report import document, folders
     from regcli.report.plain import Progress, say
 
     _check(scans, model)
@@ -75,7 +88,9 @@ def merge(
             with stages("write", "writing the files"):
                 result.warnings += merged_files.write(paths, plan, result, cell)
     files = paths if answered else {"report": paths["report"]}
-    result.warnings += folders.leftovers(output, merged_files.NAMES, map(os.path.basename, files.values()))
+    result.warnings += folders.leftovers(
+        output, merged_files.NAMES, map(os.path.basename, files.values())
+    )
     settings = {key: getattr(plan.options, key) for key in _FITTING} | reading | {"thin": cell}
     settings |= flags.given(context, "poses", "unordered", "loops", "scheduler", "workers")
     report = merged.as_dict(plan, result)
@@ -98,10 +113,14 @@ def _check(scans: list[str], model: str) -> None:
     for path in scans:
         file = split_key(path)[0]
         if os.path.isdir(file):
-            raise InputError(f"{path}: this is a folder; name the scans in it, as in {os.path.join(path, '*.ply')}")
+            raise InputError(
+                f"{path}: this is a folder; name the scans in it, as in {os.path.join(path, '*.ply')}"
+            )
         if file != "-" and not os.path.exists(file):
             raise InputError(f"{path}: no such file; check the path")
         if not os.path.isfile(file):
-            raise InputError(f"{path}: a scan is read more than once, so it cannot be a pipe; save it to a file")
+            raise InputError(
+                f"{path}: a scan is read more than once, so it cannot be a pipe; save it to a file"
+            )
     if len(scans) < 2:
         raise InputError("merging needs two scans or more; name them all")

@@ -6,7 +6,15 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from regcli.cli.common import DEVICE_DEFAULT, DEVICE_HELP, Json, Quiet, print_bytes, print_json, warn
+from regcli.cli.common import (
+    DEVICE_DEFAULT,
+    DEVICE_HELP,
+    Json,
+    Quiet,
+    print_bytes,
+    print_json,
+    warn,
+)
 
 Source = Annotated[
     str,
@@ -16,18 +24,39 @@ Source = Annotated[
     ),
 ]
 Queries = Annotated[
-    str, Argument(metavar="X.npy", help="(S,) for one query per spline, (S,Q) for Q each, (1,Q) for the same in all.")
+    str,
+    Argument(
+        metavar="X.npy",
+        help="(S,) for one query per spline, (S,Q) for Q each, (1,Q) for the same in all.",
+    ),
 ]
 Out = Annotated[
     str | None,
-    Option("--output", "-o", metavar="FILE.npy", help="Write the result here.  [default: print it, a line per spline]"),
+    Option(
+        "--output",
+        "-o",
+        metavar="FILE.npy",
+        help="Write the result here.  [default: print it, a line per spline]",
+    ),
 ]
-Kind = Annotated[str | None, Option(metavar="linear|cubic", help="Interpolate the array `values` this way.")]
-Ends = Annotated[str | None, Option(metavar="not-a-knot|natural", help="For --kind cubic.  [default: not-a-knot]")]
+Kind = Annotated[
+    str | None, Option(metavar="linear|cubic", help="Interpolate the array `values` this way.")
+]
+Ends = Annotated[
+    str | None,
+    Option(metavar="not-a-knot|natural", help="For --kind cubic.  [default: not-a-knot]"),
+]
 Derivative = Annotated[int, Option(metavar="N", min=0, help="Evaluate the N-th derivative.")]
-Outside = Annotated[str, Option(metavar="extrapolate|clamp|nan", help="What a query beyond the end knots gives.")]
-Indices = Annotated[str | None, Option(metavar="FILE.npy", help="Also write each query's segment, counted from 0.")]
-Dtype = Annotated[str | None, Option(metavar="float32|float64", help="Convert the inputs.  [default: their widest]")]
+Outside = Annotated[
+    str, Option(metavar="extrapolate|clamp|nan", help="What a query beyond the end knots gives.")
+]
+Indices = Annotated[
+    str | None, Option(metavar="FILE.npy", help="Also write each query's segment, counted from 0.")
+]
+Dtype = Annotated[
+    str | None,
+    Option(metavar="float32|float64", help="Convert the inputs.  [default: their widest]"),
+]
 Device = Annotated[
     str | None,
     Option(
@@ -67,7 +96,12 @@ def spline(
         _print_rows(y.reshape(summary["splines"], y.size // summary["splines"]))
     if not (json or quiet):
         line = "{queries:,} in {splines:,} spline(s) of degree {degree}, {dtype} on {device}; "
-        say("evaluated", (line + "{queries_outside:,} outside the knots, {not_finite:,} not finite").format(**summary))
+        say(
+            "evaluated",
+            (line + "{queries_outside:,} outside the knots, {not_finite:,} not finite").format(
+                **summary
+            ),
+        )
 
 
 def _print_rows(rows: Any) -> None:

@@ -11,24 +11,47 @@ from regcli.cli.common import Device, Json, Quiet, conclude, print_bytes, print_
 from regcli.cli.flags import FIT, MODEL, READING, WRITING, flag
 
 _TIME = "Pairing the poses"
-_FITTING = "model", "scale", "scale_range", "scale_rule", "yaw_only", "up", "loss", "delta", "max_iters", "tol", "seed"
+_FITTING = (
+    "model",
+    "scale",
+    "scale_range",
+    "scale_rule",
+    "yaw_only",
+    "up",
+    "loss",
+    "delta",
+    "max_iters",
+    "tol",
+    "seed",
+)
 
 Model = Annotated[
-    str | None, flag(MODEL, flags.MODELS, "With a scale, rigid, or rigid at a held scale.  [default: sim3]")
+    str | None,
+    flag(MODEL, flags.MODELS, "With a scale, rigid, or rigid at a held scale.  [default: sim3]"),
 ]
-Offset = Annotated[str, flag(_TIME, "auto|SECONDS", "Added to the estimate's times; auto searches for it.")]
+Offset = Annotated[
+    str, flag(_TIME, "auto|SECONDS", "Added to the estimate's times; auto searches for it.")
+]
 
 
 def traj(
     context: Context,
-    estimate: Annotated[str, Argument(metavar="ESTIMATE", help="The trajectory to move; - for standard input.")],
-    reference: Annotated[str, Argument(metavar="REFERENCE", help="The trajectory to move it onto.")],
+    estimate: Annotated[
+        str, Argument(metavar="ESTIMATE", help="The trajectory to move; - for standard input.")
+    ],
+    reference: Annotated[
+        str, Argument(metavar="REFERENCE", help="The trajectory to move it onto.")
+    ],
     output: flags.Output = None,
     format: flags.Format = None,
     aligned: Annotated[str | None, flag(WRITING, "FILE", "The moved estimate, whole.")] = None,
-    residuals: Annotated[str | None, flag(WRITING, "FILE", "The ATE of each pose: .npy .txt .csv .ply.")] = None,
+    residuals: Annotated[
+        str | None, flag(WRITING, "FILE", "The ATE of each pose: .npy .txt .csv .ply.")
+    ] = None,
     report: flags.Report = None,
-    plot: Annotated[str | None, flag(WRITING, "FILE.png", "A picture of the paths and the error.")] = None,
+    plot: Annotated[
+        str | None, flag(WRITING, "FILE.png", "A picture of the paths and the error.")
+    ] = None,
     model: Model = None,
     scale: flags.Scale = None,
     scale_range: flags.ScaleRange = None,
@@ -42,10 +65,16 @@ def traj(
     seed: flags.Seed = 0,
     time_offset: Offset = "0",
     max_offset: Annotated[float | None, flag(_TIME, "SECONDS", "Bound that search.")] = None,
-    max_time_diff: Annotated[float, flag(_TIME, "SECONDS", "How near in time a partner must be.")] = 0.01,
+    max_time_diff: Annotated[
+        float, flag(_TIME, "SECONDS", "How near in time a partner must be.")
+    ] = 0.01,
     rpe_delta: Annotated[int, flag(_TIME, "N", "The RPE's step, in paired poses.")] = 1,
-    estimate_format: Annotated[str | None, flag(READING, flags.POSE_FORMATS, "The estimate's format.")] = None,
-    reference_format: Annotated[str | None, flag(READING, flags.POSE_FORMATS, "The reference's format.")] = None,
+    estimate_format: Annotated[
+        str | None, flag(READING, flags.POSE_FORMATS, "The estimate's format.")
+    ] = None,
+    reference_format: Annotated[
+        str | None, flag(READING, flags.POSE_FORMATS, "The reference's format.")
+    ] = None,
     decimal: flags.Decimal = None,
     device: Device = None,
     force: flags.Force = False,
@@ -68,13 +97,16 @@ def traj(
     from regcli.core.stages import Stages
     from regcli.io import trajectories
     from regcli.io.hints import Hints
-    from regcli.pipelines.trajectory import Timing, compare
-    from regcli.report import trajectory as reporting
+    from regcli.jobs.traj import report as reporting
+    from regcli.jobs.traj.run import Timing, compare
     from regcli.report.outputs import Outputs, encode_transform
     from regcli.report.plain import Progress
 
     options = Options(**flags.given(context, *_FITTING, "device"))
-    timing, hints = Timing(time_offset, max_offset, max_time_diff, rpe_delta), Hints(decimal=decimal)
+    timing, hints = (
+        Timing(time_offset, max_offset, max_time_diff, rpe_delta),
+        Hints(decimal=decimal),
+    )
     if estimate == reference == "-":
         raise InputError("only one input can be '-', standard input; save the other to a file")
     output, printed = flags.transform_outputs(output, format, json)

@@ -16,14 +16,19 @@ def view(
     b: Annotated[str, Argument(metavar="B", help="The target, in blue.")],
     transform: Annotated[
         str | None,
-        Option(metavar="FILE", help="Move A by anything that `align` prints or writes; - for standard input."),
+        Option(
+            metavar="FILE",
+            help="Move A by anything that `align` prints or writes; - for standard input.",
+        ),
     ] = None,
     columns: flags.Columns = None,
     decimal: flags.Decimal = None,
     bin_columns: flags.BinColumns = None,
     intrinsics: flags.Intrinsics = None,
     depth_scale: flags.DepthScale = None,
-    json: Annotated[bool, Option("--json", help="Print what was shown as JSON, once the window is closed.")] = False,
+    json: Annotated[
+        bool, Option("--json", help="Print what was shown as JSON, once the window is closed.")
+    ] = False,
     quiet: Quiet = False,
 ) -> None:
     """Show two clouds in a 3D window.
@@ -48,9 +53,16 @@ def view(
     moving = None if transform is None else read_transform(transform)
     with Progress(quiet or "-" in (a, b)) as progress:
         progress("reading the clouds")
-        source, target = (read_cloud(path, whole=False, **flags.reading(context)) for path in (a, b))
+        source, target = (
+            read_cloud(path, whole=False, **flags.reading(context)) for path in (a, b)
+        )
     warn(notes := source.notes + target.notes)
     viewer.show(source.points, target.points, moving, f"regcli: {a} (orange), {b} (blue)")
     if json:
-        shown = {"source": a, "target": b, "points": [len(source), len(target)], "matrix": moving and moving.matrix}
+        shown = {
+            "source": a,
+            "target": b,
+            "points": [len(source), len(target)],
+            "matrix": moving and moving.matrix,
+        }
         print_json({"schema": SCHEMA, **shown, "warnings": notes})

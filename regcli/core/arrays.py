@@ -32,7 +32,9 @@ def bounds(points: Array) -> tuple[Array, Array, int]:
     """The lowest and highest corner of the finite rows, and how many there are."""
     low, high, count = np.full(3, np.inf), np.full(3, -np.inf), 0
     for rows in blocks(len(points)):
-        columns = points[rows].T.astype(np.float64, order="C").compress(finite_rows(points[rows]), axis=1)
+        columns = (
+            points[rows].T.astype(np.float64, order="C").compress(finite_rows(points[rows]), axis=1)
+        )
         low = np.minimum(low, columns.min(axis=1, initial=np.inf))
         high = np.maximum(high, columns.max(axis=1, initial=-np.inf))
         count += columns.shape[1]
@@ -42,7 +44,12 @@ def bounds(points: Array) -> tuple[Array, Array, int]:
 def packed(rows: Array) -> Array:
     """C-contiguous, aligned and of `working_type`; a copy only if it has to be."""
     dtype = working_type(rows.dtype)
-    if rows.ndim == 2 and rows.dtype == dtype and rows.strides[1] == dtype.itemsize and not rows.flags.c_contiguous:
+    if (
+        rows.ndim == 2
+        and rows.dtype == dtype
+        and rows.strides[1] == dtype.itemsize
+        and not rows.flags.c_contiguous
+    ):
         # Coordinates within wider records: moving whole rows is several times faster than moving numbers.
         return rows.view(f"V{rows.shape[1] * dtype.itemsize}").copy().view(dtype)
     return np.require(rows, dtype, ["C", "A", "E"])

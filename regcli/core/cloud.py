@@ -13,7 +13,10 @@ from regcli.core.sim3 import Sim3
 from regcli.core.splats import moved_splats
 
 _NORMALS = [
-    *((stem, "xyz") for stem in ("n", "nor", "norm", "normal", "normals", "vertexnormals", "pointnormals")),
+    *(
+        (stem, "xyz")
+        for stem in ("n", "nor", "norm", "normal", "normals", "vertexnormals", "pointnormals")
+    ),
     *((stem, "012") for stem in ("normal", "normals", "vertexnormals", "pointnormals")),
 ]
 _ROUNDING_ALLOWED = 1e-6  # of the cloud's extent
@@ -40,7 +43,9 @@ class Cloud:
             points[rows] = transform.apply(self.points[rows])
         fields, notes = moved_fields(self.fields, transform)
         native = self.native.moved(transform) if hasattr(self.native, "moved") else self.native
-        return replace(self, points=points, fields=fields, native=native, notes=(*self.notes, *notes))
+        return replace(
+            self, points=points, fields=fields, native=native, notes=(*self.notes, *notes)
+        )
 
     def storage_type(self) -> np.dtype[Any]:
         """float32 if the file had it and it still holds these points well; far from the origin it does not."""
@@ -50,7 +55,11 @@ class Cloud:
             if count and farthest > float(limits.max):
                 return np.dtype("f8")
             rounding = farthest * float(limits.eps) / 2
-            return np.dtype("f4" if count == 0 or rounding <= _ROUNDING_ALLOWED * np.linalg.norm(high - low) else "f8")
+            return np.dtype(
+                "f4"
+                if count == 0 or rounding <= _ROUNDING_ALLOWED * np.linalg.norm(high - low)
+                else "f8"
+            )
         return np.dtype("f4" if self.single else "f8")
 
 
@@ -69,11 +78,15 @@ def moved_fields(fields: Fields, transform: Sim3) -> tuple[Fields, list[str]]:
 
 
 def _unnamed_normals(fields: Fields) -> list[str]:
-    unnamed = [name for name, values in fields.items() if name.startswith("column_") and values.ndim == 1]
+    unnamed = [
+        name for name, values in fields.items() if name.startswith("column_") and values.ndim == 1
+    ]
     for names in zip(unnamed, unnamed[1:], unnamed[2:], strict=False):
         if all(fields[name].dtype.kind == "f" for name in names):
             with np.errstate(all="ignore"):
                 sizes = lengths(np.column_stack([fields[name][:1000] for name in names]))
             if np.mean(np.abs(sizes - 1) < 0.01) > 0.9:
-                return [f"{', '.join(names)} look like normals but were not rotated; name them nx, ny, nz"]
+                return [
+                    f"{', '.join(names)} look like normals but were not rotated; name them nx, ny, nz"
+                ]
     return []

@@ -2,10 +2,31 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from regcli.core.result import Result
+
+
+class Refusal(NamedTuple):
+    """Why no transform can be trusted."""
+
+    code: str  # a stable word for the kind of refusal
+    cause: str
+    advice: str = ""  # often names a flag of `align`, so other commands show the cause alone
+
+    def __str__(self) -> str:
+        return f"{self.cause}; {self.advice}" if self.advice else self.cause
+
+
+class Caveat(NamedTuple):
+    """A warning about a transform that can be trusted."""
+
+    cause: str
+    advice: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.cause}; {self.advice}" if self.advice else self.cause
 
 
 class RegcliError(Exception):

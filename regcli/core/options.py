@@ -21,9 +21,18 @@ CHOICES = {
     "loss": ("auto", *LOSSES),
     "scale_rule": ("symmetric", "umeyama"),
 }
-TOLERANCES = {"rows": 1e-7, "none": 1e-4}  # nearest neighbours change with every step, so ICP never settles as far
+TOLERANCES = {
+    "rows": 1e-7,
+    "none": 1e-4,
+}  # nearest neighbours change with every step, so ICP never settles as far
 NAMED_STARTS = ("auto", "lsq", "identity")
-READER_FLAGS = ("columns", "decimal", "bin_columns", "intrinsics", "depth_scale")  # these go to `Hints`
+READER_FLAGS = (
+    "columns",
+    "decimal",
+    "bin_columns",
+    "intrinsics",
+    "depth_scale",
+)  # these go to `Hints`
 
 
 @dataclass(frozen=True)
@@ -50,11 +59,17 @@ class Options:
         for name, allowed in CHOICES.items():
             if getattr(self, name) not in allowed:
                 listed = ", ".join(filter(None, allowed))
-                raise InputError(f"{_flag(name)} cannot be {getattr(self, name)!r}; choose from {listed}")
+                raise InputError(
+                    f"{_flag(name)} cannot be {getattr(self, name)!r}; choose from {listed}"
+                )
         for name in ("max_iters", "seed"):
             if not isinstance(value := getattr(self, name), numbers.Integral) or int(value) < 0:
-                raise InputError(f"{_flag(name)} must be a whole number, 0 or more, and not {value!r}")
-        if self.tol is not None and not (isinstance(self.tol, numbers.Real) and 0 <= float(self.tol) < math.inf):
+                raise InputError(
+                    f"{_flag(name)} must be a whole number, 0 or more, and not {value!r}"
+                )
+        if self.tol is not None and not (
+            isinstance(self.tol, numbers.Real) and 0 <= float(self.tol) < math.inf
+        ):
             raise InputError(f"--tol must be a number, 0 or more, and not {self.tol!r}")
         for name in ("delta", "voxel", "max_distance"):
             object.__setattr__(self, name, length(name, getattr(self, name)))
@@ -65,16 +80,29 @@ class Options:
         if self.scale is not None:
             object.__setattr__(self, "scale", _positive("scale", self.scale))
             if self.model not in (None, "scale+se3") or self.scale_range is not None:
-                raise InputError("--scale holds the scale: use it with --model scale+se3, and without --scale-range")
+                raise InputError(
+                    "--scale holds the scale: use it with --model scale+se3, and without --scale-range"
+                )
             object.__setattr__(self, "model", "scale+se3")
         if self.scale_range is not None:
-            if not (isinstance(self.scale_range, Collection) and all(map(_is_number, self.scale_range))):
-                raise InputError(f"--scale-range needs two numbers, LO and HI, not {self.scale_range!r}")
-            if len(self.scale_range) != 2 or not 0 <= self.scale_range[0] <= self.scale_range[1] > 0:
-                raise InputError(f"--scale-range needs 0 <= LO <= HI and HI > 0, not {tuple(self.scale_range)}")
+            if not (
+                isinstance(self.scale_range, Collection) and all(map(_is_number, self.scale_range))
+            ):
+                raise InputError(
+                    f"--scale-range needs two numbers, LO and HI, not {self.scale_range!r}"
+                )
+            if (
+                len(self.scale_range) != 2
+                or not 0 <= self.scale_range[0] <= self.scale_range[1] > 0
+            ):
+                raise InputError(
+                    f"--scale-range needs 0 <= LO <= HI and HI > 0, not {tuple(self.scale_range)}"
+                )
             _positive("scale_range", self.scale_range[0] or 1)
             if self.model == "se3":
-                raise InputError("--scale-range bounds a scale that --model se3 holds at 1; use --model sim3")
+                raise InputError(
+                    "--scale-range bounds a scale that --model se3 holds at 1; use --model sim3"
+                )
             object.__setattr__(self, "model", self.model or "sim3")
 
     def for_pairing(self, pairing: str) -> Options:
@@ -101,12 +129,18 @@ class Options:
         """The transforms allowed. `scale+se3` without `scale` is still free here: its scale is yet to be estimated."""
         held = 1.0 if self.model == "se3" else self.scale
         low, high = (held, held) if held else self.scale_range or (0.0, math.inf)
-        return Model(low, high, self.scale_rule == "umeyama", "xyz".index(self.up) if self.yaw_only else None)
+        return Model(
+            low, high, self.scale_rule == "umeyama", "xyz".index(self.up) if self.yaw_only else None
+        )
 
 
 def length(name: str, value: Any) -> float | str:
     """The value of a flag that takes a positive number or `auto`."""
-    return "auto" if isinstance(value, str) and value == "auto" else _positive(name, value, " or 'auto'")
+    return (
+        "auto"
+        if isinstance(value, str) and value == "auto"
+        else _positive(name, value, " or 'auto'")
+    )
 
 
 def _flag(name: str) -> str:

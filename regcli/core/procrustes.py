@@ -65,8 +65,10 @@ def variances(sums: Array) -> tuple[Array, Array]:
     """The mean squared radius of the source and of the target."""
     mean = sums / sums[..., :1]
     return (
-        mean[..., layout.SOURCE_SQUARES] - (mean[..., layout.SOURCE_SUM : layout.TARGET_SUM] ** 2).sum(axis=-1),
-        mean[..., layout.TARGET_SQUARES] - (mean[..., layout.TARGET_SUM : layout.CROSS] ** 2).sum(axis=-1),
+        mean[..., layout.SOURCE_SQUARES]
+        - (mean[..., layout.SOURCE_SUM : layout.TARGET_SUM] ** 2).sum(axis=-1),
+        mean[..., layout.TARGET_SQUARES]
+        - (mean[..., layout.TARGET_SUM : layout.CROSS] ** 2).sum(axis=-1),
     )
 
 
@@ -74,13 +76,21 @@ def variances(sums: Array) -> tuple[Array, Array]:
 def solve(sums: Array, model: Model) -> Fits:
     """Minimise sum w |t - (s R x + b)|^2 over the model, given `moments`."""
     mean = sums / sums[..., :1]
-    s, t = mean[..., layout.SOURCE_SUM : layout.TARGET_SUM], mean[..., layout.TARGET_SUM : layout.CROSS]
+    s, t = (
+        mean[..., layout.SOURCE_SUM : layout.TARGET_SUM],
+        mean[..., layout.TARGET_SUM : layout.CROSS],
+    )
     source_variance, target_variance = variances(sums)
-    h = mean[..., layout.CROSS : layout.SOURCE_SQUARES].reshape(*s.shape, 3) - t[..., :, None] * s[..., None, :]
+    h = (
+        mean[..., layout.CROSS : layout.SOURCE_SQUARES].reshape(*s.shape, 3)
+        - t[..., :, None] * s[..., None, :]
+    )
     h = h / (np.sqrt(source_variance) * np.sqrt(target_variance))[..., None, None]
     h = np.where(np.isfinite(h).all(axis=(-2, -1), keepdims=True), h, 0.0)
     rotation, ranked = _best_rotation(h) if model.up is None else _best_yaw(h, model.up)
-    scale = np.sqrt(target_variance / source_variance) * ((rotation * h).sum(axis=(-2, -1)) if model.umeyama else 1)
+    scale = np.sqrt(target_variance / source_variance) * (
+        (rotation * h).sum(axis=(-2, -1)) if model.umeyama else 1
+    )
     scale = np.asarray(np.clip(scale, model.scale_low, model.scale_high))
     return Fits(scale, rotation, s, t, ranked & (scale > 0))
 

@@ -46,8 +46,17 @@ class Descended:
     @classmethod
     def along(cls, name: str, path: Sequence[Sim3], points: Array, unit: float = 1.0) -> Descended:
         """`path` holds the start, then the transform after each step. `unit` is that of the moved `points`."""
-        shifts = (after - before for before, after in pairwise(transform.apply(points) for transform in path))
-        return cls(name, [unit * float(np.sqrt(np.square(shift).sum() / max(len(points), 1))) for shift in shifts])
+        shifts = (
+            after - before
+            for before, after in pairwise(transform.apply(points) for transform in path)
+        )
+        return cls(
+            name,
+            [
+                unit * float(np.sqrt(np.square(shift).sum() / max(len(points), 1)))
+                for shift in shifts
+            ],
+        )
 
 
 @dataclass(eq=False)
@@ -69,10 +78,18 @@ class Result:
     evidence: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
     timings: dict[str, float] = field(default_factory=dict)
-    fitness: float | None = None  # without pairs: the share of source points that have a target point nearby
-    information: Array | None = field(default=None, repr=False)  # without pairs: 6x6, rotation first
-    point_residuals: Array | None = field(default=None, repr=False)  # per source row, on request; NaN if left out
-    convergence: list[Descended] = field(default_factory=list, repr=False)  # only when a picture is asked for
+    fitness: float | None = (
+        None  # without pairs: the share of source points that have a target point nearby
+    )
+    information: Array | None = field(
+        default=None, repr=False
+    )  # without pairs: 6x6, rotation first
+    point_residuals: Array | None = field(
+        default=None, repr=False
+    )  # per source row, on request; NaN if left out
+    convergence: list[Descended] = field(
+        default_factory=list, repr=False
+    )  # only when a picture is asked for
 
     @property
     def ok(self) -> bool:

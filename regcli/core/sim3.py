@@ -27,7 +27,9 @@ class Sim3:
         """From [sR t], 3x4 or 4x4. Rounding in sR is removed; anything that is no similarity is refused."""
         m = np.asarray(matrix, np.float64)
         if m.shape not in ((3, 4), (4, 4)):
-            raise InputError(f"a transform is a 4x4 or 3x4 matrix, and this one has shape {m.shape}")
+            raise InputError(
+                f"a transform is a 4x4 or 3x4 matrix, and this one has shape {m.shape}"
+            )
         if not np.isfinite(m).all():
             raise InputError("the matrix holds NaN or Inf")
         if len(m) == 4 and np.abs(m[3] - (0, 0, 0, 1)).max() > 1e-6:
@@ -36,7 +38,9 @@ class Sim3:
         u, stretch, vt = np.linalg.svd(m[:3, :3])
         scale = float(stretch.mean())
         if stretch[0] - stretch[2] >= _SKEW_ALLOWED * scale:
-            raise InputError("the matrix is not a rotation with one scale: it shears, flattens or stretches")
+            raise InputError(
+                "the matrix is not a rotation with one scale: it shears, flattens or stretches"
+            )
         if np.linalg.det(u @ vt) < 0:
             raise InputError("the matrix is a reflection, not a rotation")
         return cls(1.0 if abs(scale - 1) < 1e-14 else scale, u @ vt, m[:3, 3].copy())
@@ -44,12 +48,20 @@ class Sim3:
     @classmethod
     def from_quaternion(cls, scale: float, xyzw: ArrayLike, translation: ArrayLike) -> Sim3:
         q = np.asarray(xyzw, np.float64)
-        if not (abs(np.linalg.norm(q) - 1) < _SKEW_ALLOWED and 0 < scale < np.inf and np.isfinite(translation).all()):
-            raise InputError("a transform needs a unit quaternion, a positive scale and a finite translation")
+        if not (
+            abs(np.linalg.norm(q) - 1) < _SKEW_ALLOWED
+            and 0 < scale < np.inf
+            and np.isfinite(translation).all()
+        ):
+            raise InputError(
+                "a transform needs a unit quaternion, a positive scale and a finite translation"
+            )
         return cls(float(scale), rotations_of(q[None])[0], np.asarray(translation, np.float64))
 
     @classmethod
-    def through(cls, scale: float, rotation: Array, source_point: Array, target_point: Array) -> Sim3:
+    def through(
+        cls, scale: float, rotation: Array, source_point: Array, target_point: Array
+    ) -> Sim3:
         """The transform with this scale and rotation that takes `source_point` to `target_point`."""
         return cls(float(scale), rotation, target_point - scale * rotation @ source_point)
 
@@ -80,7 +92,9 @@ class Sim3:
         return Sim3.through(1 / self.scale, self.rotation.T, self.translation, np.zeros(3))
 
     def __matmul__(self, first: Sim3) -> Sim3:
-        return Sim3(self.scale * first.scale, self.rotation @ first.rotation, self.apply(first.translation))
+        return Sim3(
+            self.scale * first.scale, self.rotation @ first.rotation, self.apply(first.translation)
+        )
 
 
 def skew(v: Array) -> Array:

@@ -32,7 +32,9 @@ def moved_splats(fields: Fields, transform: Sim3, turns: bool) -> tuple[Fields, 
     scales = _numbered(fields, "scale")
     if orientations and all(fields[name].dtype.kind == "f" for name in orientations + scales):
         if turns:
-            changed |= mapped(fields, orientations, lambda rows: turned_quaternions(rows, transform))
+            changed |= mapped(
+                fields, orientations, lambda rows: turned_quaternions(rows, transform)
+            )
         if scales and transform.scale != 1:  # three, or two for flat splats
             changed |= mapped(fields, scales, lambda rows: rows + math.log(transform.scale))
     elif (turns or transform.scale != 1) and (stuck := orientations or _other_orientations(fields)):
@@ -42,8 +44,14 @@ def moved_splats(fields: Fields, transform: Sim3, turns: bool) -> tuple[Fields, 
         )
     if turns and (rest := [name for name in fields if plain(name).startswith("frest")]):
         names = _numbered(fields, "frest")
-        if len(names) == len(rest) and len(names) in _DEGREES and all(fields[n].dtype.kind == "f" for n in names):
-            matrix = np.kron(np.eye(3), _harmonic_rotation(transform.rotation, _DEGREES[len(names)]))
+        if (
+            len(names) == len(rest)
+            and len(names) in _DEGREES
+            and all(fields[n].dtype.kind == "f" for n in names)
+        ):
+            matrix = np.kron(
+                np.eye(3), _harmonic_rotation(transform.rotation, _DEGREES[len(names)])
+            )
             changed |= mapped(fields, names, lambda rows: rows @ matrix.T)
         else:
             notes.append(
@@ -68,8 +76,12 @@ def _harmonic_rotation(rotation: Array, degree: int) -> Array:
     """The matrix on coefficients that gives direction R d the colour that d had. The fit is exact."""
     index = np.arange(64)
     z, angle = (2 * index + 1) / len(index) - 1, index * math.pi * (3 - math.sqrt(5))
-    directions = np.column_stack([np.sqrt(1 - z * z) * np.cos(angle), np.sqrt(1 - z * z) * np.sin(angle), z])
-    return np.linalg.lstsq(_harmonics(directions @ rotation.T, degree), _harmonics(directions, degree))[0]
+    directions = np.column_stack(
+        [np.sqrt(1 - z * z) * np.cos(angle), np.sqrt(1 - z * z) * np.sin(angle), z]
+    )
+    return np.linalg.lstsq(
+        _harmonics(directions @ rotation.T, degree), _harmonics(directions, degree)
+    )[0]
 
 
 def _harmonics(directions: Array, degree: int) -> Array:
@@ -80,7 +92,11 @@ def _harmonics(directions: Array, degree: int) -> Array:
         for order in range(-n, n + 1):
             m = abs(order)
             size = math.sqrt(
-                (2 if m else 1) * (2 * n + 1) / (4 * math.pi) * math.factorial(n - m) / math.factorial(n + m)
+                (2 if m else 1)
+                * (2 * n + 1)
+                / (4 * math.pi)
+                * math.factorial(n - m)
+                / math.factorial(n + m)
             )
             around = (-x - 1j * y) ** m
             along = np.polynomial.Legendre.basis(n).deriv(m)(z)

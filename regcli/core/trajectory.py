@@ -26,7 +26,9 @@ class Trajectory:
     rotations: Array  # (N, 3, 3); NaN where the file holds no valid one
     stamps: Array | None = None  # seconds
     format: str = "tum"
-    nanoseconds: tuple[int, ...] = ()  # the stamps exactly, where the file has more digits than float64
+    nanoseconds: tuple[
+        int, ...
+    ] = ()  # the stamps exactly, where the file has more digits than float64
     images: tuple[Image, ...] = ()
     unread: tuple[str, ...] = ()  # the file's further columns
     notes: tuple[str, ...] = ()
@@ -36,7 +38,11 @@ class Trajectory:
 
     def moved(self, transform: Sim3) -> Trajectory:
         """The scale acts on the positions only, so the poses stay rigid."""
-        return replace(self, positions=transform.apply(self.positions), rotations=transform.rotation @ self.rotations)
+        return replace(
+            self,
+            positions=transform.apply(self.positions),
+            rotations=transform.rotation @ self.rotations,
+        )
 
     def delayed(self, seconds: float) -> Trajectory:
         if self.stamps is None or seconds == 0:

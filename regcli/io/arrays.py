@@ -47,7 +47,9 @@ def point_axis(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int | None:
         return None
     if shape[-1] == 3:
         return -1
-    if len(shape) == 2:  # (3, 4) could be either; with as few as three rows, columns are likelier to be the points
+    if (
+        len(shape) == 2
+    ):  # (3, 4) could be either; with as few as three rows, columns are likelier to be the points
         return 0 if shape[0] == 3 and shape[1] > 3 else -1 if 3 < shape[1] <= MOST_COLUMNS else None
     channels_first = [axis for axis in range(len(shape) - 1) if shape[axis] == 3]
     if shape[-1] in (4, 6) and not channels_first:
@@ -73,7 +75,12 @@ def cloud_from_array(array: Array, format: str = "array") -> Cloud:
         array = np.moveaxis(array, axis, -1)
         grid = array.shape[:-1]
         table = array.reshape(math.prod(grid), array.shape[-1])
-        points, fields = table[:, :3], {f"column_{i}": table[:, i] for i in range(3, table.shape[1])}
+        points, fields = (
+            table[:, :3],
+            {f"column_{i}": table[:, i] for i in range(3, table.shape[1])},
+        )
     if len(points) == 0:
         raise no_points()
-    return Cloud(points, fields, format, grid if len(grid) > 1 else (), np.can_cast(points.dtype, np.float32))
+    return Cloud(
+        points, fields, format, grid if len(grid) > 1 else (), np.can_cast(points.dtype, np.float32)
+    )

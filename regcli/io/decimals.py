@@ -15,9 +15,12 @@ from regcli.core.arrays import Array
 _PIECE = 1 << 17  # bytes whose intermediate arrays stay in the cache
 _SEPARATORS = ",;|"
 _DIGITS = bytes(
-    c if chr(c) in "0123456789" else ord(" " if chr(c) in f"eE \t\r\n{_SEPARATORS}" else "?") for c in range(256)
+    c if chr(c) in "0123456789" else ord(" " if chr(c) in f"eE \t\r\n{_SEPARATORS}" else "?")
+    for c in range(256)
 )
-_X87 = np.finfo(np.longdouble).nmant == 63 and np.dtype(np.longdouble).itemsize == 16  # holds any 19 digits
+_X87 = (
+    np.finfo(np.longdouble).nmant == 63 and np.dtype(np.longdouble).itemsize == 16
+)  # holds any 19 digits
 _POWERS = np.array([float(10**k) for k in range(23)])  # those that are exact
 _LONG_POWERS = np.cumprod([1] + [10] * 27, dtype=np.longdouble)
 
@@ -31,7 +34,9 @@ def table(text: bytes, separator: str = " ") -> Array:
         width = len(piece[: piece.find(b"\n")].split(delimiter.encode() if delimiter else None))
         if (rows := parse(piece, width or 1, separator)) is None:
             with warnings.catch_warnings(action="ignore"):  # of text with no rows
-                rows = np.loadtxt(piece.decode("latin-1").split("\n"), delimiter=delimiter, comments=None, ndmin=2)
+                rows = np.loadtxt(
+                    piece.decode("latin-1").split("\n"), delimiter=delimiter, comments=None, ndmin=2
+                )
         parts += [rows] if len(rows) else []
     return np.concatenate(parts) if parts else np.empty((0, 1))
 
@@ -40,17 +45,26 @@ def parse(text: bytes, width: int, separator: str = " ") -> Array | None:
     """(rows, width) float64. None unless every line is `width` numerals, most of them of 19 digits or fewer."""
     text = b" " + text + b"\n" * (not text.endswith(b"\n"))
     digits = text.translate(_DIGITS, b".+-")
-    if b"?" in digits or digits.isspace() or any(ord(c) in text for c in _SEPARATORS if c != separator):
+    if (
+        b"?" in digits
+        or digits.isspace()
+        or any(ord(c) in text for c in _SEPARATORS if c != separator)
+    ):
         return None
     data = np.frombuffer(text, np.uint8)
-    if (words := _words(data, width, ord(separator))) is None or (parts := _parts(data, digits, *words)) is None:
+    if (words := _words(data, width, ord(separator))) is None or (
+        parts := _parts(data, digits, *words)
+    ) is None:
         return None
     negative, integers, exponents = parts
     values, unsure = _scaled(integers, exponents)
     if len(unsure) > len(values) // 4 + 8:
         return None
     values *= 1.0 - 2.0 * negative
-    values[unsure] = [float(text[start:end]) for start, end in np.column_stack([w[unsure] for w in words]).tolist()]
+    values[unsure] = [
+        float(text[start:end])
+        for start, end in np.column_stack([w[unsure] for w in words]).tolist()
+    ]
     return values.reshape(-1, width)
 
 
@@ -58,7 +72,11 @@ def _words(data: Array, width: int, separator: int) -> tuple[Array, Array] | Non
     """Where each word starts and ends, if every line has `width` of them."""
     inside = data > ord(" ") if separator <= ord(" ") else (data > ord(" ")) & (data != separator)
     edges = np.flatnonzero(inside[1:] != inside[:-1]) + 1
-    starts, ends, newlines = edges[::2].copy(), edges[1::2].copy(), np.flatnonzero(data == ord("\n"))
+    starts, ends, newlines = (
+        edges[::2].copy(),
+        edges[1::2].copy(),
+        np.flatnonzero(data == ord("\n")),
+    )
     if len(starts) != width * len(newlines) or (ends[width - 1 :: width] > newlines).any():
         return None
     if (starts[width::width] < newlines[:-1]).any():
@@ -70,7 +88,9 @@ def _words(data: Array, width: int, separator: int) -> tuple[Array, Array] | Non
     return starts, ends
 
 
-def _parts(data: Array, digits: bytes, starts: Array, ends: Array) -> tuple[Array, Array, Array] | None:
+def _parts(
+    data: Array, digits: bytes, starts: Array, ends: Array
+) -> tuple[Array, Array, Array] | None:
     """Each word as whether it is negative, a whole number and a power of ten. None if one is no numeral."""
     marks, dots = np.flatnonzero(data | 32 == ord("e")), np.flatnonzero(data == ord("."))
     cuts = _one_each(marks, starts, ends, ends)

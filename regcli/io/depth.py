@@ -34,14 +34,18 @@ def read(data: Buffer, hints: Hints) -> Cloud:
     with about("--intrinsics"):
         (fx, fy, cx, cy), size = _camera(hints.intrinsics)
     if size not in (None, (width, height)):
-        raise InputError(f"the image is {width}x{height}, and --intrinsics is for {size}; give this image's camera")
+        raise InputError(
+            f"the image is {width}x{height}, and --intrinsics is for {size}; give this image's camera"
+        )
     stored = _pixels(data)
     valid = (stored != 0) & (stored != 65535)
     if not valid.any():
         raise InputError("there are no points: every pixel is 0 or 65535, which mean no return")
     points = np.empty((height, width, 3))
     with np.errstate(all="ignore"):
-        points[..., 2] = depth = np.where(valid, stored / (hints.depth_scale or DEFAULT_SCALE), np.nan)
+        points[..., 2] = depth = np.where(
+            valid, stored / (hints.depth_scale or DEFAULT_SCALE), np.nan
+        )
         points[..., 0] = depth * ((np.arange(width) - cx) / fx)
         points[..., 1] = depth * ((np.arange(height) - cy) / fy)[:, None]
     notes = []
@@ -82,7 +86,9 @@ def _pixels(data: Buffer) -> Array:
             with Image.open(io.BytesIO(data), formats=["PNG"]) as image:
                 return np.asarray(image)
     except Image.DecompressionBombError:
-        raise InputError("the image has more pixels than Pillow decodes; split it, or save it as NPY points") from None
+        raise InputError(
+            "the image has more pixels than Pillow decodes; split it, or save it as NPY points"
+        ) from None
     except (OSError, SyntaxError, ValueError, IndexError, EOFError, struct.error):
         raise InputError("the PNG is damaged or truncated; copy the file again") from None
 
@@ -97,26 +103,41 @@ def _camera(given: Any) -> tuple[list[float], tuple[int, int] | None]:
             given = [word for word in re.split(r"[\s,;\[\]()]+", re.sub(r"#.*", "", given)) if word]
         if isinstance(given, dict):
             given = given.get("intrinsic", given)
-            size = (int(given["width"]), int(given["height"])) if "width" in given and "height" in given else None
-            matrix = next((given[key] for key in ("intrinsic_matrix", "K", "cam_K") if key in given), None)
+            size = (
+                (int(given["width"]), int(given["height"]))
+                if "width" in given and "height" in given
+                else None
+            )
+            matrix = next(
+                (given[key] for key in ("intrinsic_matrix", "K", "cam_K") if key in given), None
+            )
             given = matrix or [
-                given[key] for key in ("fx", "fy", *(("ppx", "ppy") if "ppx" in given else ("cx", "cy")))
+                given[key]
+                for key in ("fx", "fy", *(("ppx", "ppy") if "ppx" in given else ("cx", "cy")))
             ]
         values = np.asarray(given, np.float64).ravel()
     except InputError:
         raise
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
-        raise InputError(f"this is neither numbers nor a camera file that exists; give {_FORMS}") from None
+        raise InputError(
+            f"this is neither numbers nor a camera file that exists; give {_FORMS}"
+        ) from None
     if values.size in (9, 16):
         k = values.reshape(side := 3 if values.size == 9 else 4, side)[:3, :3]
         k = k.T if k[2, :2].any() else k  # Open3D writes by columns
         if [k[0, 1], k[1, 0], *k[2]] != [0, 0, 0, 0, 1]:
-            raise InputError("the matrix is not a pinhole camera's; expected [fx 0 cx; 0 fy cy; 0 0 1]")
+            raise InputError(
+                "the matrix is not a pinhole camera's; expected [fx 0 cx; 0 fy cy; 0 0 1]"
+            )
         values = k[[0, 1, 0, 1], [0, 1, 2, 2]]
     if values.size != 4:
         raise InputError(f"there are {values.size} numbers; give {_FORMS}")
-    if not (np.isfinite(values).all() and values[0] > 0 and values[1] != 0):  # ICL-NUIM's fy is negative
-        raise InputError(f"fx must be positive, fy not zero, and all finite; they are {values.tolist()}")
+    if not (
+        np.isfinite(values).all() and values[0] > 0 and values[1] != 0
+    ):  # ICL-NUIM's fy is negative
+        raise InputError(
+            f"fx must be positive, fy not zero, and all finite; they are {values.tolist()}"
+        )
     return values.tolist(), size
 
 

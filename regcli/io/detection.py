@@ -18,7 +18,9 @@ _SIGNATURES: dict[str, bytes | tuple[bytes, ...]] = {
     "depth": b"\x89PNG",
 }
 _PLY = re.compile(rb"(?i)ply\s*[\r\n]")
-_PCD = re.compile(rb"(?im)\A(\s*#.*\n)*\s*(VERSION[ \t]+[\d.]+\s+(#.*\s+)*)?(FIELDS|COLUMNS)[ \t]|\A# \.PCD")
+_PCD = re.compile(
+    rb"(?im)\A(\s*#.*\n)*\s*(VERSION[ \t]+[\d.]+\s+(#.*\s+)*)?(FIELDS|COLUMNS)[ \t]|\A# \.PCD"
+)
 _MESH = re.compile(
     rb"(?m)\AglTF|\A(ST)?C?N?OFF[\s\d]|\A\s*solid\b.*\s+facet\s"
     rb"|^v[ \t]+[-+.\d]+\S*[ \t]+[-+.\d]|\A\s*\{[^\0]*\"asset\""
@@ -49,9 +51,13 @@ def unpacked(data: Buffer) -> Buffer:
     else:
         head = data[:512]
         zeros = {"utf-16-le": head[1::2].count(0), "utf-16-be": head[::2].count(0)}
-        encoding = next((name for name, count in zeros.items() if count == head.count(0) > 0.45 * len(head)), "")
+        encoding = next(
+            (name for name, count in zeros.items() if count == head.count(0) > 0.45 * len(head)), ""
+        )
     start = data[:4096].decode(encoding, "ignore") if encoding else ""
-    if start and sum(c.isascii() and (c.isprintable() or c.isspace()) for c in start) > 0.8 * len(start):
+    if start and sum(c.isascii() and (c.isprintable() or c.isspace()) for c in start) > 0.8 * len(
+        start
+    ):
         return bytes(data).decode(encoding, "replace").encode()
     return data
 
@@ -82,7 +88,9 @@ def _gunzip(data: Buffer) -> bytes:
 def detect(data: Buffer, name: str) -> str:
     """The name of the module in `regcli.io` that reads `data`."""
     head, extension = data[:8192].removeprefix(codecs.BOM_UTF8), suffix(name)
-    if found := next((module for module, start in _SIGNATURES.items() if head.startswith(start)), None):
+    if found := next(
+        (module for module, start in _SIGNATURES.items() if head.startswith(start)), None
+    ):
         return found
     if _PLY.match(head) or head.lower() == b"ply":
         return "ply"
@@ -100,8 +108,18 @@ def detect(data: Buffer, name: str) -> str:
         return "mesh"
     if is_text:
         return "delimited"
-    if extension in (".ply", ".pcd", ".las", ".laz", ".npy", ".npz", ".e57") and not _looks_like_floats(data):
-        raise InputError(f"this is named {extension} but starts with {head[:12]!r}, so it is damaged or not a cloud")
+    if extension in (
+        ".ply",
+        ".pcd",
+        ".las",
+        ".laz",
+        ".npy",
+        ".npz",
+        ".e57",
+    ) and not _looks_like_floats(data):
+        raise InputError(
+            f"this is named {extension} but starts with {head[:12]!r}, so it is damaged or not a cloud"
+        )
     if extension == ".bin" or _looks_like_floats(data):
         return "lidar_bin"
     raise InputError(f"the content (it starts with {head[:12]!r}) is none of {_KNOWN}")
@@ -111,4 +129,8 @@ def _looks_like_floats(data: Buffer) -> bool:
     """Whole rows of float32, nearly all of them between 1e-9 and 1e6 in size, or zero."""
     tops = data[3:4096:4]
     plausible = sum(top & 0x7F == 0 or 0x30 <= top & 0x7F <= 0x49 for top in tops)
-    return (len(data) % 16 == 0 or len(data) % 20 == 0) and plausible >= 0.99 * len(tops) > 30 and any(tops)
+    return (
+        (len(data) % 16 == 0 or len(data) % 20 == 0)
+        and plausible >= 0.99 * len(tops) > 30
+        and any(tops)
+    )

@@ -39,15 +39,28 @@ def read(data: Buffer, hints: Hints) -> Cloud:
             return _joined(libe57, image, hints, len(data))
         except InputError:
             raise
-        except (libe57.E57Exception, RuntimeError, ValueError, TypeError, AttributeError, IndexError) as error:
+        except (
+            libe57.E57Exception,
+            RuntimeError,
+            ValueError,
+            TypeError,
+            AttributeError,
+            IndexError,
+        ) as error:
             cause = str(error).strip().partition("\n")[0][:120]
-            raise InputError(f"the E57 file is damaged ({cause}); copy or export it again") from None
+            raise InputError(
+                f"the E57 file is damaged ({cause}); copy or export it again"
+            ) from None
 
 
 def _check_header(data: Buffer) -> None:
-    length, xml_at, xml_length, page = struct.unpack_from("<4Q", data, 16) if len(data) >= 48 else (48, 0, 0, 0)
+    length, xml_at, xml_length, page = (
+        struct.unpack_from("<4Q", data, 16) if len(data) >= 48 else (48, 0, 0, 0)
+    )
     if length > len(data):
-        raise InputError(f"the file is truncated: it has {len(data):,} of {length:,} bytes; copy it again")
+        raise InputError(
+            f"the file is truncated: it has {len(data):,} of {length:,} bytes; copy it again"
+        )
     if xml_at + xml_length > len(data) or page != 1024:
         raise InputError("the E57 header is damaged; copy or export the file again")
 
@@ -56,22 +69,32 @@ def _chosen(scans: list[Any], key: str | None) -> list[int]:
     if key is None:
         return list(range(len(scans)))
     names = [scan["name"].value() if scan.isDefined("name") else "" for scan in scans]
-    found = [i for i in range(len(scans)) if str(i) == key] or [i for i, name in enumerate(names) if name == key]
+    found = [i for i in range(len(scans)) if str(i) == key] or [
+        i for i, name in enumerate(names) if name == key
+    ]
     if len(found) != 1:
         listed = ", ".join(f"{i} {name[:40]!r}" for i, name in enumerate(names[:20]))
         problem = "several scans are named" if found else "there is no scan"
-        raise InputError(f"{problem} {key!r}; it holds {listed or 'none'}; choose one as FILE.e57:NUMBER")
+        raise InputError(
+            f"{problem} {key!r}; it holds {listed or 'none'}; choose one as FILE.e57:NUMBER"
+        )
     return found
 
 
 def _joined(libe57: Any, image: Any, hints: Hints, size: int) -> Cloud:
     root = image.root()
-    scans = [root["data3D"][i] for i in range(len(root["data3D"]))] if root.isDefined("data3D") else []
-    counts = {i: count for i in _chosen(scans, hints.key) if (count := scans[i]["points"].childCount())}
+    scans = (
+        [root["data3D"][i] for i in range(len(root["data3D"]))] if root.isDefined("data3D") else []
+    )
+    counts = {
+        i: count for i in _chosen(scans, hints.key) if (count := scans[i]["points"].childCount())
+    }
     if not (total := sum(counts.values())):
         raise InputError("there are no points: the E57 holds no scan with any; check the export")
     if total > 8 * size or min(counts.values()) < 0:
-        raise InputError(f"the E57 file is damaged: {size:,} bytes cannot hold {total:,} points; export it again")
+        raise InputError(
+            f"the E57 file is damaged: {size:,} bytes cannot hold {total:,} points; export it again"
+        )
     check_unpacked(24 * total)
     clouds = {i: _scan(libe57, image, scans[i], hints.whole) for i in counts}
     parts = list(clouds.values())
@@ -85,22 +108,38 @@ def _joined(libe57: Any, image: Any, hints: Hints, size: int) -> Cloud:
         dtype = np.result_type(*present)
         pieces = [cloud.fields.get(name, np.zeros(len(cloud), dtype)) for cloud in parts]
         if name in _COLOURS.values() and dtype == np.uint16:
-            pieces = [piece.astype("u2") * 257 if piece.dtype == np.uint8 else piece for piece in pieces]
+            pieces = [
+                piece.astype("u2") * 257 if piece.dtype == np.uint8 else piece for piece in pieces
+            ]
         fields[name] = np.concatenate(pieces)
     if partial:
         notes.append(f"only some scans have {', '.join(partial)}; the others are given 0")
     if len(parts) > 1 and hints.whole:
-        fields.setdefault("scan", np.repeat(np.array(list(counts), np.min_scalar_type(len(scans))), [*counts.values()]))
+        fields.setdefault(
+            "scan",
+            np.repeat(np.array(list(counts), np.min_scalar_type(len(scans))), [*counts.values()]),
+        )
     if len(parts) > 1 and sum(not scans[i].isDefined("pose") for i in counts) > 1:
-        notes.append(f"{len(parts)} scans were joined and some have no pose; choose one as FILE.e57:NUMBER")
+        notes.append(
+            f"{len(parts)} scans were joined and some have no pose; choose one as FILE.e57:NUMBER"
+        )
     native = ["the scans' poses and descriptions"]
     if root.isDefined("images2D") and len(root["images2D"]):
         native.append("the images")
     if root.isDefined("coordinateMetadata") and root["coordinateMetadata"].value():
         native.append("the coordinate reference system")
-    points = np.concatenate([cloud.points for cloud in parts]) if len(parts) > 1 else parts[0].points
+    points = (
+        np.concatenate([cloud.points for cloud in parts]) if len(parts) > 1 else parts[0].points
+    )
     single = all(cloud.single for cloud in parts)
-    return Cloud(points, fields, "e57", single=single, native_parts=tuple(native), notes=tuple(dict.fromkeys(notes)))
+    return Cloud(
+        points,
+        fields,
+        "e57",
+        single=single,
+        native_parts=tuple(native),
+        notes=tuple(dict.fromkeys(notes)),
+    )
 
 
 def _scan(libe57: Any, image: Any, scan: Any, whole: bool) -> Cloud:
@@ -110,8 +149,12 @@ def _scan(libe57: Any, image: Any, scan: Any, whole: bool) -> Cloud:
     system = next((s for s in (_CARTESIAN, _SPHERICAL) if types.keys() >= set(s[:3])), None)
     if system is None:
         raise InputError(f"a scan has no coordinates; its fields are {', '.join(names)[:200]}")
-    notes = tuple(f"the field {name} is not a number, and was not read" for name in names if name not in types)
-    columns = _columns(libe57, image, scan["points"], {n: t for n, t in types.items() if whole or n in system})
+    notes = tuple(
+        f"the field {name} is not a number, and was not read" for name in names if name not in types
+    )
+    columns = _columns(
+        libe57, image, scan["points"], {n: t for n, t in types.items() if whole or n in system}
+    )
     a, b, c = (columns.pop(name) for name in system[:3])
     with np.errstate(all="ignore"):
         if system is _SPHERICAL:
@@ -121,7 +164,9 @@ def _scan(libe57: Any, image: Any, scan: Any, whole: bool) -> Cloud:
         if system[3] in columns:
             points[columns.pop(system[3]) != 0] = np.nan
         fields = {
-            _COLOURS.get(name) or _NORMALS.get(name, name): _colour(scan, name, v) if name in _COLOURS else v
+            _COLOURS.get(name) or _NORMALS.get(name, name): _colour(scan, name, v)
+            if name in _COLOURS
+            else v
             for name, v in columns.items()
         }
         single = all(types[name] == "f4" for name in system[:3])
@@ -132,7 +177,9 @@ def _type(libe57: Any, node: Any) -> str | None:
     if isinstance(node, libe57.FloatNode):
         return "f4" if node.precision() == libe57.E57_SINGLE else "f8"
     if isinstance(node, libe57.IntegerNode):
-        fits = (t for t in ("u1", "i1", "u2", "i2", "u4", "i4") if np.iinfo(t).min <= node.minimum())
+        fits = (
+            t for t in ("u1", "i1", "u2", "i2", "u4", "i4") if np.iinfo(t).min <= node.minimum()
+        )
         return next((t for t in fits if node.maximum() <= np.iinfo(t).max), "i8")
     return "f8" if isinstance(node, libe57.ScaledIntegerNode) else None
 
@@ -179,8 +226,19 @@ def _pose(scan: Any) -> Sim3:
 def _colour(scan: Any, name: str, values: Array) -> Array:
     """From the scan's own limits to 8 bits, or to 16 where it has more."""
     top = float(np.nanmax(values, initial=0))
-    usual = 1 if values.dtype.kind == "f" and top <= 1 else 255 if top <= 255 and values.itemsize != 2 else 65535
-    low, high = _number(scan, f"colorLimits/{name}Minimum", 0), _number(scan, f"colorLimits/{name}Maximum", usual)
+    usual = (
+        1
+        if values.dtype.kind == "f" and top <= 1
+        else 255
+        if top <= 255 and values.itemsize != 2
+        else 65535
+    )
+    low, high = (
+        _number(scan, f"colorLimits/{name}Minimum", 0),
+        _number(scan, f"colorLimits/{name}Maximum", usual),
+    )
     low, high = (low, high) if high > low else (0, usual)
     dtype = np.dtype("u1" if values.dtype.kind != "f" and high - low <= 255 else "u2")
-    return np.rint(np.nan_to_num((values - low) / (high - low)).clip(0, 1) * np.iinfo(dtype).max).astype(dtype)
+    return np.rint(
+        np.nan_to_num((values - low) / (high - low)).clip(0, 1) * np.iinfo(dtype).max
+    ).astype(dtype)

@@ -38,7 +38,11 @@ def split_key(path: PathLike) -> tuple[str, str | None]:
     """`scene.npz:points` names one array of an archive."""
     text = os.fspath(path)
     file, colon, key = text.rpartition(":")
-    return (file, key) if colon and not os.path.exists(text) and (file == "-" or os.path.isfile(file)) else (text, None)
+    return (
+        (file, key)
+        if colon and not os.path.exists(text) and (file == "-" or os.path.isfile(file))
+        else (text, None)
+    )
 
 
 def suffix(path: PathLike) -> str:
@@ -86,11 +90,15 @@ def temporary_copy(data: Buffer, name: str) -> Iterator[str]:
 
     with ExitStack() as stack:
         try:
-            path = os.path.join(stack.enter_context(tempfile.TemporaryDirectory(prefix="regcli-")), name)
+            path = os.path.join(
+                stack.enter_context(tempfile.TemporaryDirectory(prefix="regcli-")), name
+            )
             with open(path, "wb") as file:
                 file.write(data)
         except OSError as error:
-            raise MachineError(f"a temporary copy cannot be written: {error.strerror}; set TMPDIR") from None
+            raise MachineError(
+                f"a temporary copy cannot be written: {error.strerror}; set TMPDIR"
+            ) from None
         yield path
 
 
@@ -111,16 +119,24 @@ def check_outputs(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> No
         real = os.path.realpath(path)
         with about(path):
             if (status := _status(path)) and any(os.path.samestat(status, other) for other in read):
-                raise InputError("this is also an input, and inputs are never overwritten; choose another name")
+                raise InputError(
+                    "this is also an input, and inputs are never overwritten; choose another name"
+                )
             if real in taken:
                 raise InputError("two outputs have this name; choose another for one of them")
             if os.path.isdir(real) or os.fspath(path).endswith(os.sep):
                 raise InputError("this is a folder; name a file in it")
             if not os.path.isdir(folder := os.path.dirname(real)):
                 raise InputError(f"the folder {folder} does not exist; create it first")
-            if not os.access(folder, os.W_OK | os.X_OK) or (status and not os.access(real, os.W_OK)):
+            if not os.access(folder, os.W_OK | os.X_OK) or (
+                status and not os.access(real, os.W_OK)
+            ):
                 raise InputError("cannot be written: permission denied, or a read-only disk")
-            if hasattr(os, "statvfs") and (disk := os.statvfs(folder)).f_blocks and not disk.f_bfree:
+            if (
+                hasattr(os, "statvfs")
+                and (disk := os.statvfs(folder)).f_blocks
+                and not disk.f_bfree
+            ):
                 raise MachineError(f"{os.fspath(path)}: cannot be written: the disk is full")
         taken.add(real)
 

@@ -25,13 +25,19 @@ def numbers(values: Iterable[float]) -> str:
 
 
 def encode_g2o(poses: Mapping[int, Sim3], constraints: Sequence[Constraint], scaled: bool) -> bytes:
-    kind, values, camera = ("SIM3:EXPMAP", _logarithm, " 1 1 0 0") if scaled else ("SE3:QUAT", _quaternion_form, "")
-    lines = [f"VERTEX_{kind} {node} {numbers(values(pose))}{camera}" for node, pose in poses.items()]
+    kind, values, camera = (
+        ("SIM3:EXPMAP", _logarithm, " 1 1 0 0") if scaled else ("SE3:QUAT", _quaternion_form, "")
+    )
+    lines = [
+        f"VERTEX_{kind} {node} {numbers(values(pose))}{camera}" for node, pose in poses.items()
+    ]
     lines.append(f"FIX {min(poses)}")
     for one in constraints:
         information = _g2o_information(one, scaled)
         upper = numbers(information[np.triu_indices(len(information))])
-        lines.append(f"EDGE_{kind} {one.target} {one.source} {numbers(values(one.transform))} {upper}")
+        lines.append(
+            f"EDGE_{kind} {one.target} {one.source} {numbers(values(one.transform))} {upper}"
+        )
     return "".join(line + "\n" for line in lines).encode()
 
 
@@ -39,7 +45,10 @@ def encode_open3d(poses: Mapping[int, Sim3], constraints: Sequence[Constraint]) 
     """Open3D numbers its nodes by position, so gaps in `poses` close up."""
 
     def entry(name: str, **content: Any) -> dict[str, Any]:
-        flat = {key: v.ravel("F").tolist() if isinstance(v, np.ndarray) else v for key, v in content.items()}
+        flat = {
+            key: v.ravel("F").tolist() if isinstance(v, np.ndarray) else v
+            for key, v in content.items()
+        }
         return {"class_name": name, "version_major": 1, "version_minor": 0, **flat}
 
     place = {node: k for k, node in enumerate(poses)}
@@ -56,7 +65,9 @@ def encode_open3d(poses: Mapping[int, Sim3], constraints: Sequence[Constraint]) 
         for one in constraints
     ]
     nodes = [entry("PoseGraphNode", pose=pose.matrix) for pose in poses.values()]
-    return (json.dumps(entry("PoseGraph", nodes=nodes, edges=edges), allow_nan=False) + "\n").encode()
+    return (
+        json.dumps(entry("PoseGraph", nodes=nodes, edges=edges), allow_nan=False) + "\n"
+    ).encode()
 
 
 def _quaternion_form(transform: Sim3) -> Array:
@@ -70,7 +81,9 @@ def _logarithm(transform: Sim3) -> Array:
     axis, growth = transform.quaternion_xyzw[:3], np.log(transform.scale)
     turn = axis * np.radians(transform.degrees) / max(float(np.linalg.norm(axis)), 1e-300)
     generator = np.block([[skew(turn) + growth * np.eye(3), np.eye(3)], [np.zeros((3, 6))]])
-    return np.concatenate([turn, np.linalg.solve(expm(generator)[:3, 3:], transform.translation), [growth]])
+    return np.concatenate(
+        [turn, np.linalg.solve(expm(generator)[:3, 3:], transform.translation), [growth]]
+    )
 
 
 def _g2o_information(one: Constraint, scaled: bool) -> Array:

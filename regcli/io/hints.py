@@ -13,7 +13,9 @@ class Hints:
     columns: str | None = None  # text: the names or numbers of x, y and z, such as "2,3,4"
     decimal: str | None = None  # text: "." or ","
     bin_columns: int | None = None  # .bin: float32 values to a point
-    intrinsics: Any = None  # depth images: "fx,fy,cx,cy", those four numbers, a 3x3 matrix, or a file
+    intrinsics: Any = (
+        None  # depth images: "fx,fy,cx,cy", those four numbers, a 3x3 matrix, or a file
+    )
     depth_scale: float | None = None  # depth images: stored values to a unit of length
 
     name: str = ""  # the file's name, without .gz; "-" for standard input

@@ -19,7 +19,15 @@ _WIDTHS = {"bin": 4, "pcd.bin": 5}
 _PERIODS = range(3, 13)
 _WINDOW, _WINDOWS = 2048, 16
 _SPELLINGS = {
-    3: ("intensity", "reflectance", "reflectivity", "scalar_intensity", "remission", "i", "column_3"),
+    3: (
+        "intensity",
+        "reflectance",
+        "reflectivity",
+        "scalar_intensity",
+        "remission",
+        "i",
+        "column_3",
+    ),
     4: ("ring", "ring_index", "laser_id", "channel", "column_4"),
 }
 
@@ -37,7 +45,9 @@ def read(data: Buffer, hints: Hints) -> Cloud:
     if hints.bin_columns:
         width = hints.bin_columns
     elif data[:3] == b"CCB" or name == "points3d.bin":
-        raise InputError(f"this is {'CloudCompare' if data[:3] == b'CCB' else 'COLMAP'}'s own .bin; export it as PLY")
+        raise InputError(
+            f"this is {'CloudCompare' if data[:3] == b'CCB' else 'COLMAP'}'s own .bin; export it as PLY"
+        )
     else:
         width, notes = _width(values, len(data), named)
     if len(data) % (4 * width):
@@ -49,7 +59,9 @@ def read(data: Buffer, hints: Hints) -> Cloud:
     fields = {"intensity" if i == 3 else f"column_{i}": table[:, i] for i in range(3, width)}
     if width == 5 and np.isin(table[:4096, 4], np.arange(256)).all():
         fields["ring"] = fields.pop("column_4")
-    return Cloud(table[:, :3], fields, "bin", single=True, native=Layout(named, width), notes=tuple(notes))
+    return Cloud(
+        table[:, :3], fields, "bin", single=True, native=Layout(named, width), notes=tuple(notes)
+    )
 
 
 def _width(values: Array, size: int, named: str) -> tuple[int, list[str]]:
@@ -67,7 +79,9 @@ def _width(values: Array, size: int, named: str) -> tuple[int, list[str]]:
         )
     if period in (4, 5):
         against_name = period == 4 and named == "pcd.bin"
-        return period, ["named as nuScenes, but read as the 4 values to a point that it holds"] * against_name
+        return period, [
+            "named as nuScenes, but read as the 4 values to a point that it holds"
+        ] * against_name
     if period:
         raise InputError(
             f"the content repeats every {period} values, where KITTI has 4 to a point and nuScenes 5; "
@@ -81,7 +95,9 @@ def _width(values: Array, size: int, named: str) -> tuple[int, list[str]]:
             "pass --bin-columns 4 or --bin-columns 5"
         )
     width = 5 if size % 20 == 0 else 4
-    return width, [f"read as {width} values to a point, going by its size alone; if that is wrong, pass --bin-columns"]
+    return width, [
+        f"read as {width} values to a point, going by its size alone; if that is wrong, pass --bin-columns"
+    ]
 
 
 def _period(sample: Array, places: Array) -> int | None:
@@ -94,18 +110,28 @@ def _period(sample: Array, places: Array) -> int | None:
     if len(sample) < 2 * _PERIODS[-1]:
         return None
     edges = np.unique(np.quantile(sample, np.arange(1, 8) / 8))
-    classes = np.searchsorted(edges, sample, "left") + np.searchsorted(edges, sample, "right")  # ties get their own
+    classes = np.searchsorted(edges, sample, "left") + np.searchsorted(
+        edges, sample, "right"
+    )  # ties get their own
     scores = {}
     for period in _PERIODS:
-        counts = np.bincount(places % period * 16 + classes, minlength=16 * period).reshape(period, 16)
+        counts = np.bincount(places % period * 16 + classes, minlength=16 * period).reshape(
+            period, 16
+        )
         counts = counts[counts.any(axis=1)][:, counts.any(axis=0)]
         expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(sample)
         freedom = (counts.shape[0] - 1) * (counts.shape[1] - 1)
-        scores[period] = ((counts - expected) ** 2 / expected).sum() - freedom - 6 * math.sqrt(2 * freedom)
+        scores[period] = (
+            ((counts - expected) ** 2 / expected).sum() - freedom - 6 * math.sqrt(2 * freedom)
+        )
     best = max(scores, key=scores.__getitem__)
     if scores[best] <= 0.02 * len(sample):
         return None
-    return next(period for period in _PERIODS if best % period == 0 and scores[period] >= 0.75 * scores[best])
+    return next(
+        period
+        for period in _PERIODS
+        if best % period == 0 and scores[period] >= 0.75 * scores[best]
+    )
 
 
 def write(file: BinaryIO, cloud: Cloud, encoding: str | None) -> list[str]:
@@ -114,12 +140,19 @@ def write(file: BinaryIO, cloud: Cloud, encoding: str | None) -> list[str]:
     same = isinstance(cloud.native, Layout) and cloud.native.format == format
     width = cloud.native.width if same else _WIDTHS[format]
     spelled = {
-        n.lower(): n for n, values in cloud.fields.items() if values.size == len(cloud) and values.dtype.kind in "fiub"
+        n.lower(): n
+        for n, values in cloud.fields.items()
+        if values.size == len(cloud) and values.dtype.kind in "fiub"
     }
     chosen = {
         column: name
         for column in range(3, width)
-        if (name := next((spelled[n] for n in _SPELLINGS.get(column, [f"column_{column}"]) if n in spelled), None))
+        if (
+            name := next(
+                (spelled[n] for n in _SPELLINGS.get(column, [f"column_{column}"]) if n in spelled),
+                None,
+            )
+        )
     }
     for rows in blocks(len(cloud), max((1 << 18) // width, 1)):
         table = np.zeros((rows.stop - rows.start, width), "<f4")

@@ -17,8 +17,13 @@ _UNPACKED_GB = 16.0
 def check_lines(data: Buffer) -> None:
     """Refuse text with a line that is far over the limit, without reading most of it."""
     for at in range(0, len(data) - LONGEST_LINE, LONGEST_LINE):
-        if data.find(b"\n", at, at + LONGEST_LINE) < 0 and data.find(b"\r", at, at + LONGEST_LINE) < 0:
-            raise InputError(f"a line is over the limit of {LONGEST_LINE >> 20} MiB; put each point on its own line")
+        if (
+            data.find(b"\n", at, at + LONGEST_LINE) < 0
+            and data.find(b"\r", at, at + LONGEST_LINE) < 0
+        ):
+            raise InputError(
+                f"a line is over the limit of {LONGEST_LINE >> 20} MiB; put each point on its own line"
+            )
 
 
 def check_unpacked(size: int) -> None:

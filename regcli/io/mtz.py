@@ -11,7 +11,9 @@ from regcli.core.errors import InputError, MachineError
 from regcli.io.files import Buffer, temporary_copy
 
 MAGIC = b"MTZ "
-_LAST_RECORD = b"END".ljust(40)  # of the header, which follows the data; gemmi accepts one that stops short of it
+_LAST_RECORD = b"END".ljust(
+    40
+)  # of the header, which follows the data; gemmi accepts one that stops short of it
 
 
 def _gemmi() -> Any:
@@ -34,9 +36,13 @@ class Mtz:
                 self.types: list[str] = [column.type for column in self._file.columns]
             except (RuntimeError, ValueError, OSError, IndexError, MemoryError) as error:
                 cause = " ".join(str(error).replace(path, "").split()).strip(": ")
-                raise InputError(f"the MTZ file is damaged or truncated ({cause}); copy it again") from None
+                raise InputError(
+                    f"the MTZ file is damaged or truncated ({cause}); copy it again"
+                ) from None
         if self.types[:3] != ["H"] * 3 or data.rfind(_LAST_RECORD) < 0:
-            raise InputError("the MTZ file is damaged or truncated (its header is incomplete); copy it again")
+            raise InputError(
+                "the MTZ file is damaged or truncated (its header is incomplete); copy it again"
+            )
         if len(self._file.batches):
             raise InputError("the MTZ file holds unmerged observations; scale and merge them first")
         group, cell = self._file.spacegroup, self._file.cell
@@ -47,10 +53,14 @@ class Mtz:
         """Float64, with NaN where the file marks a value as missing."""
         values = self._file.columns[index].array
         with np.errstate(invalid="ignore"):  # some programs write signalling NaNs
-            return np.where(values == np.float32(self._file.valm), np.nan, values.astype(np.float64))
+            return np.where(
+                values == np.float32(self._file.valm), np.nan, values.astype(np.float64)
+            )
 
 
-def symmetry(spacegroup: str, hkl: Array, cell: tuple[float, ...] | None = None) -> tuple[Array, Array]:
+def symmetry(
+    spacegroup: str, hkl: Array, cell: tuple[float, ...] | None = None
+) -> tuple[Array, Array]:
     """Whether each reflection is centric, and its multiplicity epsilon without the lattice's centring.
 
     A name such as R32 leaves the axes open. They are hexagonal, unless the cell is rhombohedral.
@@ -65,11 +75,15 @@ def symmetry(spacegroup: str, hkl: Array, cell: tuple[float, ...] | None = None)
     if cell and group.ext == "H" and ":" not in spacegroup:
         group = gemmi.find_spacegroup_by_name(group.hm, alpha=cell[3], gamma=cell[5])
     operations = group.operations()
-    return operations.centric_flag_array(hkl), operations.epsilon_factor_without_centering_array(hkl)
+    return operations.centric_flag_array(hkl), operations.epsilon_factor_without_centering_array(
+        hkl
+    )
 
 
 def resolution(cell: tuple[float, ...], hkl: Array) -> Array:
     """Each reflection's spacing d, in the cell's unit."""
     if min(cell) > 0 and max(cell[3:]) < min(180, sum(cell[3:]) / 2) and sum(cell[3:]) < 360:
         return _gemmi().UnitCell(*cell).calculate_d_array(hkl)
-    raise InputError(f"{' '.join(f'{x:g}' for x in cell)} is not a unit cell; give three lengths, then three angles")
+    raise InputError(
+        f"{' '.join(f'{x:g}' for x in cell)} is not a unit cell; give three lengths, then three angles"
+    )

@@ -48,21 +48,27 @@ def read_header(file: IO[bytes]) -> Header:
 
 def check_size(header: Header, size: int) -> None:
     if header.dtype.hasobject:
-        raise InputError("it holds a pickle, which could run code when loaded; save the plain array with numpy.save")
+        raise InputError(
+            "it holds a pickle, which could run code when loaded; save the plain array with numpy.save"
+        )
     if (found := size - header.length) < header.data_bytes:
         raise InputError(
             f"the file is truncated: shape {header.shape} needs {header.data_bytes:,} bytes and {found:,} follow the "
             "header; copy it again"
         )
     if found > header.data_bytes:
-        raise InputError("there is more data than the header declares; if several arrays were saved, use an NPZ")
+        raise InputError(
+            "there is more data than the header declares; if several arrays were saved, use an NPZ"
+        )
 
 
 def parse(data: Buffer) -> Array:
     header = read_header(io.BytesIO(data[:_LONGEST_HEADER]))
     check_size(header, len(data))
     try:
-        return np.ndarray(header.shape, header.dtype, data, header.length, order="F" if header.fortran else "C")
+        return np.ndarray(
+            header.shape, header.dtype, data, header.length, order="F" if header.fortran else "C"
+        )
     except ValueError as error:
         raise InputError(f"the NPY header is damaged: {error}") from None
 
@@ -74,7 +80,11 @@ def read(data: Buffer, hints: Hints) -> Cloud:
 def write_array(file: IO[bytes], array: Array, dtype: np.dtype[Any] | None = None) -> None:
     """Converts a block at a time, and works on pipes."""
     dtype = dtype or array.dtype
-    header = {"descr": npy_format.dtype_to_descr(dtype), "fortran_order": False, "shape": array.shape}
+    header = {
+        "descr": npy_format.dtype_to_descr(dtype),
+        "fortran_order": False,
+        "shape": array.shape,
+    }
     npy_format.write_array_header_1_0(file, header)
     rows = np.atleast_1d(array)
     for some in blocks(len(rows), max((1 << 20) * len(rows) // max(rows.size, 1), 1)):

@@ -38,7 +38,18 @@ _USUAL_KEYS = (
     "pointmap",
     "cloud",
 )
-_NEVER_POINTS = ("color", "colour", "rgb", "normal", "image", "intrinsic", "extrinsic", "pose", "conf", "face")
+_NEVER_POINTS = (
+    "color",
+    "colour",
+    "rgb",
+    "normal",
+    "image",
+    "intrinsic",
+    "extrinsic",
+    "pose",
+    "conf",
+    "face",
+)
 _POSES = re.compile(r"extrinsic|(?<![a-z])poses?(?![a-z])|c2w|w2c|cam2world|world2cam")
 
 
@@ -53,20 +64,30 @@ class _Scene(Cloud):
         cloud = super().moved(transform)
         if np.array_equal(transform.matrix, np.eye(4)):
             return cloud
-        kept = {name: values for name, values in self.fields.items() if cloud.fields[name] is values}
+        kept = {
+            name: values for name, values in self.fields.items() if cloud.fields[name] is values
+        }
         kept |= self.native.arrays if isinstance(self.native, Others) else {}
-        stale = [name for name, values in kept.items() if _is_geometry(name.lower(), values, transform)]
+        stale = [
+            name for name, values in kept.items() if _is_geometry(name.lower(), values, transform)
+        ]
         note = f"not moved with the points, so still in the old frame and unit: {', '.join(stale)}"
         return replace(cloud, notes=(*cloud.notes, note)) if stale else cloud
 
 
 def _is_geometry(name: str, values: Array, transform: Sim3) -> bool:
     """Whether the transform outdates this array: camera poses, other points, and in a change of scale, depth."""
-    if values.dtype.kind not in "fiu" or any(word in name for word in ("intrinsic", "conf", "mask")):
+    if values.dtype.kind not in "fiu" or any(
+        word in name for word in ("intrinsic", "conf", "mask")
+    ):
         return False
     if _POSES.search(name) or (values.shape[-2:] in ((3, 4), (4, 4)) and name != "k"):
         return True
-    if values.shape[-1:] == (3,) and any(word in name for word in _USUAL_KEYS) and "local" not in name:
+    if (
+        values.shape[-1:] == (3,)
+        and any(word in name for word in _USUAL_KEYS)
+        and "local" not in name
+    ):
         return not any(word in name for word in _NEVER_POINTS)
     return ("depth" in name or "local" in name) and abs(transform.scale - 1) > 1e-9
 
@@ -127,9 +148,16 @@ class Archive:
         named = [name for name in candidates if name.lower() in usual] or candidates
         if key is None and len(named) == 1:
             return named[0]
-        listed = ", ".join(f"{name} {self.headers[name].shape}" for name in self.keys[:20]) or "no NPY arrays"
+        listed = (
+            ", ".join(f"{name} {self.headers[name].shape}" for name in self.keys[:20])
+            or "no NPY arrays"
+        )
         problem = (
-            f"there is no array {key!r}" if key else "several arrays could be meant" if named else "no array suits"
+            f"there is no array {key!r}"
+            if key
+            else "several arrays could be meant"
+            if named
+            else "no array suits"
         )
         raise InputError(f"{problem}; it holds {listed}; name one as FILE.npz:KEY")
 
@@ -138,7 +166,11 @@ class Archive:
         npy.check_size(self.headers[key], entry.file_size)
         with _zip_errors():
             if entry.compress_type == zipfile.ZIP_STORED:  # in place
-                start = entry.header_offset + 30 + sum(struct.unpack_from("<2H", self._data, entry.header_offset + 26))
+                start = (
+                    entry.header_offset
+                    + 30
+                    + sum(struct.unpack_from("<2H", self._data, entry.header_offset + 26))
+                )
                 stored = memoryview(self._data)[start : start + entry.file_size]
                 if zlib.crc32(stored) != entry.CRC:
                     raise zipfile.BadZipFile(f"bad checksum of {key}")
@@ -150,7 +182,11 @@ class Archive:
 
 def read(data: Buffer, hints: Hints) -> Cloud:
     archive = Archive(data)
-    clouds = [name for name, header in archive.headers.items() if point_axis(header.shape, header.dtype) is not None]
+    clouds = [
+        name
+        for name, header in archive.headers.items()
+        if point_axis(header.shape, header.dtype) is not None
+    ]
     likely = [name for name in clouds if not any(word in name.lower() for word in _NEVER_POINTS)]
     key = archive.choose(hints.key, _USUAL_KEYS, archive.keys if len(archive.keys) == 1 else likely)
     cloud = cloud_from_array(archive.load(key), "npz")
@@ -161,19 +197,36 @@ def read(data: Buffer, hints: Hints) -> Cloud:
     for name in archive.keys:
         if name != key and name not in pickles:
             array = archive.load(name)
-            if array.shape[: len(leading)] == leading and array.dtype.kind in "fiub" and name not in fields:
+            if (
+                array.shape[: len(leading)] == leading
+                and array.dtype.kind in "fiub"
+                and name not in fields
+            ):
                 fields[name] = array.reshape(len(cloud), *array.shape[len(leading) :])
             else:
                 others[name] = array
-    return replace(_Scene(**vars(cloud)), fields=fields, native=Others(key, others), native_parts=(*others, *pickles))
+    return replace(
+        _Scene(**vars(cloud)),
+        fields=fields,
+        native=Others(key, others),
+        native_parts=(*others, *pickles),
+    )
 
 
 def write(file: BinaryIO, cloud: Cloud, encoding: str | None) -> list[str]:
     kept = cloud.native if isinstance(cloud.native, Others) else Others("points", {})
     leading = cloud.grid if math.prod(cloud.grid) == len(cloud) and cloud.grid else (len(cloud),)
-    arrays = {name: values.reshape(*leading, *values.shape[1:]) for name, values in cloud.fields.items()} | kept.arrays
+    arrays = {
+        name: values.reshape(*leading, *values.shape[1:]) for name, values in cloud.fields.items()
+    } | kept.arrays
     with zipfile.ZipFile(file, "w") as archive:
         for name, array in (arrays | {kept.key: cloud.points.reshape(*leading, 3)}).items():
             with archive.open(name + ".npy", "w", force_zip64=True) as member:
-                npy.write_array(member, array, cloud.storage_type() if name == kept.key else np.dtype(array.dtype))
-    return [part for part in cloud.native_parts if part not in kept.arrays] + [kept.key] * (kept.key in arrays)
+                npy.write_array(
+                    member,
+                    array,
+                    cloud.storage_type() if name == kept.key else np.dtype(array.dtype),
+                )
+    return [part for part in cloud.native_parts if part not in kept.arrays] + [kept.key] * (
+        kept.key in arrays
+    )

@@ -63,7 +63,9 @@ class _Boxed:
 
 
 def _refusal(what: str) -> InputError:
-    return InputError(f"the pickle holds {what}, which is not allowed, and nothing was run; save the arrays as NPZ")
+    return InputError(
+        f"the pickle holds {what}, which is not allowed, and nothing was run; save the arrays as NPZ"
+    )
 
 
 def read_record(data: Buffer) -> dict[Any, Any]:
@@ -72,7 +74,9 @@ def read_record(data: Buffer) -> dict[Any, Any]:
         raise InputError("this is neither NPY nor NPZ; save the arrays with numpy.savez")
     header = npy.read_header(io.BytesIO(data[: 1 << 16]))
     if header.dtype != object or header.shape:
-        raise InputError(f"it holds one {header.dtype} array of shape {header.shape}, not named arrays; use an NPZ")
+        raise InputError(
+            f"it holds one {header.dtype} array of shape {header.shape}, not named arrays; use an NPZ"
+        )
     try:
         found = _Machine(data, header.length).run()
     except InputError:
@@ -98,7 +102,10 @@ def _check_plain(record: dict[Any, Any]) -> None:
             raise _refusal("an object array")
         elif isinstance(value, memoryview):
             raise _refusal("raw bytes, such as another pickle")
-        elif not (value is None or isinstance(value, str | int | float | np.ndarray | np.number | np.bool_)):
+        elif not (
+            value is None
+            or isinstance(value, str | int | float | np.ndarray | np.number | np.bool_)
+        ):
             raise _refusal("a class or a type in place of a value")
 
 
@@ -121,7 +128,9 @@ class _Machine:
             if opcode.name in _BYTES:
                 self.stack.append(self._bytes(_BYTES[opcode.name]))
             elif opcode.name == "GLOBAL":
-                self.stack.append(_look_up(self.file.readline().decode()[:-1], self.file.readline().decode()[:-1]))
+                self.stack.append(
+                    _look_up(self.file.readline().decode()[:-1], self.file.readline().decode()[:-1])
+                )
             else:
                 self._step(opcode)
         raise _refusal(f"over {_MOST_OPCODES:,} instructions")
@@ -211,17 +220,34 @@ def _finish(begun: Any, state: Any) -> Any:
         case dict(), dict():
             begun.update(state)
             return begun
-        case _Pending(str(code), None), (3, str("<" | ">" | "|" | "=") as order, None, None, None, _, _, _):
+        case _Pending(str(code), None), (
+            3,
+            str("<" | ">" | "|" | "=") as order,
+            None,
+            None,
+            None,
+            _,
+            _,
+            _,
+        ):
             begun.built = np.dtype(order + code)
         case _Pending(None, None), (1, tuple(shape), np.dtype(hasobject=True), _, list(items)):
             if shape or len(items) != 1:
                 raise _refusal("an object array")
             begun.built = _Boxed(items[0])
-        case _Pending(None, None), (1, tuple(shape), np.dtype(hasobject=False) as dtype, bool(fortran), memoryview()):
+        case _Pending(None, None), (
+            1,
+            tuple(shape),
+            np.dtype(hasobject=False) as dtype,
+            bool(fortran),
+            memoryview(),
+        ):
             sound = len(shape) <= 32 and all(type(size) is int and size >= 0 for size in shape)
             if not sound or math.prod(shape) * dtype.itemsize != len(state[4]):
                 raise ValueError("the shape and the data disagree")
-            begun.built = np.frombuffer(state[4], dtype).reshape(shape, order="F" if fortran else "C")
+            begun.built = np.frombuffer(state[4], dtype).reshape(
+                shape, order="F" if fortran else "C"
+            )
         case _:
             raise _refusal("a state that belongs to no plain array or record")
     return begun.built

@@ -36,7 +36,9 @@ def read_scan_poses(path: PathLike, count: int, scaled: bool) -> list[Sim3]:
         for index, matrix in enumerate(matrices):
             with about(f"the pose of scan {index}"):
                 poses.append(_pose(matrix))
-        if not scaled and any(abs(pose.scale / poses[0].scale - 1) > _RIGID_ENOUGH for pose in poses):
+        if not scaled and any(
+            abs(pose.scale / poses[0].scale - 1) > _RIGID_ENOUGH for pose in poses
+        ):
             raise InputError("the poses differ in scale; use --model sim3")
     return poses
 
@@ -56,13 +58,17 @@ def _matrices(path: PathLike) -> Any:
     data = unpacked(read_bytes(path))
     if data[:6] == npy.MAGIC:
         if (array := npy.parse(data)).dtype.kind not in "fiu" or array.ndim < 2:
-            raise InputError(f"expected an array of 4x4 matrices, and found {array.dtype} of shape {array.shape}")
+            raise InputError(
+                f"expected an array of 4x4 matrices, and found {array.dtype} of shape {array.shape}"
+            )
         return array
     if (content := text.decode(data).strip()).startswith("{"):
         with suppress(ValueError, KeyError, RecursionError):
             if isinstance(poses := json.loads(content)["poses"], list):
                 return poses
-        raise InputError("expected JSON with a list of 4x4 matrices under 'poses', as in a merge's report")
+        raise InputError(
+            "expected JSON with a list of 4x4 matrices under 'poses', as in a merge's report"
+        )
     with suppress(InputError):
         rows = text.number_rows(content)
         if (widths := {len(row) for row in rows}) in ({12}, {16}):

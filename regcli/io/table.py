@@ -26,12 +26,16 @@ _BLANK = ' \t\xa0,;|"\x1a\ufeff'
 _DIGITS = "0123456789-+."  # a line that starts with one is no comment
 _MISSING = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "?", ".", "-")
 _WORDS = dict.fromkeys(_MISSING, np.nan) | {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-_COMMENT = re.compile(r"\s*(#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!|##+[,;\t])|//|```|sep=.\s*$)")
+_COMMENT = re.compile(
+    r"\s*(#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!|##+[,;\t])|//|```|sep=.\s*$)"
+)
 _SUMMARY = re.compile(r"\W*(grand |sub)?(totals?|sum|mean|average)\b", re.IGNORECASE)
 _UNIT = re.compile(r"[(\[][^\d]*[)\]]|[mck]?m|met(er|re)s?|ft|in|m?s|deg|rad|%|-|", re.IGNORECASE)
 _NUMERAL = re.compile(r"[-+\N{MINUS SIGN}]?[.,]?\d[\d.,' \xa0\u202f]*([eE][-+]?\d+)?")
 _GROUPED = {
-    mark: re.compile(rf"[-+\N{{MINUS SIGN}}]?[1-9]\d{{0,2}}([{other}' \xa0\u202f]\d{{3}})+([{mark}]\d*)?")
+    mark: re.compile(
+        rf"[-+\N{{MINUS SIGN}}]?[1-9]\d{{0,2}}([{other}' \xa0\u202f]\d{{3}})+([{mark}]\d*)?"
+    )
     for mark, other in (".,", ",.")
 }
 
@@ -58,7 +62,9 @@ class Table:
     `usual` names tell the header from titles around it. `decimal` is "." or ",", for numbers that leave it open.
     """
 
-    def __init__(self, data: Buffer, usual: Collection[str] = (), decimal: str | None = None) -> None:
+    def __init__(
+        self, data: Buffer, usual: Collection[str] = (), decimal: str | None = None
+    ) -> None:
         lines = _decode(data).replace("\r\n", "\n").replace("\r", "\n").split("\n")
         filled = [index for index, line in enumerate(lines) if line.lstrip(_BLANK)]
         sample = [lines[index] for index in filled[:_SAMPLED_LINES]]
@@ -67,17 +73,27 @@ class Table:
         cells = _cells(sample[first if header is None else header], self.separator)
         self.named = header is not None
         self.names = cells if self.named else [str(column + 1) for column in range(len(cells))]
-        units = self.named and first + 1 < len(sample) and _is_units(_cells(sample[first], self.separator))
+        units = (
+            self.named
+            and first + 1 < len(sample)
+            and _is_units(_cells(sample[first], self.separator))
+        )
         first += units
 
-        self._indices = [i for i in filled[first:] if lines[i][0] in _DIGITS or not _COMMENT.match(lines[i])]
+        self._indices = [
+            i for i in filled[first:] if lines[i][0] in _DIGITS or not _COMMENT.match(lines[i])
+        ]
         self._lines = [lines[index] for index in self._indices]
         self.notes = [
             f"line {index + 1} is taken for a title: {line.strip(_BLANK)[:60]!r}"
-            for index, line in zip(filled, sample[: first if header is None else header], strict=False)
+            for index, line in zip(
+                filled, sample[: first if header is None else header], strict=False
+            )
             if not _COMMENT.match(line)
         ]
-        self.notes += [f"line {filled[first - 1] + 1} is taken for units: {sample[first - 1][:60]!r}"] * units
+        self.notes += [
+            f"line {filled[first - 1] + 1} is taken for units: {sample[first - 1][:60]!r}"
+        ] * units
         if not self._lines:
             raise InputError("there are no rows of numbers; check the step that made the file")
         if _SUMMARY.match(self._lines[-1]) and not _SUMMARY.match(self._lines[0]):
@@ -97,7 +113,9 @@ class Table:
         """The column of exactly this name, else the one with its `key`."""
         found = matches(self.names, name)
         if len(found) > 1:
-            raise InputError(f"columns {found[0] + 1} and {found[1] + 1} are both named {name!r}; rename one")
+            raise InputError(
+                f"columns {found[0] + 1} and {found[1] + 1} are both named {name!r}; rename one"
+            )
         return found[0] if found else None
 
     def column(self, which: str | int) -> Array:
@@ -116,12 +134,16 @@ class Table:
         remaining = map(float, words)
         while len(values) < len(cells):
             try:
-                values.extend(remaining)  # keeps what it read before a failure, and resumes after it
+                values.extend(
+                    remaining
+                )  # keeps what it read before a failure, and resumes after it
             except ValueError:
                 try:
                     values.append(parse(cells[len(values)]))
                 except InputError as error:
-                    raise InputError(f"line {self.line(len(values))}, column {self.names[index]}: {error}") from None
+                    raise InputError(
+                        f"line {self.line(len(values))}, column {self.names[index]}: {error}"
+                    ) from None
         return np.array(values)
 
     def texts(self, index: int) -> list[str]:
@@ -142,7 +164,9 @@ class Table:
                 return None
             lines = self._with_points(joined).split("\n")
         try:
-            numbers = np.loadtxt(lines, delimiter=self.separator.strip(" ") or None, comments=None, ndmin=2)
+            numbers = np.loadtxt(
+                lines, delimiter=self.separator.strip(" ") or None, comments=None, ndmin=2
+            )
         except ValueError:
             return None
         return numbers if numbers.shape == (len(lines), len(self.names)) else None
@@ -150,21 +174,33 @@ class Table:
     def _split(self) -> list[str]:
         """Every cell, row after row."""
         separator, width, joined = self.separator, len(self.names), self.separator.join(self._lines)
-        if separator != " " and '"' not in joined and all(line.count(separator) == width - 1 for line in self._lines):
+        if (
+            separator != " "
+            and '"' not in joined
+            and all(line.count(separator) == width - 1 for line in self._lines)
+        ):
             return joined.split(separator)
         needed = max((column + 1 for column, name in enumerate(self.names) if name), default=0)
-        lines = (" ".join(line.split()) for line in self._lines) if separator == " " else self._lines
+        lines = (
+            (" ".join(line.split()) for line in self._lines) if separator == " " else self._lines
+        )
         reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
         flat: list[str] = []
         starts = [0]
         try:
             for cells in reader:
-                if len(cells) != width and (len(cells) < needed or "".join(cells[width:]).strip(_BLANK)):
-                    raise csv.Error(f"there are {len(cells)} cells, where the table has {width} columns")
+                if len(cells) != width and (
+                    len(cells) < needed or "".join(cells[width:]).strip(_BLANK)
+                ):
+                    raise csv.Error(
+                        f"there are {len(cells)} cells, where the table has {width} columns"
+                    )
                 flat += cells if len(cells) == width else (cells + [""] * width)[:width]
                 starts.append(reader.line_num)  # a quoted cell may span lines
         except csv.Error as error:
-            raise InputError(f"line {self.line(starts[-1])}: {error}; check its separators and quotes") from None
+            raise InputError(
+                f"line {self.line(starts[-1])}: {error}; check its separators and quotes"
+            ) from None
         self._indices = [self._indices[start] for start in starts[:-1]]
         return flat
 
@@ -181,7 +217,10 @@ def _cells(line: str, separator: str) -> list[str]:
     line = line[comment.end() :].lstrip("#") if (comment := _COMMENT.match(line)) else line
     line = " ".join(line.split()) if separator == " " else line
     try:
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+        return [
+            cell.strip()
+            for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+        ]
     except csv.Error:  # an enormous cell
         return [line]
 
@@ -199,44 +238,77 @@ def _separator(lines: Sequence[str]) -> str:
     lines = lines[-50:]
 
     def merit(separator: str) -> int:
-        cells = [cell for line in lines for cell in _cells(line, separator) if cell.lower() not in _WORDS]
-        return 2 * sum(text.number(cell.replace(",", ".")) is not None for cell in cells) - len(cells)
+        cells = [
+            cell for line in lines for cell in _cells(line, separator) if cell.lower() not in _WORDS
+        ]
+        return 2 * sum(text.number(cell.replace(",", ".")) is not None for cell in cells) - len(
+            cells
+        )
 
-    splitting = [each for each in _SEPARATORS if 2 * sum(len(_cells(line, each)) > 1 for line in lines) > len(lines)]
+    splitting = [
+        each
+        for each in _SEPARATORS
+        if 2 * sum(len(_cells(line, each)) > 1 for line in lines) > len(lines)
+    ]
     if " " in splitting and len(splitting) > 1 and splitting[-2:] != [",", " "]:
         splitting.pop()  # only a comma can be part of a number, and so leave the splitting to spaces
     splitting = splitting[:1] if splitting[:1] in (["\t"], [";"]) else splitting
     return max(splitting, key=merit, default=",")
 
 
-def _find_header(lines: Sequence[str], separator: str, usual: Collection[str]) -> tuple[int | None, int]:
+def _find_header(
+    lines: Sequence[str], separator: str, usual: Collection[str]
+) -> tuple[int | None, int]:
     """The header's place among `lines`, if there is one, and that of the first line after it."""
     rows = [_cells(line, separator) for line in lines]
-    counts = [0 if _COMMENT.match(line) else _numerals(cells) for line, cells in zip(lines, rows, strict=True)]
+    counts = [
+        0 if _COMMENT.match(line) else _numerals(cells)
+        for line, cells in zip(lines, rows, strict=True)
+    ]
     if not any(counts):
         raise InputError("there are no rows of numbers; check the step that made the file")
     typical = Counter(count for count in reversed(counts) if count).most_common(1)[0][0]
     widths = {len(cells) for cells, count in zip(rows, counts, strict=True) if count == typical}
-    like_a_row = [len(cells) in widths or _numerals(cells[:1]) for cells in rows]  # a title may hold a year
-    first = next(index for index, count in enumerate(counts) if 2 * count > typical and like_a_row[index])
+    like_a_row = [
+        len(cells) in widths or _numerals(cells[:1]) for cells in rows
+    ]  # a title may hold a year
+    first = next(
+        index for index, count in enumerate(counts) if 2 * count > typical and like_a_row[index]
+    )
 
     def merit(index: int) -> tuple[int, bool, int, bool, int]:
         words = [cell for cell in rows[index] if cell.lower() not in _WORDS]
         known, plain = sum(key(word) in usual for word in words), not _COMMENT.match(lines[index])
-        return known, len(rows[index]) == len(rows[first]), len(set(words)), plain, -index if plain else index
+        return (
+            known,
+            len(rows[index]) == len(rows[first]),
+            len(set(words)),
+            plain,
+            -index if plain else index,
+        )
 
     wordy = [index for index in range(len(rows)) if not _numerals(rows[index]) and merit(index)[2]]
     by_name = [index for index in wordy if merit(index)[0] > 1]
     fitting = [
-        i for i in wordy if i < first and merit(i)[2] >= typical - 1 and typical <= len(rows[i]) <= len(rows[first]) + 1
+        i
+        for i in wordy
+        if i < first
+        and merit(i)[2] >= typical - 1
+        and typical <= len(rows[i]) <= len(rows[first]) + 1
     ]
     header = max(
-        by_name or [i for i in fitting if merit(i)[1] or not _COMMENT.match(lines[i])], key=merit, default=None
+        by_name or [i for i in fitting if merit(i)[1] or not _COMMENT.match(lines[i])],
+        key=merit,
+        default=None,
     )
     if header is not None:
         return header, header + 1
     # With no header, a damaged first row must not pass for a title.
-    return None, next(index for index, count in enumerate(counts) if count and _leads_with_number(rows, index, first))
+    return None, next(
+        index
+        for index, count in enumerate(counts)
+        if count and _leads_with_number(rows, index, first)
+    )
 
 
 def _leads_with_number(rows: Sequence[Sequence[str]], index: int, first: int) -> bool:
@@ -245,9 +317,13 @@ def _leads_with_number(rows: Sequence[Sequence[str]], index: int, first: int) ->
 
 def _decimal_mark(lines: Sequence[str], separator: str) -> str | None:
     """None if the numbers leave it open: 1,234 alone may be either, and 0,5 or 1.234,5 settles it."""
-    numerals = {cell for line in lines for cell in _cells(line, separator) if _NUMERAL.fullmatch(cell)}
+    numerals = {
+        cell for line in lines for cell in _cells(line, separator) if _NUMERAL.fullmatch(cell)
+    }
     votes = {
-        mark: sum(cell.count(mark) == 1 and not _GROUPED[other].fullmatch(cell) for cell in numerals)
+        mark: sum(
+            cell.count(mark) == 1 and not _GROUPED[other].fullmatch(cell) for cell in numerals
+        )
         for mark, other in (".,", ",.")
     }
     return max(votes, key=votes.__getitem__) if any(votes.values()) else None
@@ -258,13 +334,19 @@ def _number(cell: str, decimal: str | None) -> float:
     if word.lower() in _WORDS:
         return _WORDS[word.lower()]
     if decimal is None and "," in word and _NUMERAL.fullmatch(word):
-        raise InputError(f"the comma in {word!r} may mark decimals or thousands; give --decimal, or save plain numbers")
+        raise InputError(
+            f"the comma in {word!r} may mark decimals or thousands; give --decimal, or save plain numbers"
+        )
     mark, plain = decimal or ".", word
     if _GROUPED[mark].fullmatch(word):
         plain = re.sub(rf"[^-+\N{{MINUS SIGN}}\d{mark}]", "", word)
     if mark == "," and "." in plain:
-        raise InputError(f"{word[:40]!r} has a decimal point among numbers with decimal commas; use one of the two")
-    value = text.number(re.sub(r"(?<=[\d.])[dD](?=[-+]?\d)", "e", plain.replace(mark, ".")))  # Fortran's exponent
+        raise InputError(
+            f"{word[:40]!r} has a decimal point among numbers with decimal commas; use one of the two"
+        )
+    value = text.number(
+        re.sub(r"(?<=[\d.])[dD](?=[-+]?\d)", "e", plain.replace(mark, "."))
+    )  # Fortran's exponent
     if value is None:
         raise InputError(f"{word[:40]!r} is not a number; correct it, or leave the cell empty")
     return value

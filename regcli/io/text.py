@@ -46,7 +46,9 @@ def printed_number(word: str, line: int, format: str) -> float:
         raise InputError(
             f"line {line}: {word[:40]!r} has a decimal comma, and {format} needs points; save it in the C locale"
         )
-    raise InputError(f"line {line}: {word[:40]!r} is not a number; {format} has plain numbers with spaces between them")
+    raise InputError(
+        f"line {line}: {word[:40]!r} is not a number; {format} has plain numbers with spaces between them"
+    )
 
 
 def number_rows(text: str, one_column: bool = False) -> list[list[float]]:
@@ -54,11 +56,18 @@ def number_rows(text: str, one_column: bool = False) -> list[list[float]]:
 
     With `one_column`, a comma in a line such as `0,5` is a decimal comma, where otherwise it separates.
     """
-    lines = [re.sub(r"[\[\]()\"']", " ", line.partition("#")[0]).strip(" \t,;\x1a\xa0") for line in text.splitlines()]
-    decimal_comma = _has_decimal_commas([line for line in lines if line and line[0] in "+-.0123456789"], one_column)
+    lines = [
+        re.sub(r"[\[\]()\"']", " ", line.partition("#")[0]).strip(" \t,;\x1a\xa0")
+        for line in text.splitlines()
+    ]
+    decimal_comma = _has_decimal_commas(
+        [line for line in lines if line and line[0] in "+-.0123456789"], one_column
+    )
     rows: list[list[float]] = []
     for index, line in enumerate(lines, 1):
-        words = re.split(r"[\s;,]+", line.replace(",", ".") if decimal_comma else line) if line else []
+        words = (
+            re.split(r"[\s;,]+", line.replace(",", ".") if decimal_comma else line) if line else []
+        )
         values = [value for word in words if (value := number(word)) is not None]
         if len(values) == len(words):
             rows += [values] if values else []
@@ -75,5 +84,7 @@ def _has_decimal_commas(lines: list[str], one_column: bool) -> bool:
     if not one_column:
         return all(re.search(r"[\s;]", line) for line in with_comma)
     if all(_GROUPED.fullmatch(line) for line in with_comma) and len(with_comma) < len(lines):
-        raise InputError(f"the comma in {with_comma[0]!r} may mark decimals or thousands; save plain numbers")
+        raise InputError(
+            f"the comma in {with_comma[0]!r} may mark decimals or thousands; save plain numbers"
+        )
     return True

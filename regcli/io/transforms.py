@@ -26,13 +26,21 @@ def read_transform(path: PathLike) -> Sim3:
     with about(path):
         data = unpacked(read_bytes(path))
         if len(data) > _LARGEST or data[:8].lower().startswith(_CLOUD_STARTS):
-            raise InputError("this is not a transform but, it seems, a cloud; check the order of the arguments")
+            raise InputError(
+                "this is not a transform but, it seems, a cloud; check the order of the arguments"
+            )
         if data[:6] == npy.MAGIC:
             if (array := npy.parse(data)).dtype.kind not in "fiu":
-                raise InputError(f"a transform holds real numbers, and this array holds {array.dtype}")
+                raise InputError(
+                    f"a transform holds real numbers, and this array holds {array.dtype}"
+                )
             return Sim3.from_matrix(array.squeeze())
         content = text.decode(data).strip()
-        return _from_json(content) if content.startswith("{") else _from_rows(text.number_rows(content))
+        return (
+            _from_json(content)
+            if content.startswith("{")
+            else _from_rows(text.number_rows(content))
+        )
 
 
 def _from_rows(rows: list[list[float]]) -> Sim3:
@@ -53,12 +61,16 @@ def _from_json(content: str) -> Sim3:
     except (ValueError, RecursionError) as error:
         raise InputError(f"the JSON is damaged: {error}") from None
     if report.get("status") == "failed" and report.get("matrix") is None:
-        raise InputError(f"this is the report of a refused alignment, and has no transform: {report.get('reason')}")
+        raise InputError(
+            f"this is the report of a refused alignment, and has no transform: {report.get('reason')}"
+        )
     try:
         if isinstance(matrix := report.get("matrix"), str):
             return _from_rows(text.number_rows(matrix))
         if matrix is not None:
-            return _from_rows(np.atleast_2d(np.array(matrix, float)).reshape(-1, np.shape(matrix)[-1]).tolist())
+            return _from_rows(
+                np.atleast_2d(np.array(matrix, float)).reshape(-1, np.shape(matrix)[-1]).tolist()
+            )
         scale, *pose = (float(({"scale": 1.0} | report)[key]) for key in POSE_KEYS)
     except InputError:
         raise
@@ -93,5 +105,9 @@ def encode(transform: Sim3, format: str) -> bytes:
     if format == "json":
         return (json.dumps(as_dict(transform)) + "\n").encode()
     colmap = [transform.scale, *transform.quaternion_xyzw[[3, 0, 1, 2]], *transform.translation]
-    rows: Any = {"matrix": transform.matrix, "pdal": [transform.matrix.ravel()], "colmap": [colmap]}[format]
+    rows: Any = {
+        "matrix": transform.matrix,
+        "pdal": [transform.matrix.ravel()],
+        "colmap": [colmap],
+    }[format]
     return "".join(" ".join(f"{value + 0.0:.17g}" for value in row) + "\n" for row in rows).encode()

@@ -42,9 +42,18 @@ def _from_text(data: Buffer, key: str | None) -> Array:
     """One number to a line, one line of numbers, or the column of a table that `key` or a usual name picks."""
     check_lines(data)
     content = text.decode(data)
-    lines = [line for line in content[:4096].splitlines() if line.strip(' \t,;"') and not line.lstrip().startswith("#")]
+    lines = [
+        line
+        for line in content[:4096].splitlines()
+        if line.strip(' \t,;"') and not line.lstrip().startswith("#")
+    ]
     titled = next(
-        (line for line in lines[:20] if _TITLES.search(line) and re.search(r"\w\W*[,;\t]\W*\w|^\W*,", line)), None
+        (
+            line
+            for line in lines[:20]
+            if _TITLES.search(line) and re.search(r"\w\W*[,;\t]\W*\w|^\W*,", line)
+        ),
+        None,
     )
     if key is not None or titled:
         table = Table(data, _USUAL_KEYS)
@@ -55,7 +64,9 @@ def _from_text(data: Buffer, key: str | None) -> Array:
         if len(usual) == 1:
             return table.column(usual.pop())
     if lines and re.fullmatch(r"(?i)\W*(id|index|row)\W*", lines[0]):
-        raise InputError(f"the only column is {lines[0].strip()!r}, which numbers the rows; add the column of weights")
+        raise InputError(
+            f"the only column is {lines[0].strip()!r}, which numbers the rows; add the column of weights"
+        )
     rows = text.number_rows(content, one_column=True)
     if len(rows) > 1 and (wide := next((row for row in rows if len(row) > 1), None)):
         raise InputError(

@@ -16,7 +16,11 @@ from regcli.report.scene import Scene
 SOURCE, TARGET, BACKDROP = "#e69f00", "#0072b2", "#b8bec6"
 GOOD, BAD, UNMEASURED = "#1a7f4b", "#c62828", "#d98cc0"
 RUNS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
-NO_FIT, NO_RESIDUALS, NO_STEPS = "No transform was found.", "No residuals were measured.", "No step was taken."
+NO_FIT, NO_RESIDUALS, NO_STEPS = (
+    "No transform was found.",
+    "No residuals were measured.",
+    "No step was taken.",
+)
 MOVES, RESIDUAL = "RMS move, in target units", "residual, in target units"
 
 _LONGEST = 1500  # characters of one text
@@ -57,7 +61,9 @@ class Curve(NamedTuple):
 def text(value: object, longest: int = _LONGEST) -> str:
     """Printable, and cut in the middle if long."""
     whole = printable(str(value))
-    return whole if len(whole) <= longest else f"{whole[: longest // 2]}...{whole[3 - longest // 2 :]}"
+    return (
+        whole if len(whole) <= longest else f"{whole[: longest // 2]}...{whole[3 - longest // 2 :]}"
+    )
 
 
 def verdict(result: Result) -> tuple[str, str]:
@@ -65,7 +71,9 @@ def verdict(result: Result) -> tuple[str, str]:
 
 
 def names(result: Result, longest: int = _LONGEST) -> str:
-    source, target = (text(result.settings.get(role) or role, longest) for role in ("source", "target"))
+    source, target = (
+        text(result.settings.get(role) or role, longest) for role in ("source", "target")
+    )
     return f"{source} onto {target}"
 
 
@@ -95,13 +103,19 @@ def shading(result: Result, scene: Scene) -> Shading:
         (f"beyond {threshold:.3g}", BAD, values > threshold),
         ("left out" if result.pairing == "rows" else "no neighbour", UNMEASURED, np.isnan(values)),
     ]
-    return Shading(inliers, np.clip(logs, low, high), low, high, [group for group in others if group[2].any()])
+    return Shading(
+        inliers, np.clip(logs, low, high), low, high, [group for group in others if group[2].any()]
+    )
 
 
 def bars(residuals: Residuals) -> Bars:
     edges, threshold = residuals.histogram.edges, residuals.threshold
-    place = float(np.interp(threshold, edges, range(len(edges)))) if threshold < residuals.max else None
-    colours = [TARGET if place is None or bar + 0.5 <= place else BAD for bar in range(len(edges) - 1)]
+    place = (
+        float(np.interp(threshold, edges, range(len(edges)))) if threshold < residuals.max else None
+    )
+    colours = [
+        TARGET if place is None or bar + 0.5 <= place else BAD for bar in range(len(edges) - 1)
+    ]
     return Bars(residuals.histogram.counts, colours, [f"{edge:.2g}" for edge in edges], place)
 
 
@@ -113,7 +127,9 @@ def curves(result: Result) -> list[Curve]:
         if count := len(run.moves):
             kept = np.linspace(0, count - 1, min(count, _MOST_STEPS)).round().astype(int).tolist()
             colour = RUNS[len(drawn) % len(RUNS)]
-            drawn.append(Curve(run.name, colour, [first + i for i in kept], [run.moves[i] for i in kept]))
+            drawn.append(
+                Curve(run.name, colour, [first + i for i in kept], [run.moves[i] for i in kept])
+            )
             first += count
     return drawn
 

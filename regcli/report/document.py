@@ -26,7 +26,11 @@ def as_dict(result: Result) -> dict[str, Any]:
         **transforms.as_dict(result.transform),
         **{key: getattr(result, key) for key in plain},
         "residuals": result.residuals and asdict(result.residuals),
-        **({"fitness": result.fitness, "information": result.information} if result.pairing == "none" else {}),
+        **(
+            {"fitness": result.fitness, "information": result.information}
+            if result.pairing == "none"
+            else {}
+        ),
         "evidence": result.evidence,
         "settings": result.settings,
         "timings": result.timings,

@@ -14,19 +14,29 @@ from regcli.io.graphs import numbers
 def prepare(folder: str, names: Iterable[str], inputs: Iterable[str]) -> None:
     """Make the folder, and refuse before any work what could not be written."""
     if folder == "-":
-        raise InputError("-o names a folder, and cannot be standard output; use --json for the report")
+        raise InputError(
+            "-o names a folder, and cannot be standard output; use --json for the report"
+        )
     try:
         os.makedirs(folder, exist_ok=True)
     except OSError as error:
-        raise InputError(f"{folder}: cannot be made a folder: {error.strerror or error}; choose another -o") from None
+        raise InputError(
+            f"{folder}: cannot be made a folder: {error.strerror or error}; choose another -o"
+        ) from None
     check_outputs([os.path.join(folder, name) for name in names], inputs)
 
 
 def leftovers(folder: str, names: Iterable[str], written: Iterable[str]) -> list[str]:
     """A warning if files that this run did not write could pass for its result."""
     fresh = set(written)
-    stale = [name for name in names if name not in fresh and os.path.exists(os.path.join(folder, name))]
-    return [f"{folder}: left from an earlier run, and not part of this result: {', '.join(stale)}"] if stale else []
+    stale = [
+        name for name in names if name not in fresh and os.path.exists(os.path.join(folder, name))
+    ]
+    return (
+        [f"{folder}: left from an earlier run, and not part of this result: {', '.join(stale)}"]
+        if stale
+        else []
+    )
 
 
 def rows_of(values: Iterable[Array]) -> bytes:

@@ -55,15 +55,21 @@ class Outputs:
         named = (self.output, self.report, self.residuals, self.aligned, self.plot)
         paths = [path for path in named if path is not None]
         if "-" in paths:
-            raise InputError("standard output carries the transform, so an output file cannot be '-'; name a file")
+            raise InputError(
+                "standard output carries the transform, so an output file cannot be '-'; name a file"
+            )
         check_outputs(paths, inputs)
         transforms.output_format(self.output, self.format)
         if self.report is not None and suffix(self.report) not in (".json", "", *_PAGE_FORMS):
-            raise InputError(f"{self.report}: --report writes JSON or a page; end the name in .json or .html")
+            raise InputError(
+                f"{self.report}: --report writes JSON or a page; end the name in .json or .html"
+            )
         if self.plot is not None and suffix(self.plot) != ".png":
             raise InputError(f"{self.plot}: --plot writes PNG; end the name in .png")
         if self.residuals is not None and suffix(self.residuals) not in _RESIDUAL_FORMS:
-            raise InputError(f"{self.residuals}: --residuals writes {', '.join(_RESIDUAL_FORMS)}; end the name in one")
+            raise InputError(
+                f"{self.residuals}: --residuals writes {', '.join(_RESIDUAL_FORMS)}; end the name in one"
+            )
         if self.aligned is not None and of_cloud:
             clouds.output_format(self.aligned)
 
@@ -79,7 +85,9 @@ class Outputs:
         if result.transform and (self.aligned or self.residuals):
             with stages("write", "writing"):
                 moved = source and source.moved(result.transform)
-                result.warnings += [note for note in (moved.notes if moved else ()) if note not in result.warnings]
+                result.warnings += [
+                    note for note in (moved.notes if moved else ()) if note not in result.warnings
+                ]
                 if self.aligned and moved:
                     result.warnings += clouds.write_cloud(self.aligned, moved)
                 if self.residuals:
@@ -95,7 +103,11 @@ class Outputs:
         """The transform and the JSON report."""
         if result.transform and self.output:
             with writing(self.output) as file:
-                file.write(encode_transform(result, transforms.output_format(self.output, self.format), report))
+                file.write(
+                    encode_transform(
+                        result, transforms.output_format(self.output, self.format), report
+                    )
+                )
         if self.report and not self.page:
             document.write(self.report, report)
 
@@ -116,7 +128,9 @@ def _write_residuals(path: PathLike, result: Result, moved: Cloud | None) -> Non
     values = result.point_residuals
     assert values is not None
     if suffix(path) == ".ply" and moved:
-        result.warnings += clouds.write_cloud(path, replace(moved, fields=moved.fields | {"residual": values}))
+        result.warnings += clouds.write_cloud(
+            path, replace(moved, fields=moved.fields | {"residual": values})
+        )
         return
     with writing(path) as file:
         if suffix(path) == ".npy":

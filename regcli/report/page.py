@@ -66,14 +66,23 @@ draw().then(() => { document.body.dataset.state = "drawn"; }, error => {
 def render(result: Result, scene: Scene) -> bytes:
     from plotly.offline import get_plotlyjs
 
-    drawn, (verdict, colour), names = figures(result, scene), content.verdict(result), escape(content.names(result))
+    drawn, (verdict, colour), names = (
+        figures(result, scene),
+        content.verdict(result),
+        escape(content.names(result)),
+    )
 
     def figure(name: str, title: str, otherwise: str = "", note: str = "") -> str:
-        body = f'<div class="figure" id="{name}">Drawing; this needs JavaScript.</div>' if name in drawn else otherwise
+        body = (
+            f'<div class="figure" id="{name}">Drawing; this needs JavaScript.</div>'
+            if name in drawn
+            else otherwise
+        )
         return f'<section><h2>{title}</h2>{body}<p class="note">{escape(note)}</p></section>'
 
     facts = "".join(
-        f"<tr><th>{label}</th><td>{escape(value)}</td></tr>" for label, value in content.facts(result, scene.transform)
+        f"<tr><th>{label}</th><td>{escape(value)}</td></tr>"
+        for label, value in content.facts(result, scene.transform)
     )
     reason = f'<p id="reason">{escape(content.text(result.reason))}</p>' if result.reason else ""
     return f"""<!DOCTYPE html>
@@ -107,7 +116,10 @@ def _warnings(warnings: list[str]) -> str:
     shown = warnings[:_MOST_WARNINGS]
     if more := len(warnings) - len(shown):
         shown.append(f"{more} more are not shown")
-    return "".join(f'<p class="warning"><b>Warning:</b> {escape(content.text(warning))}</p>' for warning in shown)
+    return "".join(
+        f'<p class="warning"><b>Warning:</b> {escape(content.text(warning))}</p>'
+        for warning in shown
+    )
 
 
 def _transform(result: Result, scene: Scene) -> str:

@@ -7,7 +7,7 @@ import threading
 from contextlib import ExitStack
 from typing import Any, Self
 
-from regcli_kernels import compiling
+from regcli_kernels.runtime import compiling
 
 _PATIENCE = 0.7  # seconds before a job shows its progress
 
@@ -70,5 +70,7 @@ class Progress:
         from rich.spinner import Spinner
 
         spinner = Spinner("line", self)
-        self._status = Live(spinner, console=Console(stderr=True), transient=True, redirect_stdout=False)
+        self._status = Live(
+            spinner, console=Console(stderr=True), transient=True, redirect_stdout=False
+        )
         self._status.start()

@@ -35,7 +35,11 @@ class View:
         gap = (source_low + source_high - low - high) / 2
         if 0 < _FAR * size < (distance := float(lengths(gap))):
             shift = gap * (size / distance - 1)
-            source, source_low, source_high = source + shift, source_low + shift, source_high + shift
+            source, source_low, source_high = (
+                source + shift,
+                source_low + shift,
+                source_high + shift,
+            )
             nearer = f"The source lies {distance:,.7g} away, and is drawn nearer."
         low, high = np.minimum(low, source_low), np.maximum(high, source_high)
         size = float((high - low).max()) or 1.0
@@ -75,14 +79,18 @@ class Scene:
     rows: tuple[int, int]  # of the whole clouds
 
     @classmethod
-    def of(cls, source: Array, target: Array, transform: Sim3 | None, residuals: Array | None) -> Scene:
+    def of(
+        cls, source: Array, target: Array, transform: Sim3 | None, residuals: Array | None
+    ) -> Scene:
         rows = _sample(source)
         points, fixed = source[rows].astype(np.float64), target[_sample(target)].astype(np.float64)
         return cls(
             transform,
             View.of(points, fixed),
             View.of(transform.apply(points), fixed) if transform else None,
-            np.full(len(rows), np.nan, np.float32) if residuals is None else residuals[rows].astype(np.float32),
+            np.full(len(rows), np.nan, np.float32)
+            if residuals is None
+            else residuals[rows].astype(np.float32),
             (len(source), len(target)),
         )
 

@@ -28,7 +28,10 @@ def sheet(inches: tuple[float, float], dpi: int, result: Result) -> Iterator[Any
     from matplotlib.figure import Figure
 
     # Without parse_math, a file name with two dollar signs would be read as a formula.
-    with style.context(["default", {"text.parse_math": False, "font.size": 9.5}]), warnings.catch_warnings():
+    with (
+        style.context(["default", {"text.parse_math": False, "font.size": 9.5}]),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure, (verdict, colour) = Figure(inches, dpi), content.verdict(result)
         figure.text(0.02, 0.985, verdict, color=colour, size=19, weight="bold", va="top")
@@ -69,26 +72,34 @@ def _heading(figure: Any, result: Result, scene: Scene) -> float:
         figure.text(0.02, top - row * line, label, weight="bold", va="top")
         figure.text(0.09, top - row * line, value, va="top")
     if scene.transform:
-        matrix = "\n".join("".join(f"{value:17.10g}" for value in row) for row in scene.transform.matrix)
+        matrix = "\n".join(
+            "".join(f"{value:17.10g}" for value in row) for row in scene.transform.matrix
+        )
         figure.text(0.98, top, matrix, family="monospace", va="top", ha="right", linespacing=1.6)
     return top - len(facts) * line - 0.035
 
 
 def _space(figure: Any, box: tuple[float, ...], title: str, view: View, result: Result) -> Any:
     axes = figure.add_axes(box, projection="3d", computed_zorder=False)
-    figure.text(box[0] + box[2] / 2, box[1] + box[3] + 0.008, title, size=12, weight="bold", ha="center")
+    figure.text(
+        box[0] + box[2] / 2, box[1] + box[3] + 0.008, title, size=12, weight="bold", ha="center"
+    )
     figure.text(box[0] + 0.01, box[1] - 0.015, view.note, color="#57606a")
     up = result.settings.get("up", "z")
     axes.view_init(30, -58, vertical_axis=up)
     axes.set_box_aspect(view.proportions, zoom=1.05 - 0.25 * view.proportions["xyz".index(up)] ** 2)
-    for name, label, low, high, share in zip("xyz", view.axes, view.low, view.high, view.proportions, strict=True):
+    for name, label, low, high, share in zip(
+        "xyz", view.axes, view.low, view.high, view.proportions, strict=True
+    ):
         axes.set(**{f"{name}lim": (low, high), f"{name}label": label})
         axes.locator_params(axis=name, nbins=max(round(6 * share), 2))
     axes.patch.set_alpha(0)
     return axes
 
 
-def _dots(axes: Any, view: View, points: Array, size: float, values: Array | None = None, **style: Any) -> Any:
+def _dots(
+    axes: Any, view: View, points: Array, size: float, values: Array | None = None, **style: Any
+) -> Any:
     shown = view.shows(points)
     size *= float(np.clip(12_000 / max(len(view.source), 1), 0.6, 12))
     style |= {} if values is None else {"c": values[shown]}
@@ -96,7 +107,9 @@ def _dots(axes: Any, view: View, points: Array, size: float, values: Array | Non
 
 
 def _legend(axes: Any) -> None:
-    for handle in axes.legend(loc="upper center", ncols=4, frameon=False, borderaxespad=0).legend_handles:
+    for handle in axes.legend(
+        loc="upper center", ncols=4, frameon=False, borderaxespad=0
+    ).legend_handles:
         handle.set_sizes([30])
 
 
@@ -111,13 +124,26 @@ def _before(figure: Any, box: tuple[float, ...], result: Result, scene: Scene) -
 def _after(figure: Any, box: tuple[float, ...], result: Result, scene: Scene) -> None:
     if (view := scene.after) is None:
         return _absent(figure.add_axes(box), content.NO_FIT)
-    axes, shading = _space(figure, box, content.after_title(result), view, result), content.shading(result, scene)
+    axes, shading = (
+        _space(figure, box, content.after_title(result), view, result),
+        content.shading(result, scene),
+    )
     _dots(axes, view, view.target, 1.0, color=content.BACKDROP, label="target")
     for name, colour, mask in shading.others:
         _dots(axes, view, view.source[mask], 1.0, color=colour, label=name)
     if len(shading.logs):
-        dots = _dots(axes, view, view.source[shading.inliers], 1.8, shading.logs, vmin=shading.low, vmax=shading.high)
-        bar = figure.colorbar(dots, cax=figure.add_axes((0.93, box[1] + 0.15 * box[3], 0.01, 0.65 * box[3])))
+        dots = _dots(
+            axes,
+            view,
+            view.source[shading.inliers],
+            1.8,
+            shading.logs,
+            vmin=shading.low,
+            vmax=shading.high,
+        )
+        bar = figure.colorbar(
+            dots, cax=figure.add_axes((0.93, box[1] + 0.15 * box[3], 0.01, 0.65 * box[3]))
+        )
         places, labels = shading.ticks
         bar.set_ticks(places, labels=labels)
         bar.ax.set_title("residual", size=9.5)
@@ -139,7 +165,12 @@ def _histogram(axes: Any, result: Result) -> None:
     axes.set(xlabel=content.RESIDUAL, ylabel="points")
     axes.set_title("Residuals", weight="bold")
     if threshold is not None:
-        axes.axvline(threshold, color="black", linestyle=":", label=f"inliers: within {result.residuals.threshold:.3g}")
+        axes.axvline(
+            threshold,
+            color="black",
+            linestyle=":",
+            label=f"inliers: within {result.residuals.threshold:.3g}",
+        )
         axes.legend(frameon=False)
 
 

@@ -36,14 +36,18 @@ def facts(rows: Iterable[tuple[str, str]]) -> Text:
     """Labelled lines. Values are users' text as often as ours, so nothing in them is markup."""
     rows = list(rows)
     width = max(len(label) for label, _ in rows) + 2
-    return Text("\n").join(Text.assemble((label.ljust(width), "bold"), printable(value)) for label, value in rows)
+    return Text("\n").join(
+        Text.assemble((label.ljust(width), "bold"), printable(value)) for label, value in rows
+    )
 
 
 def print_summary(result: Result) -> None:
     if result.transform is None or result.residuals is None:
         return
     screen, seconds = console(), sum(result.timings.values())
-    screen.print(verdict(result.ok, f"{result.model}, {result.backend} on {result.device}, {seconds:.3f} s"))
+    screen.print(
+        verdict(result.ok, f"{result.model}, {result.backend} on {result.device}, {seconds:.3f} s")
+    )
     screen.print(facts(wording.of_transform(result.transform) + wording.of_fit(result)))
     screen.print(_histogram(result.residuals, block(screen)))
 
@@ -54,6 +58,10 @@ def _histogram(residuals: Residuals, block: str) -> Text:
     for low, high, count in zip(edges, edges[1:], counts, strict=False):
         bar = block * -(-_BAR_WIDTH * count // max(counts))
         lines.append(
-            Text.assemble(f"{high:>11.3g}  ", (bar, "green" if low < residuals.threshold else "red"), f" {count:,}")
+            Text.assemble(
+                f"{high:>11.3g}  ",
+                (bar, "green" if low < residuals.threshold else "red"),
+                f" {count:,}",
+            )
         )
     return Text("\n").join(lines)

@@ -29,8 +29,15 @@ def _choose_display() -> None:
     x11, wayland = os.environ.get("DISPLAY"), os.environ.get("WAYLAND_DISPLAY")
     if x11 and _answers("libX11.so.6", "XOpenDisplay", "XCloseDisplay"):
         os.environ["XDG_SESSION_TYPE"] = "x11"  # or Wayland is tried first, and complains
-    elif not (wayland and _answers("libwayland-client.so.0", "wl_display_connect", "wl_display_disconnect")):
-        cause = f"the display {x11 or wayland} does not answer" if x11 or wayland else "there is no display"
+    elif not (
+        wayland
+        and _answers("libwayland-client.so.0", "wl_display_connect", "wl_display_disconnect")
+    ):
+        cause = (
+            f"the display {x11 or wayland} does not answer"
+            if x11 or wayland
+            else "there is no display"
+        )
         raise MachineError(f"{cause}, so no window can be opened; {_INSTEAD}")
 
 
@@ -53,7 +60,9 @@ def placed(source: Array, target: Array, transform: Sim3 | None) -> tuple[list[A
     """
     source, target = (points[drawable(points)].astype(np.float64) for points in (source, target))
     if not (len(source) and len(target)):
-        raise InputError(f"{'B' if len(source) else 'A'} has nothing to draw: its points are (0, 0, 0) or not finite")
+        raise InputError(
+            f"{'B' if len(source) else 'A'} has nothing to draw: its points are (0, 0, 0) or not finite"
+        )
     middle = np.mean(frame(target[:: max(len(target) // 10_000, 1)]), axis=0)
     states = [transform.apply(source), source] if transform else [source]
     return [points - middle for points in states], target - middle
@@ -83,7 +92,9 @@ def show(source: Array, target: Array, transform: Sim3 | None, title: str) -> No
         return True
 
     window = o3d.visualization.VisualizerWithKeyCallback()
-    with o3d.utility.VerbosityContextManager(o3d.utility.VerbosityLevel.Error):  # it warns on standard output
+    with o3d.utility.VerbosityContextManager(
+        o3d.utility.VerbosityLevel.Error
+    ):  # it warns on standard output
         opened = window.create_window(content.text(title, 200), 1280, 800)
     if not opened:
         raise MachineError(f"the display has no usable OpenGL; {_INSTEAD}")

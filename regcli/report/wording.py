@@ -23,7 +23,10 @@ def of_fit(result: Result) -> Rows:
         return []
     paired = result.pairing == "rows"
     return [
-        ("pairs", f"{result.pairs:,} {'used' if paired else 'nearest neighbours'}{left_out(result.dropped)}"),
+        (
+            "pairs",
+            f"{result.pairs:,} {'used' if paired else 'nearest neighbours'}{left_out(result.dropped)}",
+        ),
         ("inliers" if paired else "fitness", inliers(left)),
         ("residuals", f"median {left.median:.3g}, p95 {left.p95:.3g}, max {left.max:.3g}"),
         ("refits", f"{result.iterations}, {'converged' if result.converged else 'stopped'}"),
@@ -35,4 +38,8 @@ def inliers(residuals: Residuals) -> str:
 
 
 def left_out(dropped: dict[str, int]) -> str:
-    return "".join(f", {count:,} left out ({cause.replace('_', ' ')})" for cause, count in dropped.items() if count)
+    return "".join(
+        f", {count:,} left out ({cause.replace('_', ' ')})"
+        for cause, count in dropped.items()
+        if count
+    )

@@ -1,4 +1,4 @@
-"""The neighbour grid on the CPU, and exact searches in it: the twin of `jit/grid.py` and `jit/search.py`."""
+"""The neighbour grid on the CPU, and exact searches in it: the twin of `gpu/grid.py` and `gpu/search.py`."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from regcli_kernels import layout
-from regcli_kernels.cpu.compiled import helper, loop, routine
 from regcli_kernels.cpu.vec3 import Array, Vec, moved, row, times
+from regcli_kernels.runtime.cpu_loop import helper, loop, routine
 
 Shape = tuple[Any, int, int, int]  # cells per unit, rows, step_y, step_z
 Grid = tuple[Array, Array, Shape]  # points in bucket order, where each bucket starts, and the shape
@@ -23,8 +23,15 @@ _LAST_BITS = np.iinfo(np.int32).max
 def cell_of(p: Vec, shape: Shape) -> Vec:
     """x is clamped to the table, which keeps neighbours neighbours."""
     x, y, z = times(p, shape[0])
-    x = min(max(np.int64(np.floor(min(max(x, -_FAR), _FAR))) + shape[1] // 2, layout.GRID_REACH), shape[1] - 4)
-    return x, np.int64(np.floor(min(max(y, -_FAR), _FAR))), np.int64(np.floor(min(max(z, -_FAR), _FAR)))
+    x = min(
+        max(np.int64(np.floor(min(max(x, -_FAR), _FAR))) + shape[1] // 2, layout.GRID_REACH),
+        shape[1] - 4,
+    )
+    return (
+        x,
+        np.int64(np.floor(min(max(y, -_FAR), _FAR))),
+        np.int64(np.floor(min(max(z, -_FAR), _FAR))),
+    )
 
 
 @helper
@@ -107,14 +114,18 @@ def nearest(p: Vec, limit: Any, grid: Grid) -> tuple[int, Any]:
     points, starts, shape = grid
     cell, per_area = cell_of(p, shape), shape[0] * shape[0]
     x, y, z = _gaps(p[0] * shape[0]), _gaps(p[1] * shape[0]), _gaps(p[2] * shape[0])
-    best, limit = _closer(points, _run(bucket_of(cell, 0, 0, shape), x, _ZERO, starts), p, -1, limit)
+    best, limit = _closer(
+        points, _run(bucket_of(cell, 0, 0, shape), x, _ZERO, starts), p, -1, limit
+    )
     for k in range(3):  # what the own cell held rules out most others
         dz, gap_z = _side(z, k)
         for j in range(3 if gap_z <= limit * per_area else 0):
             dy, gap_y = _side(y, j)
             room = limit * per_area - gap_y - gap_z
             if room >= (_ZERO if j + k else min(x[0], x[1])):
-                best, limit = _closer(points, _run(bucket_of(cell, dy, dz, shape), x, room, starts), p, best, limit)
+                best, limit = _closer(
+                    points, _run(bucket_of(cell, dy, dz, shape), x, room, starts), p, best, limit
+                )
     return best, limit
 
 
@@ -144,7 +155,12 @@ def neighbours(queries: Array, radius: float, grid: Grid, scratch: Array, out: A
     points, starts, shape = grid
     for i in range(len(queries)):
         p, limit, count = row(queries, i), np.float32(radius * radius), 0
-        cell, x, y, z = cell_of(p, shape), _gaps(p[0] * shape[0]), _gaps(p[1] * shape[0]), _gaps(p[2] * shape[0])
+        cell, x, y, z = (
+            cell_of(p, shape),
+            _gaps(p[0] * shape[0]),
+            _gaps(p[1] * shape[0]),
+            _gaps(p[2] * shape[0]),
+        )
         for turn in range(9):
             (dy, gap_y), (dz, gap_z) = _side(y, turn % 3), _side(z, turn // 3)
             room = limit * shape[0] * shape[0] - gap_y - gap_z
@@ -153,7 +169,10 @@ def neighbours(queries: Array, radius: float, grid: Grid, scratch: Array, out: A
             first, last = _run(bucket_of(cell, dy, dz, shape), x, room, starts)
             for j in range(first, last):
                 squared = _squared(points, j, p)
-                scratch[0, np.uint64(count)], scratch[1, np.uint64(count)] = np.float32(squared).view(np.int32), j
+                scratch[0, np.uint64(count)], scratch[1, np.uint64(count)] = (
+                    np.float32(squared).view(np.int32),
+                    j,
+                )
                 count += squared < limit
                 if count == scratch.shape[1]:
                     count = _keep_nearest(scratch, count)
@@ -164,7 +183,9 @@ def neighbours(queries: Array, radius: float, grid: Grid, scratch: Array, out: A
 
 
 @loop
-def reach(source: Array, pose: Array, radius: float, grid: Grid, distances: Array, sums: Array) -> None:
+def reach(
+    source: Array, pose: Array, radius: float, grid: Grid, distances: Array, sums: Array
+) -> None:
     """Each moved point's distance from the grid, or NaN beyond `radius`. Adds the partners' `layout.SPREAD`."""
     for i in range(len(source)):
         j, squared = nearest(moved(pose, row(source, i)), np.float32(radius * radius), grid)

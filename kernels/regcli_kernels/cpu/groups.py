@@ -1,4 +1,4 @@
-"""Groups of mutually compatible matches on the CPU: the twin of `jit/groups.py`."""
+"""Groups of mutually compatible matches on the CPU: the twin of `gpu/groups.py`."""
 
 from __future__ import annotations
 
@@ -7,16 +7,23 @@ from typing import Any
 import numpy as np
 
 from regcli_kernels import layout
-from regcli_kernels.cpu.compiled import helper, loop, routine
 from regcli_kernels.cpu.vec3 import Array, Vec, column, dot, fill, sub
+from regcli_kernels.runtime.cpu_loop import helper, loop, routine
 
 _SLACK = np.float32(layout.ANGLE_SLACK)
 
 
 @routine
-def _compatible(matches: Array, i: int, count: int, scale: Any, tolerance: Any, stretch: Any, out: Array) -> None:
+def _compatible(
+    matches: Array, i: int, count: int, scale: Any, tolerance: Any, stretch: Any, out: Array
+) -> None:
     """Which of the first `count` matches keep their distance from match i, and the angles of their normals."""
-    p, n, q, m = column(matches, 0, i), column(matches, 3, i), column(matches, 6, i), column(matches, 9, i)
+    p, n, q, m = (
+        column(matches, 0, i),
+        column(matches, 3, i),
+        column(matches, 6, i),
+        column(matches, 9, i),
+    )
     for j in range(count):
         u, v = sub(column(matches, 0, j), p), sub(column(matches, 6, j), q)
         own_n, own_m = column(matches, 3, j), column(matches, 9, j)
@@ -44,7 +51,9 @@ def _add_moments(s: Vec, t: Vec, sums: Array) -> None:
 
 
 def scratch(count: int, most: int) -> tuple[Array, ...]:
-    return np.empty((layout.MATCH, most), np.float32), *(np.empty(size, np.int32) for size in (count, most, most))
+    return np.empty((layout.MATCH, most), np.float32), *(
+        np.empty(size, np.int32) for size in (count, most, most)
+    )
 
 
 @loop

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from regcli_kernels.cpu.compiled import helper, loop
 from regcli_kernels.cpu.vec3 import Array
+from regcli_kernels.runtime.cpu_loop import helper, loop
 
 _AHEAD = 256
 
@@ -22,7 +22,9 @@ def _take(occ: Array, bucket: int, width: int) -> int:
 
 
 @loop
-def reserve(occ: Array, start: Array, step: Array, width: int, limit: int, buckets: Array, slots: Array) -> None:
+def reserve(
+    occ: Array, start: Array, step: Array, width: int, limit: int, buckets: Array, slots: Array
+) -> None:
     """`slots` starts at -1, which failed requests keep."""
     for row in range(len(start)):
         bucket = start[row]
@@ -35,7 +37,9 @@ def reserve(occ: Array, start: Array, step: Array, width: int, limit: int, bucke
 
 
 @helper
-def _search(occ: Array, stored: Array, key: int, bucket: int, step: int, limit: int) -> tuple[int, int, int]:
+def _search(
+    occ: Array, stored: Array, key: int, bucket: int, step: int, limit: int
+) -> tuple[int, int, int]:
     """The key's index or -1; the bucket with room that ended the search or -1; and the buckets visited."""
     width = stored.shape[1]
     for probe in range(limit):
@@ -60,7 +64,14 @@ def _fetch_ahead(occ: Array, stored: Array, start: Array, row: int, scratch: Arr
 
 @loop
 def find(
-    occ: Array, stored: Array, keys: Array, start: Array, step: Array, limit: int, index: Array, probes: Array
+    occ: Array,
+    stored: Array,
+    keys: Array,
+    start: Array,
+    step: Array,
+    limit: int,
+    index: Array,
+    probes: Array,
 ) -> None:
     for row in range(len(keys)):
         _fetch_ahead(occ, stored, start, row, index)

@@ -1,4 +1,4 @@
-"""The fused ICP pass on the CPU: the twin of `jit/icp.py`."""
+"""The fused ICP pass on the CPU: the twin of `gpu/icp.py`."""
 
 from __future__ import annotations
 
@@ -7,10 +7,21 @@ from typing import Any
 import numpy as np
 
 from regcli_kernels import layout
-from regcli_kernels.cpu.compiled import helper, loop
 from regcli_kernels.cpu.grid import Grid, nearest
 from regcli_kernels.cpu.tiles import aligned
-from regcli_kernels.cpu.vec3 import Array, Vec, add_times, cross, dot, moved, row, sub, times, turned
+from regcli_kernels.cpu.vec3 import (
+    Array,
+    Vec,
+    add_times,
+    cross,
+    dot,
+    moved,
+    row,
+    sub,
+    times,
+    turned,
+)
+from regcli_kernels.runtime.cpu_loop import helper, loop
 
 _TILE = 256
 
@@ -27,7 +38,13 @@ def _metric(n: Vec, m: Vec, method: int) -> tuple[Vec, Vec, Any, Any, Any]:
         return u, v, cosine / 4, -cosine / 4, 0.0
     flat = 1.0 - layout.THINNESS
     share = layout.THINNESS * flat / 2
-    return u, v, share / (2 - flat * (1 + cosine)), share / (2 - flat * (1 - cosine)), layout.TANGENT_WEIGHT
+    return (
+        u,
+        v,
+        share / (2 - flat * (1 + cosine)),
+        share / (2 - flat * (1 - cosine)),
+        layout.TANGENT_WEIGHT,
+    )
 
 
 @helper
@@ -42,7 +59,9 @@ def _robust_weight(loss: int, u: Any) -> Any:
 @helper
 def _add_products(rows: Array, size: int, sums: Array) -> None:
     at = 0
-    for r in range(len(rows) - 1):  # not a constant, or LLVM would write out a copy of the inner loop for each
+    for r in range(
+        len(rows) - 1
+    ):  # not a constant, or LLVM would write out a copy of the inner loop for each
         for s in range(r, len(rows) - 1):
             total = np.float32(0)
             for k in range(size):
@@ -79,10 +98,20 @@ def accumulate(
             weight = _robust_weight(loss, squared * per_width)
             sums[layout.ICP_WEIGHT] += weight * (a * dot(u, u) + b * dot(v, v) + c)
             middle = add_times(arm, error, 0.5)
-            for direction, share in ((u, a), (v, b), ((1.0, 0.0, 0.0), c), ((0.0, 1.0, 0.0), c), ((0.0, 0.0, 1.0), c)):
+            for direction, share in (
+                (u, a),
+                (v, b),
+                ((1.0, 0.0, 0.0), c),
+                ((0.0, 1.0, 0.0), c),
+                ((0.0, 0.0, 1.0), c),
+            ):
                 at = np.uint64(size)
                 rows[0, at], rows[1, at], rows[2, at] = cross(arm, direction)
                 rows[3, at], rows[4, at], rows[5, at] = direction
-                rows[6, at], rows[7, at], rows[8, at] = dot(middle, direction), dot(error, direction), weight * share
+                rows[6, at], rows[7, at], rows[8, at] = (
+                    dot(middle, direction),
+                    dot(error, direction),
+                    weight * share,
+                )
                 size += 1
         _add_products(rows, size, sums)

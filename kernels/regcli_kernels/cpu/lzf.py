@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from regcli_kernels.cpu.compiled import loop, routine
+from regcli_kernels.runtime.cpu_loop import loop, routine
 
 SLOTS = 1 << 14
 FARTHEST = 1 << 13
@@ -63,7 +63,9 @@ def _pack(source: Any, out: Any, last_seen: Any) -> int:
     while at < end:
         length, distance = 0, 0
         if at + 2 < end:
-            slot = ((source[at] * 65536 + source[at + 1] * 256 + source[at + 2]) * 2654435761 >> 18) & (SLOTS - 1)
+            slot = (
+                (source[at] * 65536 + source[at + 1] * 256 + source[at + 2]) * 2654435761 >> 18
+            ) & (SLOTS - 1)
             distance = at - last_seen[slot]
             last_seen[slot] = at
             if distance <= FARTHEST:

@@ -1,15 +1,17 @@
-"""Matching descriptors on the CPU: with a matrix product before it, the twin of `jit/matches.py`."""
+"""Matching descriptors on the CPU: with a matrix product before it, the twin of `gpu/matches.py`."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from regcli_kernels.cpu.compiled import loop
 from regcli_kernels.cpu.vec3 import Array
+from regcli_kernels.runtime.cpu_loop import loop
 
 
 @loop
-def keep_best(bits: Array, first: int, row_best: Array, column_bits: Array, column_best: Array) -> None:
+def keep_best(
+    bits: Array, first: int, row_best: Array, column_bits: Array, column_best: Array
+) -> None:
     """The best column of each row, and the best row so far of each column, for rows numbered from `first`.
 
     Similarities are never negative, so their float32 bits order them, and integer maxima vectorise.

@@ -1,12 +1,12 @@
-"""Surface normals on the CPU: the twin of `jit/normals.py`."""
+"""Surface normals on the CPU: the twin of `gpu/normals.py`."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from regcli_kernels import layout
-from regcli_kernels.cpu.compiled import helper, loop
 from regcli_kernels.cpu.vec3 import Array, Vec, add_times, cross, dot, row, sub, times
+from regcli_kernels.runtime.cpu_loop import helper, loop
 
 
 @helper
@@ -39,6 +39,10 @@ def fit(points: Array, neighbours: Array, out: Array) -> None:
                 total, count = add_times(total, d, 1.0), count + 1
                 a, b, c = add_times(a, d, d[0]), add_times(b, d, d[1]), add_times(c, d, d[2])
         mean = times(total, -1 / count)
-        a, b, c = add_times(a, total, mean[0]), add_times(b, total, mean[1]), add_times(c, total, mean[2])
+        a, b, c = (
+            add_times(a, total, mean[0]),
+            add_times(b, total, mean[1]),
+            add_times(c, total, mean[2]),
+        )
         norm = 1 / max(a[0] + b[1] + c[2], 1e-60) if count >= layout.FEWEST_NEIGHBOURS else 0.0
         out[i, 0], out[i, 1], out[i, 2] = _thinnest(times(a, norm), times(b, norm), times(c, norm))

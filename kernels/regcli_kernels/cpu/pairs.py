@@ -1,13 +1,13 @@
-"""Paired rows on the CPU: the twins of `jit/moments.py` and `jit/residuals.py`. Points come flat, x y z x y z."""
+"""Paired rows on the CPU: the twins of `gpu/moments.py` and `gpu/residuals.py`. Points come flat, x y z x y z."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from regcli_kernels import layout
-from regcli_kernels.cpu.compiled import helper, loop
 from regcli_kernels.cpu.tiles import aligned, get, place, put
 from regcli_kernels.cpu.vec3 import Array, Vec
+from regcli_kernels.runtime.cpu_loop import helper, loop
 
 _TILE = 512  # rows whose intermediate values stay in the L1 cache
 
@@ -15,14 +15,22 @@ _TILE = 512  # rows whose intermediate values stay in the L1 cache
 @helper
 def _row(points: Array, i: int) -> Vec:
     at = np.uint64(3 * i)  # unsigned, or the test for a negative index stops vectorisation
-    return np.float64(points[at]), np.float64(points[at + np.uint64(1)]), np.float64(points[at + np.uint64(2)])
+    return (
+        np.float64(points[at]),
+        np.float64(points[at + np.uint64(1)]),
+        np.float64(points[at + np.uint64(2)]),
+    )
 
 
 @helper
 def _classify(s: Vec, t: Vec, weight: float, holes: tuple[bool, bool]) -> int:
     source_size, target_size = abs(s[0]) + abs(s[1]) + abs(s[2]), abs(t[0]) + abs(t[1]) + abs(t[2])
     cause = layout.ZERO_WEIGHT if weight == 0 else layout.USED
-    cause = layout.NO_RETURN if ((source_size == 0) & holes[0]) | ((target_size == 0) & holes[1]) else cause
+    cause = (
+        layout.NO_RETURN
+        if ((source_size == 0) & holes[0]) | ((target_size == 0) & holes[1])
+        else cause
+    )
     cause = cause if source_size + target_size + abs(weight) < layout.HUGE else layout.NON_FINITE
     return layout.NEGATIVE_WEIGHT if weight < 0 else cause
 
@@ -83,7 +91,10 @@ def accumulate(
         for i in range(size):
             s, t, prior = get(tile, _TILE, 0, i), get(tile, _TILE, 3, i), np.float64(priors[i])
             used = _classify(s, t, prior, holes) == layout.USED
-            s, t = _centred(s, state, layout.SOURCE_CENTRE, used), _centred(t, state, layout.TARGET_CENTRE, used)
+            s, t = (
+                _centred(s, state, layout.SOURCE_CENTRE, used),
+                _centred(t, state, layout.TARGET_CENTRE, used),
+            )
             put(tile, _TILE, 0, i, s)
             put(tile, _TILE, 3, i, t)
             tile[place(_TILE, 7, i)] = prior if used else 0.0
@@ -112,13 +123,21 @@ def accumulate(
 
 @loop
 def residuals(
-    source: Array, target: Array, weights: Array, holes: tuple[bool, bool], state: tuple[float, ...], out: Array
+    source: Array,
+    target: Array,
+    weights: Array,
+    holes: tuple[bool, bool],
+    state: tuple[float, ...],
+    out: Array,
 ) -> None:
     """The residual of each row, or minus the cause for which it is left out."""
     for i in range(len(weights)):
         s, t = _row(source, i), _row(target, i)
         cause = _classify(s, t, np.float64(weights[i]), holes)
-        s, t = _centred(s, state, layout.SOURCE_CENTRE, True), _centred(t, state, layout.TARGET_CENTRE, True)
+        s, t = (
+            _centred(s, state, layout.SOURCE_CENTRE, True),
+            _centred(t, state, layout.TARGET_CENTRE, True),
+        )
         residual = np.sqrt(_squared_error(s, t, state))
         out[i] = residual if cause == layout.USED else -cause
 
@@ -130,7 +149,12 @@ def tally(values: Array, threshold: float, buckets: Array, counts: Array, sums: 
     for i in range(len(values)):
         value = max(values[i], 0.0)
         inlier = (values[i] >= 0) & (value <= threshold)
-        used, inliers, total, squares = used + (values[i] >= 0), inliers + inlier, total + value, squares + value**2
+        used, inliers, total, squares = (
+            used + (values[i] >= 0),
+            inliers + inlier,
+            total + value,
+            squares + value**2,
+        )
         inlier_squares += value**2 if inlier else 0.0
     for value in values:
         if value < 0:

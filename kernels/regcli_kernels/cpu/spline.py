@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from regcli_kernels.cpu.compiled import loop
 from regcli_kernels.cpu.vec3 import Array
+from regcli_kernels.runtime.cpu_loop import loop
 
 _ABREAST = 64  # searches that advance together, so that their cache misses overlap
 
@@ -17,7 +17,21 @@ def evaluate(
     """`factors` scale the leading terms, and the others are dropped. If `fill`, y is `beyond` outside the knots."""
     at, seen = np.empty(_ABREAST, np.int64), np.empty(_ABREAST, x.dtype)
     stride = knots.shape[1] if len(knots) > 1 else 0
-    _evaluate(knots.reshape(-1), stride, coeffs, factors, x, spline, clamp, float(beyond), fill, at, seen, y, piece)
+    _evaluate(
+        knots.reshape(-1),
+        stride,
+        coeffs,
+        factors,
+        x,
+        spline,
+        clamp,
+        float(beyond),
+        fill,
+        at,
+        seen,
+        y,
+        piece,
+    )
 
 
 @loop
@@ -31,7 +45,9 @@ def _evaluate(
             at[lane] = spline[first + lane] * stride
         while span > 1:
             half = span >> 1
-            for lane in range(len(queries)):  # in one loop with the comparison, this compiles to an erratic branch
+            for lane in range(
+                len(queries)
+            ):  # in one loop with the comparison, this compiles to an erratic branch
                 seen[lane] = flat[np.uint64(at[lane] + half)]
             for lane in range(len(queries)):
                 at[lane] += half * (queries[lane] >= seen[lane])
@@ -45,4 +61,10 @@ def _evaluate(
             for term in range(len(factors)):
                 c = coeffs[spline[i], j, term] * factors[term]
                 total = total * d + c if term else c
-            y[i] = x[i] if np.isnan(x[i]) else beyond if fill and (x[i] < start or x[i] > stop) else total
+            y[i] = (
+                x[i]
+                if np.isnan(x[i])
+                else beyond
+                if fill and (x[i] < start or x[i] > stop)
+                else total
+            )

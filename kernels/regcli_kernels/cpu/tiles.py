@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from regcli_kernels.cpu.compiled import helper
 from regcli_kernels.cpu.vec3 import Array, Vec
+from regcli_kernels.runtime.cpu_loop import helper
 
 _LINE = 64  # bytes
 
@@ -24,14 +24,24 @@ def aligned(size: int, dtype: DTypeLike) -> Array:
 
 @helper
 def place(width: int, row: int, i: int) -> Any:
-    return np.uint64(row * width) + np.uint64(i)  # unsigned, or the test for a negative index stops vectorisation
+    return np.uint64(row * width) + np.uint64(
+        i
+    )  # unsigned, or the test for a negative index stops vectorisation
 
 
 @helper
 def get(tile: Array, width: int, first: int, i: int) -> Vec:
-    return tile[place(width, first, i)], tile[place(width, first + 1, i)], tile[place(width, first + 2, i)]
+    return (
+        tile[place(width, first, i)],
+        tile[place(width, first + 1, i)],
+        tile[place(width, first + 2, i)],
+    )
 
 
 @helper
 def put(tile: Array, width: int, first: int, i: int, p: Vec) -> None:
-    tile[place(width, first, i)], tile[place(width, first + 1, i)], tile[place(width, first + 2, i)] = p
+    (
+        tile[place(width, first, i)],
+        tile[place(width, first + 1, i)],
+        tile[place(width, first + 2, i)],
+    ) = p

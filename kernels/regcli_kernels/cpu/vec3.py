@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from regcli_kernels.cpu.compiled import helper
+from regcli_kernels.runtime.cpu_loop import helper
 
 Array = NDArray[Any]
 Vec = tuple[Any, Any, Any]

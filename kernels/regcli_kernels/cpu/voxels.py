@@ -1,4 +1,4 @@
-"""Voxels on the CPU: the twin of `jit/voxels.py`."""
+"""Voxels on the CPU: the twin of `gpu/voxels.py`."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from regcli_kernels import layout
-from regcli_kernels.cpu.compiled import helper, loop
 from regcli_kernels.cpu.vec3 import Array, row
+from regcli_kernels.runtime.cpu_loop import helper, loop
 
 TILE = 256  # points that `thin` looks up together, in int64 scratch of (3, TILE)
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
@@ -22,7 +22,9 @@ def normalise(points: Array, origin: Array, per_unit: float, out: Array, left_ou
         size = abs(points[i, 0]) + abs(points[i, 1]) + abs(points[i, 2])
         finite, zeros = finite + (size < layout.HUGE), zeros + (size == 0)
         for axis in range(3):
-            out[i, axis] = (points[i, axis] - origin[axis]) * per_unit if 0 < size < layout.HUGE else np.nan
+            out[i, axis] = (
+                (points[i, axis] - origin[axis]) * per_unit if 0 < size < layout.HUGE else np.nan
+            )
     left_out[0], left_out[1] = len(points) - finite, zeros
 
 
@@ -60,7 +62,15 @@ def occupy(points: Array, per_voxel: np.float32, marks: Array) -> None:
 
 
 @loop
-def thin(points: Array, per_voxel: float, table: Array, sums: Array, tile: Array, out: Array, found: Array) -> None:
+def thin(
+    points: Array,
+    per_voxel: float,
+    table: Array,
+    sums: Array,
+    tile: Array,
+    out: Array,
+    found: Array,
+) -> None:
     """Each voxel's centroid, in order of first appearance. `found` gets their number, or -1 if `out` is too short.
 
     `table` has a power of two of slots, each a voxel's key and number, and starts as zeros, as `sums` does.

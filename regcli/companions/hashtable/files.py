@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from regcli.backends import choice
+from regcli.backends import device as choice
 from regcli.companions.hashtable.columns import column
 from regcli.companions.hashtable.table import HashTable
 from regcli.core.arrays import Array
@@ -52,9 +52,13 @@ def hash_files(
     dtype = keys.dtype if keys.dtype.itemsize >= 4 else np.int32
     rows = len(keys) if mask is None else int(np.count_nonzero(mask))
 
-    def job(place: choice.Place) -> tuple[dict[str, Any], Array, Array | None]:
-        table = HashTable(rows if settings["capacity"] is None else None, dtype, device=place, **settings)
-        rehearsal = HashTable(1, dtype, device=place)  # loads the kernels, which is no part of the rates
+    def job(place: choice.Device) -> tuple[dict[str, Any], Array, Array | None]:
+        table = HashTable(
+            rows if settings["capacity"] is None else None, dtype, device=place, **settings
+        )
+        rehearsal = HashTable(
+            1, dtype, device=place
+        )  # loads the kernels, which is no part of the rates
         rehearsal.insert(keys[:1], None if mask is None else mask[:1])
         rehearsal.lookup(keys[:1])
         tell("inserting")
@@ -71,7 +75,10 @@ def hash_files(
             "stored": len(table),
             "failed": done.failed,
             "dtype": table.dtype.name,
-            **{name: getattr(table, name) for name in ("capacity", "bucket_size", "max_probes", "slots", "load")},
+            **{
+                name: getattr(table, name)
+                for name in ("capacity", "bucket_size", "max_probes", "slots", "load")
+            },
             "probes": {
                 "mean": float(lengths @ np.arange(len(lengths))) / max(len(table), 1),
                 "max": len(lengths) - 1,
@@ -80,7 +87,7 @@ def hash_files(
             "seconds": seconds,
             "keys_per_second": rows / seconds,
             "lookup": None,
-            "backend": "triton" if place.device else "numba" if place.compiled else "numpy",
+            "backend": "triton" if place.gpu else "numba" if place.compiled else "numpy",
             "device": place.name,
         }
         if queries is None:

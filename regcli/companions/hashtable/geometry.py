@@ -13,7 +13,11 @@ MOST_BUCKETS = 1 << 31
 
 
 def whole(value: Any, name: str, low: int, high: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not low <= int(value) <= high:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | np.integer)
+        or not low <= int(value) <= high
+    ):
         raise InputError(f"{name} cannot be {value!r}; give a whole number from {low} to {high:,}")
     return int(value)
 
@@ -31,7 +35,11 @@ class Geometry(NamedTuple):
             raise InputError(
                 f"capacity counts buckets and must be a power of two, not {capacity}; use {1 << capacity.bit_length()}"
             )
-        limit = capacity if limit is None else min(whole(limit, "max_probes", 1, (1 << 63) - 1), capacity)
+        limit = (
+            capacity
+            if limit is None
+            else min(whole(limit, "max_probes", 1, (1 << 63) - 1), capacity)
+        )
         salt = (whole(seed, "seed", 0, (1 << 63) - 1) + 1) * 0x9E3779B97F4A7C15 % (1 << 63)
         return cls(capacity, whole(width, "bucket_size", 1, 32), limit, salt)
 

@@ -15,16 +15,24 @@ def free_slots(occ: Array, width: int) -> Array:
     return np.bitwise_count(~occ & np.uint32((1 << width) - 1))
 
 
-def reserve(occ: Array, start: Array, step: Array, shape: Geometry, compiled: bool) -> tuple[Array, Array]:
+def reserve(
+    occ: Array, start: Array, step: Array, shape: Geometry, compiled: bool
+) -> tuple[Array, Array]:
     """Each request's bucket, and its slot or -1. `occ` is updated; `start` and `step` are int64."""
     bucket, slot = start.copy(), np.full(len(start), -1)
     done, free = 0, int(free_slots(occ, shape.width).sum())
-    while free and done < len(start):  # in parts, so that no request searches a table that is known to be full
-        rows = slice(done, done + (free if shape.limit == shape.capacity else max(free, _LEAST_PART)))
+    while free and done < len(
+        start
+    ):  # in parts, so that no request searches a table that is known to be full
+        rows = slice(
+            done, done + (free if shape.limit == shape.capacity else max(free, _LEAST_PART))
+        )
         if compiled:
             from regcli_kernels.cpu import hashtable
 
-            hashtable.reserve(occ, start[rows], step[rows], shape.width, shape.limit, bucket[rows], slot[rows])
+            hashtable.reserve(
+                occ, start[rows], step[rows], shape.width, shape.limit, bucket[rows], slot[rows]
+            )
         else:
             _reserve_in_rounds(occ, bucket[rows], step[rows], shape, slot[rows])
         done, free = rows.stop, free - int(np.count_nonzero(slot[rows] >= 0))
@@ -32,7 +40,9 @@ def reserve(occ: Array, start: Array, step: Array, shape: Geometry, compiled: bo
     return bucket, slot
 
 
-def _reserve_in_rounds(occ: Array, bucket: Array, step: Array, shape: Geometry, slot: Array) -> None:
+def _reserve_in_rounds(
+    occ: Array, bucket: Array, step: Array, shape: Geometry, slot: Array
+) -> None:
     """Deferred acceptance: a bucket keeps its earliest requests so far, and the others move on."""
     count = len(bucket)
     kept = np.zeros((shape.capacity, shape.width), np.int64)  # rows, counted from 1
@@ -53,7 +63,9 @@ def _reserve_in_rounds(occ: Array, bucket: Array, step: Array, shape: Geometry, 
         moving = moving[probes[moving] < shape.limit]
     winners = np.flatnonzero(slot >= 0)
     free, rank = ~occ[bucket[winners]], slot[winners]
-    for passed in range(rank.max(initial=0)):  # a request of rank r gets the clear bit that has r others below it
+    for passed in range(
+        rank.max(initial=0)
+    ):  # a request of rank r gets the clear bit that has r others below it
         free = np.where(rank > passed, free & free - 1, free)
     bit = free & ~(free - 1)
     slot[winners] = np.bitwise_count(bit - 1)
@@ -77,14 +89,30 @@ class CpuTable:
 
         def some(rows: slice) -> None:
             start, step = self._shape.sequences(keys[rows])
-            search(self._occ, self._stored, keys[rows], start, step, self._shape.limit, index[rows], probes[rows])
+            search(
+                self._occ,
+                self._stored,
+                keys[rows],
+                start,
+                step,
+                self._shape.limit,
+                index[rows],
+                probes[rows],
+            )
 
         in_parallel(some, blocks(len(keys)))
         return index, probes
 
     @staticmethod
     def _find_in_rounds(
-        occ: Array, stored: Array, keys: Array, start: Array, step: Array, limit: int, index: Array, probes: Array
+        occ: Array,
+        stored: Array,
+        keys: Array,
+        start: Array,
+        step: Array,
+        limit: int,
+        index: Array,
+        probes: Array,
     ) -> None:
         rows, width = np.arange(len(keys)), stored.shape[1]
         for probe in range(limit):
@@ -104,7 +132,10 @@ class CpuTable:
 
             index, seen = np.empty(len(keys), np.int64), np.zeros(shape.slots // 8 + 1, np.uint8)
             for rows in blocks(len(keys)):
-                batch, out = (keys[rows], *shape.sequences(keys[rows])), (index[rows], inserted[rows], unique[rows])
+                batch, out = (
+                    (keys[rows], *shape.sequences(keys[rows])),
+                    (index[rows], inserted[rows], unique[rows]),
+                )
                 hashtable.insert(self._occ, self._stored, *batch, shape.limit, seen, *out)
             return index, inserted, unique
         _, firsts, group = np.unique(keys, return_index=True, return_inverse=True)
@@ -113,6 +144,10 @@ class CpuTable:
         absent = np.sort(firsts[index[firsts] < 0])
         bucket, slot = reserve(self._occ, *shape.sequences(keys[absent]), shape, compiled=False)
         new, bucket, slot = absent[slot >= 0], bucket[slot >= 0], slot[slot >= 0]
-        self._stored[bucket, slot], index[new], inserted[new] = keys[new], bucket * shape.width + slot, True
+        self._stored[bucket, slot], index[new], inserted[new] = (
+            keys[new],
+            bucket * shape.width + slot,
+            True,
+        )
         unique[firsts] = index[firsts] >= 0
         return index[firsts][group], inserted, unique

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from regcli.backends import choice
-from regcli.backends.foreign import is_tensor
+from regcli.backends import device as choice
+from regcli.backends.tensors import is_tensor
 from regcli.companions.hashtable import columns
 from regcli.companions.hashtable.columns import Exchange, column, like, on_host, unsigned
 from regcli.companions.hashtable.geometry import MOST_BUCKETS, Geometry, whole
@@ -19,7 +19,7 @@ from regcli.companions.hashtable.on_cpu import CpuTable
 from regcli.companions.hashtable.on_gpu import GpuTable
 from regcli.core.errors import InputError, MachineError
 from regcli.core.options import Options
-from regcli_kernels.driver import GpuError
+from regcli_kernels.runtime.driver import GpuError
 
 MAX_PROBES = 1024  # without a limit, each miss in a full table would read all of it
 
@@ -42,10 +42,12 @@ class HashTable:
 
     def __init__(
         self, entries: int | None = None, dtype: Any = np.int64, *, bucket_size: int = 2, capacity: int | None = None,
-        max_probes: int | None = MAX_PROBES, seed: int = 0, device: str | choice.Place | None = None,
+        max_probes: int | None = MAX_PROBES, seed: int = 0, device: str | choice.Device | None = None,
     ) -> None:  # fmt: skip
         if (entries is None) == (capacity is None):
-            raise InputError("give either entries, the number of keys expected, or capacity, the number of buckets")
+            raise InputError(
+                "give either entries, the number of keys expected, or capacity, the number of buckets"
+            )
         if capacity is None:
             width = whole(bucket_size, "bucket_size", 1, 32)
             buckets = -(-2 * whole(entries, "entries", 0, MOST_BUCKETS * width // 2) // width)
@@ -54,17 +56,25 @@ class HashTable:
         self.capacity, self.bucket_size, self.max_probes, self.slots = *shape[:3], shape.slots
         self.dtype, self._size = _key_type(dtype), 0
 
-        def build(place: choice.Place) -> tuple[choice.Place, CpuTable | GpuTable]:
-            if place.device:
-                return place, GpuTable(place.device, shape)
+        def build(place: choice.Device) -> tuple[choice.Device, CpuTable | GpuTable]:
+            if place.gpu:
+                return place, GpuTable(place.gpu, shape)
             return place, CpuTable(shape, self.dtype.itemsize, place.compiled)
 
-        if isinstance(device, choice.Place):
+        if isinstance(device, choice.Device):
             self._place, self._store = build(device)
         else:
-            request, large = choice.Request.parse(Options(device=device).device), self.slots > 2 * choice.LARGE_ROWS
-            self._place, self._store = choice.run(build, request, large, lambda _: None, warnings.warn)
-        self.device, self._reports_failures = self._place.name, not isinstance(device, choice.Place)
+            request, large = (
+                choice.Request.parse(Options(device=device).device),
+                self.slots > 2 * choice.LARGE_ROWS,
+            )
+            self._place, self._store = choice.run(
+                build, request, large, lambda _: None, warnings.warn
+            )
+        self.device, self._reports_failures = (
+            self._place.name,
+            not isinstance(device, choice.Device),
+        )
 
     def __len__(self) -> int:
         return self._size
@@ -77,8 +87,16 @@ class HashTable:
         """Add the active keys. Among equal ones the row of lowest `cost`, and then the first, is the representative."""
         given = column(keys, "keys", "iu")
         keys = self._keys(given)
-        active = None if active is None else like(keys, self._beside(column(active, "active", "b", len(keys))))
-        order = None if cost is None else like(keys, self._by_cost(column(cost, "cost", "iuf", len(keys))))
+        active = (
+            None
+            if active is None
+            else like(keys, self._beside(column(active, "active", "b", len(keys))))
+        )
+        order = (
+            None
+            if cost is None
+            else like(keys, self._by_cost(column(cost, "cost", "iuf", len(keys))))
+        )
         if order is not None:
             keys, active = keys[order], None if active is None else active[order]
         arrays, new, failed = self._insert(keys, active)
@@ -119,32 +137,42 @@ class HashTable:
     def _by_cost(self, cost: Any) -> Any:
         cost = self._beside(cost)
         if (cost != cost).any():
-            raise InputError("cost: it holds NaN, which has no order; replace it, with infinity for example")
+            raise InputError(
+                "cost: it holds NaN, which has no order; replace it, with infinity for example"
+            )
         return cost.argsort(stable=True)
 
     @contextmanager
     def _exchange(self, keys: Any) -> Iterator[Exchange]:
-        assert self._place.device
-        exchange = Exchange(self._place.device, keys if is_tensor(keys) else None)
+        assert self._place.gpu
+        exchange = Exchange(self._place.gpu, keys if is_tensor(keys) else None)
         try:
             with exchange.device:
                 yield exchange
         except GpuError as error:
             if not self._reports_failures:  # whoever chose the place may fall back to the CPU
                 raise
-            raise MachineError(f"cannot use the GPU: {error}; see `regcli doctor`, or use device='cpu'") from error
+            raise MachineError(
+                f"cannot use the GPU: {error}; see `regcli doctor`, or use device='cpu'"
+            ) from error
 
     def _insert(self, keys: Any, active: Any) -> tuple[list[Any], int, int]:
         if isinstance(self._store, GpuTable):
             with self._exchange(keys) as exchange:
                 out = [exchange.empty(len(keys), dtype) for dtype in ("int64", "bool", "bool")]
                 mask = None if active is None else exchange.send(active)
-                new, failed = self._store.insert(exchange.device, unsigned(exchange.send(keys)), mask, *out)
+                new, failed = self._store.insert(
+                    exchange.device, unsigned(exchange.send(keys)), mask, *out
+                )
                 return [exchange.receive(array) for array in out], new, failed
         rows = slice(None) if active is None else active
         index, inserted, unique = (np.full(len(keys), idle) for idle in (-1, False, False))
         index[rows], inserted[rows], unique[rows] = self._store.insert(keys[rows])
-        return [index, inserted, unique], int(np.count_nonzero(inserted)), int(np.count_nonzero(index[rows] < 0))
+        return (
+            [index, inserted, unique],
+            int(np.count_nonzero(inserted)),
+            int(np.count_nonzero(index[rows] < 0)),
+        )
 
     def _find(self, given: Any, probes: bool) -> Any:
         keys = self._keys(given)
@@ -158,7 +186,9 @@ class HashTable:
 
 def _key_type(dtype: DTypeLike) -> np.dtype[Any]:
     try:
-        chosen = np.dtype(str(dtype)[6:] if str(dtype).startswith("torch.") else dtype).newbyteorder("=")
+        chosen = np.dtype(
+            str(dtype)[6:] if str(dtype).startswith("torch.") else dtype
+        ).newbyteorder("=")
     except TypeError:
         chosen = np.dtype(object)
     if chosen.kind not in "iu" or chosen.itemsize < 4:

@@ -34,10 +34,13 @@ def activations(
     Tensors give a differentiable tensor on their own device. Arrays give an array, computed where `device` says.
     """
     if (torch := sys.modules.get("torch")) and (
-        isinstance(x, torch.Tensor) or any(isinstance(value, torch.Tensor) for value in (theta, w, b))
+        isinstance(x, torch.Tensor)
+        or any(isinstance(value, torch.Tensor) for value in (theta, w, b))
     ):
         if device is not None:
-            raise InputError("device is for arrays, and tensors are worked on where they are; move them with .to()")
+            raise InputError(
+                "device is for arrays, and tensors are worked on where they are; move them with .to()"
+            )
         return _for_tensors()(x, theta, w, b, ansatz, fast_measure, outputs, dtype)
     job = Job.of(x, theta, w, b, ansatz, fast_measure, outputs, dtype)
     return job.run(job.forward, device, lambda _: None, warnings.warn)
@@ -52,7 +55,9 @@ def gradients(
         outputs = np.shape(gy)[1]
     job = Job.of(x, theta, w, b, ansatz, fast_measure, outputs, dtype)
     upstream = job.upstream(gy)
-    return job.run(lambda place: job.backward(place, upstream), device, lambda _: None, warnings.warn)
+    return job.run(
+        lambda place: job.backward(place, upstream), device, lambda _: None, warnings.warn
+    )
 
 
 def layer(
@@ -77,5 +82,9 @@ def flash_exact_solver(
         raise InputError(
             f"theta: reps={reps} expects {sets} on the last axis but one, and got {tuple(shape)}; check reps"
         )
-    pre = (preacts_weight, preacts_bias) if preacts_trainable or kind.name == "rpz" else (None, None)
-    return activations(x, theta, *pre, ansatz=ansatz, fast_measure=fast_measure, outputs=out_dim, dtype=dtype)
+    pre = (
+        (preacts_weight, preacts_bias) if preacts_trainable or kind.name == "rpz" else (None, None)
+    )
+    return activations(
+        x, theta, *pre, ansatz=ansatz, fast_measure=fast_measure, outputs=out_dim, dtype=dtype
+    )

@@ -46,7 +46,12 @@ ANSATZES = {
     )
 }
 # No state is kept between the passes, so nothing is left for fp8 to narrow.
-_PRECISIONS = {"complex64": "float32", "complex128": "float64", "float32": "float32", "float64": "float64"}
+_PRECISIONS = {
+    "complex64": "float32",
+    "complex128": "float64",
+    "float32": "float32",
+    "float64": "float64",
+}
 _PRECISIONS |= dict.fromkeys(("bf16", "bfloat16", "fp8", "float8_e4m3fn"), "bfloat16")
 
 
@@ -85,7 +90,11 @@ def ansatz_named(name: str) -> Ansatz:
 def precision(dtype: Any, of_x: Any) -> str:
     """float32, float64 or bfloat16, from a name or a NumPy or torch type. By default, the nearest to that of x."""
     chosen = of_x if dtype is None else dtype
-    name = getattr(chosen, "__name__", None) or getattr(chosen, "name", None) or str(chosen).removeprefix("torch.")
+    name = (
+        getattr(chosen, "__name__", None)
+        or getattr(chosen, "name", None)
+        or str(chosen).removeprefix("torch.")
+    )
     if name not in _PRECISIONS and dtype is not None:
         raise InputError(f"dtype cannot be {name!r}; choose from float32, float64, bf16, fp8")
     return _PRECISIONS.get(name, "float32")
@@ -93,12 +102,20 @@ def precision(dtype: Any, of_x: Any) -> str:
 
 @functools.lru_cache(256)
 def describe(
-    name: str, fast: bool, outputs: int | None, x: Shape, theta: Shape, w: Shape | None = None, b: Shape | None = None
+    name: str,
+    fast: bool,
+    outputs: int | None,
+    x: Shape,
+    theta: Shape,
+    w: Shape | None = None,
+    b: Shape | None = None,
 ) -> Circuit:
     """The circuit that arrays of these shapes make."""
     ansatz = ansatz_named(name)
     if len(x) != 2 or x[1] == 0:
-        raise InputError(f"x: expected the shape (samples, inputs) with at least one input, and got {x}; reshape it")
+        raise InputError(
+            f"x: expected the shape (samples, inputs) with at least one input, and got {x}; reshape it"
+        )
     closing = not ansatz.sinusoid
     if len(theta) not in (3, 4) or theta[-1] != ansatz.width or theta[-2] <= closing or 0 in theta:
         tail = f"rounds{' + 1' * closing}, {ansatz.width}"
@@ -114,15 +131,21 @@ def describe(
                 f"give one value for each round that theta has under the {ansatz.name} ansatz"
             )
         if b != w:
-            raise InputError(f"b: expected the shape of w, {w}, and got {b}; give one bias for each weight")
+            raise InputError(
+                f"b: expected the shape of w, {w}, and got {b}; give one bias for each weight"
+            )
         groups["w"] = w[:-1]
     elif w is not None or b is not None:
         raise InputError(f"{'b' if b is None else 'w'} is missing; give both w and b, or neither")
     if outputs is None:
         outputs = max((group[0] for group in groups.values() if len(group) == 2), default=x[1])
     if not isinstance(outputs, int | np.integer) or not 0 < outputs <= MOST_EDGES // x[1]:
-        raise InputError(f"outputs: expected a whole number from 1 to {MOST_EDGES // x[1]:,}, and got {outputs!r}")
-    pairs = {role: (group[0] if len(group) == 2 else 1, group[-1]) for role, group in groups.items()}
+        raise InputError(
+            f"outputs: expected a whole number from 1 to {MOST_EDGES // x[1]:,}, and got {outputs!r}"
+        )
+    pairs = {
+        role: (group[0] if len(group) == 2 else 1, group[-1]) for role, group in groups.items()
+    }
     for role, (rows, columns) in pairs.items():
         if rows > outputs or columns > x[1]:
             raise InputError(
@@ -135,14 +158,23 @@ def describe(
 def spread(values: Array, group: tuple[int, int], circuit: Circuit) -> Array:
     """Each edge's own parameters, as (parameter, outputs, inputs)."""
     rows, columns = np.arange(circuit.shape[1]) % group[0], np.arange(circuit.shape[2]) % group[1]
-    return np.ascontiguousarray(values.reshape(*group, -1)[rows[:, None], columns].transpose(2, 0, 1))
+    return np.ascontiguousarray(
+        values.reshape(*group, -1)[rows[:, None], columns].transpose(2, 0, 1)
+    )
 
 
-def check_arccos(circuit: Circuit, x: Array, w: Array | None = None, b: Array | None = None) -> None:
+def check_arccos(
+    circuit: Circuit, x: Array, w: Array | None = None, b: Array | None = None
+) -> None:
     """px's angles must have an arccosine. They are linear in x, so each input's least and greatest value decide."""
     if circuit.ansatz.arccos and len(x):
         u, role = np.stack([x.min(axis=0), x.max(axis=0)])[:, None, None], "x"
         if circuit.w_group and w is not None and b is not None:
-            u, role = spread(w, circuit.w_group, circuit) * u + spread(b, circuit.w_group, circuit), "w * x + b"
+            u, role = (
+                spread(w, circuit.w_group, circuit) * u + spread(b, circuit.w_group, circuit),
+                "w * x + b",
+            )
         if (worst := np.abs(u).max()) > 1:
-            raise InputError(f"{role}: the px ansatz expects values from -1 to 1, and one has size {worst}; scale x")
+            raise InputError(
+                f"{role}: the px ansatz expects values from -1 to 1, and one has size {worst}; scale x"
+            )

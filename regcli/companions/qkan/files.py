@@ -15,19 +15,23 @@ from regcli.core.errors import InputError
 from regcli.core.stages import Listener
 from regcli.io import npy, npz
 from regcli.io.files import about, check_outputs, read_bytes, suffix, writing
-from regcli_kernels.device import Device
+from regcli_kernels.runtime.device import KernelDevice
 
 
 def _read(path: str, wanted: list[str]) -> tuple[dict[str, Array], list[str]]:
     """The wanted arrays that the file has, and the names of its others."""
     data = read_bytes(path)
     if data[:2] != b"PK":
-        raise InputError("expected an NPZ archive; write it with numpy.savez(FILE, x=x, theta=theta)")
+        raise InputError(
+            "expected an NPZ archive; write it with numpy.savez(FILE, x=x, theta=theta)"
+        )
     archive = npz.Archive(data)
     for key in ("x", "theta"):
         if key not in archive.keys:
             held = ", ".join(archive.keys[:12]) or "none"
-            raise InputError(f"expected an array {key!r}, and found {held}; save x, theta and optionally w and b")
+            raise InputError(
+                f"expected an array {key!r}, and found {held}; save x, theta and optionally w and b"
+            )
     arrays = {}
     for key in wanted:
         if key in archive.keys:
@@ -43,28 +47,47 @@ def evaluate(
     """Returns the summary."""
     ansatz_named(ansatz), precision(dtype, None)  # so that a bad flag is not blamed on the file
     if layer and grad:
-        raise InputError("--grad is for the edges' activations; leave out --layer, or use qkan.layer on torch tensors")
+        raise InputError(
+            "--grad is for the edges' activations; leave out --layer, or use qkan.layer on torch tensors"
+        )
     for flag, name, due, other in (("-o", out, "NPY", ".npz"), ("--grad", grad, "NPZ", ".npy")):
         if name is not None and suffix(name) == other:
-            raise InputError(f"{flag}: {name}: an {due} file is written here; end its name in .{due.lower()}")
+            raise InputError(
+                f"{flag}: {name}: an {due} file is written here; end its name in .{due.lower()}"
+            )
     check_outputs([name for name in (out, grad) if name is not None], [path])
     with about(path):
         arrays, others = _read(path, ["x", "theta", "w", "b", "gy", *(DEFAULTS if layer else ())])
         if outputs is None and "gy" in arrays and arrays["gy"].ndim == 3:
             outputs = arrays["gy"].shape[1]
-        job = Job.of(arrays["x"], arrays["theta"], arrays.get("w"), arrays.get("b"), ansatz, fast, outputs, dtype)
+        job = Job.of(
+            arrays["x"],
+            arrays["theta"],
+            arrays.get("w"),
+            arrays.get("b"),
+            ansatz,
+            fast,
+            outputs,
+            dtype,
+        )
         gy = None if grad is None else job.upstream(arrays.get("gy"))
     warnings = [f"these arrays were not used: {', '.join(others[:12])}"] if others else []
 
-    def work(place: Device | None) -> tuple[str, Array, Gradients | None]:
+    def work(place: KernelDevice | None) -> tuple[str, Array, Gradients | None]:
         tell("running the circuits")
-        return place.name if place else "cpu", job.forward(place), None if gy is None else job.backward(place, gy)
+        return (
+            place.name if place else "cpu",
+            job.forward(place),
+            None if gy is None else job.backward(place, gy),
+        )
 
     began = time.perf_counter()
     where, y, gradients = job.run(work, device, tell, warnings.append)
     if layer:
         with about(path):
-            y = summed(job.arrays[0], y, {role: arrays[role] for role in DEFAULTS if role in arrays})
+            y = summed(
+                job.arrays[0], y, {role: arrays[role] for role in DEFAULTS if role in arrays}
+            )
     seconds = time.perf_counter() - began
     written = _write(out, y, grad, gradients)
     circuit = job.circuit
@@ -79,7 +102,11 @@ def evaluate(
 
 def _write(out: str | None, y: Array, grad: str | None, gradients: Gradients | None) -> list[str]:
     """Neither file takes its place until both are written. Returns the gradients' names."""
-    named = {f"g{role}": each for role, each in gradients._asdict().items() if each is not None} if gradients else {}
+    named = (
+        {f"g{role}": each for role, each in gradients._asdict().items() if each is not None}
+        if gradients
+        else {}
+    )
     with ExitStack() as stack:
         if out is not None:
             npy.write_array(stack.enter_context(writing(out)), y)

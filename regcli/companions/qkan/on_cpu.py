@@ -40,14 +40,22 @@ class _Edges:
     def __init__(self, circuit: Circuit, theta: Array, pre: Sequence[Array]) -> None:
         self.ansatz, self.sign = circuit.ansatz, (-1) ** circuit.rounds
         angles = spread(theta, circuit.theta_group, circuit)
-        self.lines = [spread(values, circuit.w_group, circuit) for values in pre] if circuit.w_group else []
+        self.lines = (
+            [spread(values, circuit.w_group, circuit) for values in pre] if circuit.w_group else []
+        )
         self.steps, self.fixed = circuit.rounds, []
         if self.ansatz.sinusoid:  # one turn, by the sum of u - theta, which each round reverses
             w, b = self.lines or (np.ones_like(angles), np.zeros_like(angles))
-            self.steps, self.lines = 1, [self.sign * part.sum(axis=0, keepdims=True) for part in (w, b - angles)]
+            self.steps, self.lines = (
+                1,
+                [self.sign * part.sum(axis=0, keepdims=True) for part in (w, b - angles)],
+            )
         else:
             axes = (self.ansatz.first, self.ansatz.second)
-            self.fixed = [_Gate(axes[k % self.ansatz.width], np.cos(a), np.sin(a), k) for k, a in enumerate(angles)]
+            self.fixed = [
+                _Gate(axes[k % self.ansatz.width], np.cos(a), np.sin(a), k)
+                for k, a in enumerate(angles)
+            ]
 
     def run(self, x: Array) -> tuple[Vector, list[_Gate]]:
         """The last state for x of (samples, 1, inputs), and the gates that led to it."""
@@ -56,8 +64,15 @@ class _Edges:
         for k in range(self.steps):
             if self.lines or k == 0:
                 u = self.lines[0][k] * x + self.lines[1][k] if self.lines else x
-                turn = (u, np.sqrt(np.maximum((1 - u) * (1 + u), 0))) if self.ansatz.arccos else (np.cos(u), np.sin(u))
-            gates += [_Gate(self.ansatz.data, *turn, k, True), *self.fixed[(k + 1) * width : (k + 2) * width]]
+                turn = (
+                    (u, np.sqrt(np.maximum((1 - u) * (1 + u), 0)))
+                    if self.ansatz.arccos
+                    else (np.cos(u), np.sin(u))
+                )
+            gates += [
+                _Gate(self.ansatz.data, *turn, k, True),
+                *self.fixed[(k + 1) * width : (k + 2) * width],
+            ]
         r = [x.dtype.type(part) for part in (1, 0, 0)]
         for gate in gates:
             _turn(r, gate.axis, gate.cosine, gate.sine)
@@ -81,23 +96,40 @@ def forward(circuit: Circuit, x: Array, theta: Array, *pre: Array) -> Array:
 
 def backward(circuit: Circuit, gy: Array, x: Array, theta: Array, *pre: Array) -> list[Array]:
     """The gradients by x, theta and, if they are given, w and b."""
-    edges, gx, block = _Edges(circuit, theta, pre), np.zeros(x.shape, x.dtype), _samples_per_block(circuit)
+    edges, gx, block = (
+        _Edges(circuit, theta, pre),
+        np.zeros(x.shape, x.dtype),
+        _samples_per_block(circuit),
+    )
 
     def part_sums(part: slice) -> list[Array]:
-        sums = [np.zeros((count, *circuit.shape[1:])) for count in (circuit.thetas, edges.steps, edges.steps)]
+        sums = [
+            np.zeros((count, *circuit.shape[1:]))
+            for count in (circuit.thetas, edges.steps, edges.steps)
+        ]
         for some in blocks(part.stop - part.start, block):
-            _add_block(edges, circuit.fast, x[part][some, None], gy[part][some], gx[part][some], sums)
+            _add_block(
+                edges, circuit.fast, x[part][some, None], gy[part][some], gx[part][some], sums
+            )
         return sums
 
     parts = list(blocks(len(x), max(-(-len(x) // _MOST_PARTS), block))) or [slice(0, 0)]
-    by_theta, by_w, by_b = (np.sum(each, axis=0) for each in zip(*in_parallel(part_sums, parts), strict=True))
+    by_theta, by_w, by_b = (
+        np.sum(each, axis=0) for each in zip(*in_parallel(part_sums, parts), strict=True)
+    )
     if circuit.ansatz.sinusoid:
-        by_theta, by_w, by_b = (edges.sign * each.repeat(circuit.rounds, axis=0) for each in (-by_b, by_w, by_b))
+        by_theta, by_w, by_b = (
+            edges.sign * each.repeat(circuit.rounds, axis=0) for each in (-by_b, by_w, by_b)
+        )
     found = [gx, _gathered(by_theta, circuit.theta_group, theta)]
-    return found + [_gathered(each, circuit.w_group, pre[0]) for each in (by_w, by_b) if circuit.w_group]
+    return found + [
+        _gathered(each, circuit.w_group, pre[0]) for each in (by_w, by_b) if circuit.w_group
+    ]
 
 
-def _add_block(edges: _Edges, fast: bool, x: Array, gy: Array, gx: Array, sums: list[Array]) -> None:
+def _add_block(
+    edges: _Edges, fast: bool, x: Array, gy: Array, gx: Array, sums: list[Array]
+) -> None:
     """m holds the loss's derivatives by a turn about each axis, and is carried back through the gates."""
     (rx, ry, _), gates = edges.run(x)
     if fast:
@@ -122,5 +154,7 @@ def _gathered(planes: Array, group: tuple[int, int], like: Array) -> Array:
     """The reverse of `spread`: the sum over the edges that share each entry."""
     count, outputs, inputs = planes.shape
     padded = np.pad(planes, ((0, 0), (0, -outputs % group[0]), (0, -inputs % group[1])))
-    total = padded.reshape(count, -1, group[0], padded.shape[2] // group[1], group[1]).sum(axis=(1, 3))
+    total = padded.reshape(count, -1, group[0], padded.shape[2] // group[1], group[1]).sum(
+        axis=(1, 3)
+    )
     return np.ascontiguousarray(total.transpose(1, 2, 0), like.dtype).reshape(like.shape)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regcli.companions.qkan.circuit import Circuit
-from regcli_kernels.device import Device, DeviceArray
+from regcli_kernels.runtime.device import DeviceArray, KernelDevice
 
 TILE = 128  # outputs that a program computes at a time
 _LEAST_PASSES = 8  # over which a program spreads the cost of its parameters
@@ -32,7 +32,11 @@ def _power_of_two(count: int, most: int) -> int:
 
 @functools.lru_cache(256)
 def _plan(circuit: Circuit, tile: int, multiprocessors: int, backward: bool, double: bool) -> _Plan:
-    (batch, outputs, inputs), ansatz, pre = circuit.shape, circuit.ansatz, circuit.w_group is not None
+    (batch, outputs, inputs), ansatz, pre = (
+        circuit.shape,
+        circuit.ansatz,
+        circuit.w_group is not None,
+    )
     columns = _power_of_two(inputs, 32)
     rows = _power_of_two(outputs, tile // columns)
     samples, bands = tile // (rows * columns), -(-outputs // rows)
@@ -44,7 +48,11 @@ def _plan(circuit: Circuit, tile: int, multiprocessors: int, backward: bool, dou
     wanted = max(multiprocessors * resident // (tiles * warps), 1)
     chunk = samples * min(max(-(-batch // (wanted * samples)), _LEAST_PASSES), _MOST_PASSES)
     chunks = max(-(-batch // chunk), 1)
-    sizes = (batch, chunk, *map(np.int32, (outputs, inputs, *circuit.theta_group, *(circuit.w_group or (1, 1)))))
+    sizes = (
+        batch,
+        chunk,
+        *map(np.int32, (outputs, inputs, *circuit.theta_group, *(circuit.w_group or (1, 1)))),
+    )
     options = {
         "warps": warps, "FIRST": ansatz.first, "SECOND": ansatz.second, "DATA": ansatz.data, "ARCCOS": ansatz.arccos,
         "ROUNDS": circuit.rounds, "THETAS": circuit.thetas, "PRE": pre, "FAST": circuit.fast, "BACKWARD": backward,
@@ -53,12 +61,25 @@ def _plan(circuit: Circuit, tile: int, multiprocessors: int, backward: bool, dou
     return _Plan(chunks, bands, chunks * tiles, sizes, options)
 
 
-def _circuits(device: Device, plan: _Plan, arrays: Sequence[DeviceArray], *others: DeviceArray) -> Launch:
+def _circuits(
+    device: KernelDevice, plan: _Plan, arrays: Sequence[DeviceArray], *others: DeviceArray
+) -> Launch:
     x, theta, *pre = arrays
-    return device.bind("qkan.circuit", plan.programs, x, theta, *(pre or (x, x)), *others, *plan.sizes, **plan.options)
+    return device.bind(
+        "qkan.circuit",
+        plan.programs,
+        x,
+        theta,
+        *(pre or (x, x)),
+        *others,
+        *plan.sizes,
+        **plan.options,
+    )
 
 
-def forward(device: Device, circuit: Circuit, arrays: Sequence[DeviceArray], y: DeviceArray) -> Launch:
+def forward(
+    device: KernelDevice, circuit: Circuit, arrays: Sequence[DeviceArray], y: DeviceArray
+) -> Launch:
     """`arrays` are x, theta and perhaps w and b."""
     plan = _plan(circuit, TILE, device.multiprocessors, False, y.dtype.itemsize == 8)
     return _circuits(device, plan, arrays, y, y, y)
@@ -71,14 +92,14 @@ def _partial_sums(circuit: Circuit, plan: _Plan) -> tuple[int, int]:
     return (plan.bands * batch * inputs if plan.bands > 1 else 0), planes * outputs * inputs
 
 
-def scratch_size(device: Device, circuit: Circuit, double: bool) -> int:
+def scratch_size(device: KernelDevice, circuit: Circuit, double: bool) -> int:
     plan = _plan(circuit, TILE, device.multiprocessors, True, double)
     for_x, stride = _partial_sums(circuit, plan)
     return for_x + plan.chunks * stride
 
 
 def backward(
-    device: Device, circuit: Circuit, arrays: Sequence[DeviceArray], gy: DeviceArray,
+    device: KernelDevice, circuit: Circuit, arrays: Sequence[DeviceArray], gy: DeviceArray,
     gradients: Sequence[DeviceArray], scratch: DeviceArray,
 ) -> list[Launch]:  # fmt: skip
     """These fill a gradient for each of `arrays`. `scratch` has `scratch_size` elements of the gradients' type."""
@@ -87,20 +108,32 @@ def backward(
     first, stride = _partial_sums(circuit, plan)
     launches = [_circuits(device, plan, arrays, gy, scratch if first else gx, scratch[first:])]
     if first:
-        launches.append(_total(device, scratch, gx, plan.bands, batch * inputs, (1, batch, inputs), (batch, inputs)))
+        launches.append(
+            _total(
+                device, scratch, gx, plan.bands, batch * inputs, (1, batch, inputs), (batch, inputs)
+            )
+        )
     layouts = [(circuit.thetas, circuit.theta_group)]
     if circuit.w_group:
         layouts += [(circuit.rounds, circuit.w_group)] * 2
     for gradient, (planes, group) in zip(by_parameters, layouts, strict=True):
         launches.append(
-            _total(device, scratch[first:], gradient, plan.chunks, stride, (planes, outputs, inputs), group)
+            _total(
+                device,
+                scratch[first:],
+                gradient,
+                plan.chunks,
+                stride,
+                (planes, outputs, inputs),
+                group,
+            )
         )
         first += planes * outputs * inputs
     return launches
 
 
 def _total(
-    device: Device, parts: DeviceArray, out: DeviceArray, count: int, stride: int, shape: tuple[int, int, int],
+    device: KernelDevice, parts: DeviceArray, out: DeviceArray, count: int, stride: int, shape: tuple[int, int, int],
     group: tuple[int, int],
 ) -> Launch:  # fmt: skip
     entries = group[0] * group[1]

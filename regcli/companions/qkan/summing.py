@@ -17,7 +17,9 @@ def summed(x: Any, y: Any, weights: dict[str, Any]) -> Any:
     if isinstance(y, np.ndarray):
         library: Any = np
         x = numbers("x", x, y.dtype.name)
-        weights = {role: numbers(role, value, y.dtype.name) for role, value in (DEFAULTS | weights).items()}
+        weights = {
+            role: numbers(role, value, y.dtype.name) for role, value in (DEFAULTS | weights).items()
+        }
     else:
         import torch as library  # type: ignore[no-redef]
 
@@ -29,7 +31,9 @@ def summed(x: Any, y: Any, weights: dict[str, Any]) -> Any:
     edges = tuple(y.shape[1:])
     for role, value in weights.items():
         if (shape := tuple(value.shape)) not in ((), edges):
-            raise InputError(f"{role}: expected a number or the shape {edges}, and got {shape}; give a value per edge")
+            raise InputError(
+                f"{role}: expected a number or the shape {edges}, and got {shape}; give a value per edge"
+            )
     post_w, post_b, base_w, mask = (library.broadcast_to(weights[role], edges) for role in DEFAULTS)
     silu, gain = x * (0.5 + 0.5 * library.tanh(0.5 * x)), mask * post_w
     return (y * gain).sum(2) + (gain * post_b).sum(1) + silu @ (mask * base_w).T

@@ -20,8 +20,15 @@ def evaluate_files(
     derivative: int, outside: str, dtype: str | None, device: str | None, tell: Listener,
 ) -> tuple[Array, dict[str, Any]]:  # fmt: skip
     """The values, and a summary."""
-    wanted, request = Wanted(derivative, outside, indices is not None).checked(), arrays.parse_device(device)
-    flags = ("--kind", kind, fit.KINDS), ("--ends", ends, fit.ENDS), ("--dtype", dtype, ("float32", "float64"))
+    wanted, request = (
+        Wanted(derivative, outside, indices is not None).checked(),
+        arrays.parse_device(device),
+    )
+    flags = (
+        ("--kind", kind, fit.KINDS),
+        ("--ends", ends, fit.ENDS),
+        ("--dtype", dtype, ("float32", "float64")),
+    )
     for flag, value, choices in flags:
         if value is not None:
             one_of(flag, value, choices)
@@ -30,7 +37,9 @@ def evaluate_files(
     outputs = [path for path in (out, indices) if path is not None]
     for path in outputs:
         if files.suffix(path) not in ("", ".npy"):
-            raise InputError(f"{path}: the output is an NPY file; name it .npy, or leave -o out to print text")
+            raise InputError(
+                f"{path}: the output is an NPY file; name it .npy, or leave -o out to print text"
+            )
     files.check_outputs(outputs, [source, queries])
 
     tell(f"reading {source}")
@@ -41,7 +50,9 @@ def evaluate_files(
         result_shape(x.shape, len(splines))
     tell("evaluating")
     warnings: list[str] = []
-    y, piece, where, backend = arrays.run(splines.knots, splines.coeffs, x, wanted, request, tell, warnings.append)
+    y, piece, where, backend = arrays.run(
+        splines.knots, splines.coeffs, x, wanted, request, tell, warnings.append
+    )
     for name, array in ((out, y), (indices, piece)):
         if name is not None and array is not None:
             with files.writing(name) as file:
@@ -67,7 +78,9 @@ def evaluate_files(
 def _read_splines(path: str, kind: str | None, ends: str, dtype: str | None) -> Splines:
     data = files.read_bytes(path)
     if data[:2] != b"PK":
-        raise InputError("expected an NPZ of `knots` with `coeffs` or `values`; save one with numpy.savez")
+        raise InputError(
+            "expected an NPZ of `knots` with `coeffs` or `values`; save one with numpy.savez"
+        )
     archive, name = npz.Archive(data), "values" if kind else "coeffs"
     if missing := [key for key in ("knots", name) if key not in archive.keys]:
         advice = "save `knots` with `coeffs` or `values`"
@@ -75,7 +88,9 @@ def _read_splines(path: str, kind: str | None, ends: str, dtype: str | None) -> 
             advice = "add --kind linear or --kind cubic to interpolate the values"
         elif missing == ["values"] and "coeffs" in archive.keys:
             advice = "leave --kind out to use the coeffs"
-        raise InputError(f"there is no array `{missing[0]}` among {', '.join(archive.keys[:20]) or 'none'}; {advice}")
+        raise InputError(
+            f"there is no array `{missing[0]}` among {', '.join(archive.keys[:20]) or 'none'}; {advice}"
+        )
     knots, table = (_typed(archive.load(key), key, dtype) for key in ("knots", name))
     return Splines.from_values(knots, table, kind, ends=ends) if kind else Splines(knots, table)
 

@@ -9,7 +9,13 @@ import numpy as np
 
 from regcli.backends.threads import in_parallel
 from regcli.companions.spline.arrays import real
-from regcli.companions.spline.job import check_finite, check_knots, count_knots, count_splines, one_of
+from regcli.companions.spline.job import (
+    check_finite,
+    check_knots,
+    count_knots,
+    count_splines,
+    one_of,
+)
 from regcli.core.arrays import Array, blocks
 from regcli.core.errors import InputError
 
@@ -21,11 +27,15 @@ def through(knots: Array, values: Array, kind: str, ends: str) -> Array:
     one_of("kind", kind, KINDS), one_of("ends", ends, ENDS)
     count = count_knots(knots.shape)
     if values.ndim not in (1, 2) or values.shape[-1] != count:
-        raise InputError(f"values: expected shape (S, {count}), one value at each knot, and got {values.shape}")
+        raise InputError(
+            f"values: expected shape (S, {count}), one value at each knot, and got {values.shape}"
+        )
     splines = count_splines(knots.shape, "values", values.shape[:-1])
     check_knots(knots)
     check_finite("values", values)
-    coeffs = np.empty((splines, count - 1, 2 if kind == "linear" else 4), np.result_type(knots, values))
+    coeffs = np.empty(
+        (splines, count - 1, 2 if kind == "linear" else 4), np.result_type(knots, values)
+    )
     rows, heights = knots.reshape(-1, count), values.reshape(-1, count)
 
     def work(some: slice) -> None:
@@ -39,7 +49,9 @@ def through(knots: Array, values: Array, kind: str, ends: str) -> Array:
                 slope -= h * (2 * m[:, :-1] + m[:, 1:]) / 6
             coeffs[some, :, -2], coeffs[some, :, -1] = slope, f[:, :-1]
         if not np.isfinite(coeffs[some]).all():
-            raise InputError(f"values: the slopes between them overflow {coeffs.dtype}; rescale them or the knots")
+            raise InputError(
+                f"values: the slopes between them overflow {coeffs.dtype}; rescale them or the knots"
+            )
 
     in_parallel(work, blocks(splines, max((1 << 16) // count, 1)))
     return coeffs if values.ndim == 2 else coeffs[0]
@@ -50,7 +62,12 @@ def _curvatures(h: Array, slope: Array, ends: str) -> Array:
     m = np.zeros((len(slope), h.shape[1] + 1))
     if h.shape[1] == 1:
         return m
-    below, diagonal, above, jumps = h[:, :-1].copy(), 2 * (h[:, :-1] + h[:, 1:]), h[:, 1:].copy(), 6 * np.diff(slope)
+    below, diagonal, above, jumps = (
+        h[:, :-1].copy(),
+        2 * (h[:, :-1] + h[:, 1:]),
+        h[:, 1:].copy(),
+        6 * np.diff(slope),
+    )
     if ends == "not-a-knot" and h.shape[1] == 2:  # the parabola through three points
         return m + jumps / (1.5 * diagonal)
     below[:, 0] = above[:, -1] = 0
@@ -77,7 +94,9 @@ def _solve_tridiagonal(below: Array, diagonal: Array, above: Array, right: Array
         return right / diagonal
     if size % 2 == 0:
         padding = zip((below, diagonal, above, right), (0, 1, 0, 0), strict=True)
-        below, diagonal, above, right = (np.hstack([part, np.full((len(part), 1), pad)]) for part, pad in padding)
+        below, diagonal, above, right = (
+            np.hstack([part, np.full((len(part), 1), pad)]) for part, pad in padding
+        )
     before, odd, after = np.s_[:, :-1:2], np.s_[:, 1::2], np.s_[:, 2::2]
     up, down = -below[odd] / diagonal[before], -above[odd] / diagonal[after]
     solved = np.zeros((len(right), right.shape[1] + 2))  # with a zero beyond each end
@@ -88,7 +107,9 @@ def _solve_tridiagonal(below: Array, diagonal: Array, above: Array, right: Array
         right[odd] + up * right[before] + down * right[after],
     )
     even = np.s_[:, ::2]
-    solved[:, 1::2] = (right[even] - below[even] * solved[:, :-1:2] - above[even] * solved[:, 2::2]) / diagonal[even]
+    solved[:, 1::2] = (
+        right[even] - below[even] * solved[:, :-1:2] - above[even] * solved[:, 2::2]
+    ) / diagonal[even]
     return solved[:, 1 : size + 1]
 
 
@@ -96,12 +117,18 @@ def unpack(polynomials: Sequence[Any]) -> tuple[Array, Array]:
     """The knots and coefficients of PPoly objects. Each column of a vector-valued one is a spline."""
     parts = [_unpack_one(polynomial) for polynomial in polynomials]
     if len(counts := sorted({len(knots) for knots, _ in parts})) != 1:
-        raise InputError(f"PPoly: expected one or more with equally many knots, and got {counts}; group them by that")
+        raise InputError(
+            f"PPoly: expected one or more with equally many knots, and got {counts}; group them by that"
+        )
     terms = max(coeffs.shape[2] for _, coeffs in parts)
-    stacked = np.concatenate([np.pad(coeffs, ((0, 0), (0, 0), (terms - coeffs.shape[2], 0))) for _, coeffs in parts])
+    stacked = np.concatenate(
+        [np.pad(coeffs, ((0, 0), (0, 0), (terms - coeffs.shape[2], 0))) for _, coeffs in parts]
+    )
     if all(np.array_equal(knots, parts[0][0]) for knots, _ in parts):
         return parts[0][0], stacked
-    return np.repeat([knots for knots, _ in parts], [len(coeffs) for _, coeffs in parts], axis=0), stacked
+    return np.repeat(
+        [knots for knots, _ in parts], [len(coeffs) for _, coeffs in parts], axis=0
+    ), stacked
 
 
 def _unpack_one(polynomial: Any) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from regcli.backends.foreign import is_tensor
+from regcli.backends.tensors import is_tensor
 from regcli.core.arrays import blocks
 from regcli.core.errors import InputError
 
@@ -26,8 +26,12 @@ class Wanted(NamedTuple):
 
     def checked(self) -> Wanted:
         if not isinstance(self.derivative, numbers.Integral) or self.derivative < 0:
-            raise InputError(f"derivative: expected a whole number from 0 up, and got {self.derivative!r}")
-        return Wanted(int(self.derivative), one_of("outside", self.outside, OUTSIDE), bool(self.indices))
+            raise InputError(
+                f"derivative: expected a whole number from 0 up, and got {self.derivative!r}"
+            )
+        return Wanted(
+            int(self.derivative), one_of("outside", self.outside, OUTSIDE), bool(self.indices)
+        )
 
     def factors(self, terms: int) -> list[float]:
         """What differentiation multiplies the leading coefficients by. The others vanish."""
@@ -37,7 +41,13 @@ class Wanted(NamedTuple):
     @property
     def beyond(self) -> float | None:
         """The result outside the knots, where that is a constant."""
-        return math.nan if self.outside == "nan" else 0.0 if self.outside == "clamp" and self.derivative else None
+        return (
+            math.nan
+            if self.outside == "nan"
+            else 0.0
+            if self.outside == "clamp" and self.derivative
+            else None
+        )
 
 
 def one_of(name: str, value: str, choices: Sequence[str]) -> str:
@@ -52,7 +62,9 @@ def library(array: Any) -> Any:
 
 def count_knots(knots: Shape) -> int:
     if len(knots) not in (1, 2) or not 2 <= knots[-1] <= _MOST_KNOTS or 0 in knots:
-        raise InputError(f"knots: expected shape (S, K), or (K,) if shared, with K of 2 or more, and got {knots}")
+        raise InputError(
+            f"knots: expected shape (S, K), or (K,) if shared, with K of 2 or more, and got {knots}"
+        )
     return knots[-1]
 
 
@@ -74,7 +86,9 @@ def table_shape(knots: Shape, coeffs: Shape) -> tuple[int, int, int]:
     pieces = count_knots(knots) - 1
     if len(coeffs) not in (2, 3) or coeffs[-2] != pieces or coeffs[-1] == 0:
         advice = (
-            "; transpose it if it is SciPy's PPoly.c" if coeffs[1:2] == (pieces,) or coeffs[-1:] == (pieces,) else ""
+            "; transpose it if it is SciPy's PPoly.c"
+            if coeffs[1:2] == (pieces,) or coeffs[-1:] == (pieces,)
+            else ""
         )
         raise InputError(
             f"coeffs: expected shape (S, {pieces}, D+1) for {pieces + 1} knots and degree D, and got {coeffs}{advice}"
@@ -97,11 +111,15 @@ def check_finite(name: str, array: Any) -> None:
     xp, flat = library(array), array.reshape(-1)
     for some in blocks(len(flat), _block(array)):
         with np.errstate(all="ignore"):
-            suspect = not xp.isfinite(flat[some].sum())  # one pass that writes nothing; it may also just overflow
+            suspect = not xp.isfinite(
+                flat[some].sum()
+            )  # one pass that writes nothing; it may also just overflow
         if suspect and not (good := xp.isfinite(flat[some])).all():
             at = some.start + _first_false(good)
             place = ", ".join(map(str, np.unravel_index(at, tuple(array.shape))))
-            raise InputError(f"{name}: expected finite numbers, and {name}[{place}] is {flat[at].item()}; replace it")
+            raise InputError(
+                f"{name}: expected finite numbers, and {name}[{place}] is {flat[at].item()}; replace it"
+            )
 
 
 def check_knots(knots: Any) -> None:

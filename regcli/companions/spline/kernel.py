@@ -8,7 +8,7 @@ import numpy as np
 
 from regcli.companions.spline.job import Wanted
 from regcli.core.arrays import Array
-from regcli_kernels.device import Constant, Device
+from regcli_kernels.runtime.device import Constant, KernelDevice
 
 NAME = "spline.evaluate"
 GUIDE, WARPS = 8, 8
@@ -23,7 +23,9 @@ class Launch(NamedTuple):
     constants: dict[str, Constant]
 
 
-def plan(table: tuple[int, ...], knot_rows: int, count: int, wanted: Wanted, guided: bool) -> Launch:
+def plan(
+    table: tuple[int, ...], knot_rows: int, count: int, wanted: Wanted, guided: bool
+) -> Launch:
     splines, pieces, terms = table
     probes, block = (1, 512) if count >= CACHED_FROM * knot_rows else (4, 256)
     constants: dict[str, Constant] = {
@@ -35,7 +37,9 @@ def plan(table: tuple[int, ...], knot_rows: int, count: int, wanted: Wanted, gui
         "PROBES": probes,
         "BLOCK": block,
     }
-    return Launch(-(-count // block), (count, count // splines, knot_rows, np.int32(pieces)), constants)
+    return Launch(
+        -(-count // block), (count, count // splines, knot_rows, np.int32(pieces)), constants
+    )
 
 
 def guide_columns(knots: int) -> list[int]:
@@ -45,12 +49,14 @@ def guide_columns(knots: int) -> list[int]:
 
 
 def evaluate(
-    device: Device, knots: Array, coeffs: Array, x: Array, wanted: Wanted, guided: bool
+    device: KernelDevice, knots: Array, coeffs: Array, x: Array, wanted: Wanted, guided: bool
 ) -> tuple[Array, Array | None]:
     """From host arrays to host arrays. x is flat and not empty, with each spline's queries together."""
     launch = plan(coeffs.shape, len(knots), len(x), wanted, guided)
     guide = knots[:, guide_columns(knots.shape[1])].T if guided else knots[0, :1]
     inputs = [device.upload(array) for array in (knots, coeffs, guide, x)]
     y, piece = device.empty(len(x), x.dtype), device.empty(len(x) * wanted.indices, np.int32)
-    device.bind(NAME, launch.programs, *inputs, y, piece, *launch.sizes, warps=WARPS, **launch.constants)()
+    device.bind(
+        NAME, launch.programs, *inputs, y, piece, *launch.sizes, warps=WARPS, **launch.constants
+    )()
     return device.download(y), device.download(piece) if wanted.indices else None

@@ -9,9 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from regcli.backends.foreign import is_tensor
+from regcli.backends.tensors import is_tensor
 from regcli.companions.spline import arrays, fit
-from regcli.companions.spline.job import OUTSIDE, Wanted, check_finite, check_knots, one_of, table_shape
+from regcli.companions.spline.job import (
+    OUTSIDE,
+    Wanted,
+    check_finite,
+    check_knots,
+    one_of,
+    table_shape,
+)
 from regcli.core.errors import InputError
 
 
@@ -23,10 +30,15 @@ class Splines:
     "extrapolate", "clamp" or "nan". `device` says where NumPy arrays are evaluated; tensors stay where they lie.
     """
 
-    def __init__(self, knots: Any, coeffs: Any, *, outside: str = "extrapolate", device: object = None) -> None:
+    def __init__(
+        self, knots: Any, coeffs: Any, *, outside: str = "extrapolate", device: object = None
+    ) -> None:
         self.outside, self.device = one_of("outside", outside, OUTSIDE), device
         if where := _torch_device(coeffs, knots):
-            knots, coeffs = _tensors().real(knots, "knots", where), _tensors().real(coeffs, "coeffs", where)
+            knots, coeffs = (
+                _tensors().real(knots, "knots", where),
+                _tensors().real(coeffs, "coeffs", where),
+            )
         else:
             knots, coeffs = arrays.real(knots, "knots"), arrays.real(coeffs, "coeffs")
         self._count, _, terms = table_shape(tuple(knots.shape), tuple(coeffs.shape))
@@ -37,21 +49,33 @@ class Splines:
 
     @classmethod
     def from_values(
-        cls, knots: Any, values: Any, kind: str = "cubic", *, ends: str = "not-a-knot", **options: Any
+        cls,
+        knots: Any,
+        values: Any,
+        kind: str = "cubic",
+        *,
+        ends: str = "not-a-knot",
+        **options: Any,
     ) -> Splines:
         """The "linear" or "cubic" splines through `values` (S, K). A cubic's `ends` may also be "natural"."""
         for name, array in (("knots", knots), ("values", values)):
             if getattr(array, "requires_grad", False):
-                raise InputError(f"{name}: the fit is not differentiable; detach it, or compute coeffs in torch")
+                raise InputError(
+                    f"{name}: the fit is not differentiable; detach it, or compute coeffs in torch"
+                )
         coeffs = fit.through(arrays.real(knots, "knots"), arrays.real(values, "values"), kind, ends)
         where = _torch_device(values, knots)
         return cls(knots, _tensors().real(coeffs, "coeffs", where) if where else coeffs, **options)
 
     @classmethod
-    def from_ppoly(cls, polynomials: Any, *, outside: str | None = None, device: object = None) -> Splines:
+    def from_ppoly(
+        cls, polynomials: Any, *, outside: str | None = None, device: object = None
+    ) -> Splines:
         """From a SciPy PPoly (a CubicSpline, say) or a list of them. `outside` defaults to what they do."""
         polynomials = polynomials if isinstance(polynomials, list | tuple) else [polynomials]
-        return cls(*fit.unpack(polynomials), outside=outside or fit.outside_of(polynomials), device=device)
+        return cls(
+            *fit.unpack(polynomials), outside=outside or fit.outside_of(polynomials), device=device
+        )
 
     @property
     def knots(self) -> Any:
@@ -71,12 +95,22 @@ class Splines:
         """The same splines as tensors on one of torch's devices."""
         import torch
 
-        tables = (torch.as_tensor(table, dtype=dtype, device=device) for table in (self._knots, self._coeffs))
+        tables = (
+            torch.as_tensor(table, dtype=dtype, device=device)
+            for table in (self._knots, self._coeffs)
+        )
         return Splines(*tables, outside=self.outside)
 
     def __call__(self, x: Any, derivative: int = 0, *, indices: bool = False) -> Any:
         """y, or with `indices` y and each query's piece. x is (S,), (S, Q), or (1, Q) to ask all splines the same."""
-        return _evaluate(self._knots, self._coeffs, self._guide, x, (derivative, self.outside, indices), self.device)
+        return _evaluate(
+            self._knots,
+            self._coeffs,
+            self._guide,
+            x,
+            (derivative, self.outside, indices),
+            self.device,
+        )
 
 
 def evaluate(
@@ -89,18 +123,34 @@ def evaluate(
     types are checked; knots out of order then give meaningless results, but no read outside the arrays.
     """
     if check:
-        return Splines(knots, coeffs, outside=outside, device=device)(x, derivative, indices=indices)
+        return Splines(knots, coeffs, outside=outside, device=device)(
+            x, derivative, indices=indices
+        )
     return _evaluate(knots, coeffs, None, x, (derivative, outside, indices), device)
 
 
-def _evaluate(knots: Any, coeffs: Any, guide: Any, x: Any, options: tuple[int, str, bool], device: object) -> Any:
+def _evaluate(
+    knots: Any, coeffs: Any, guide: Any, x: Any, options: tuple[int, str, bool], device: object
+) -> Any:
     if is_tensor(x) or is_tensor(coeffs) or is_tensor(knots):
         if device is not None:
-            raise InputError("device: tensors are evaluated where they lie; leave it out, and move them with .to()")
+            raise InputError(
+                "device: tensors are evaluated where they lie; leave it out, and move them with .to()"
+            )
         return _tensors().evaluate(knots, coeffs, guide, x, options)
-    knots, coeffs, wanted = arrays.real(knots, "knots"), arrays.real(coeffs, "coeffs"), Wanted(*options).checked()
-    x = np.array(x, np.result_type(knots, coeffs)) if type(x) in (int, float) else arrays.real(x, "x")
-    y, piece, *_ = arrays.run(knots, coeffs, x, wanted, arrays.parse_device(device), lambda _: None, warnings.warn)
+    knots, coeffs, wanted = (
+        arrays.real(knots, "knots"),
+        arrays.real(coeffs, "coeffs"),
+        Wanted(*options).checked(),
+    )
+    x = (
+        np.array(x, np.result_type(knots, coeffs))
+        if type(x) in (int, float)
+        else arrays.real(x, "x")
+    )
+    y, piece, *_ = arrays.run(
+        knots, coeffs, x, wanted, arrays.parse_device(device), lambda _: None, warnings.warn
+    )
     return (y, piece) if wanted.indices else y
 
 

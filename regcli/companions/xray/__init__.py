@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from regcli.backends.foreign import is_tensor
+from regcli.backends.tensors import is_tensor
 from regcli.companions.xray import host
 from regcli.companions.xray.terms import Evaluation, Terms, gather
 from regcli.core.errors import InputError
@@ -28,7 +28,9 @@ def evaluate(
     infinite instead, and a call on CUDA tensors does not wait for the GPU.
     """
     terms = gather(fo, fc, sigma, centric, mask, alpha, beta, epsilon)
-    return (_tensors().evaluate if is_tensor(fc) else _on_host)(terms, gradient, losses, check, device)
+    return (_tensors().evaluate if is_tensor(fc) else _on_host)(
+        terms, gradient, losses, check, device
+    )
 
 
 def loss(
@@ -53,7 +55,11 @@ def _tensors() -> Any:
     return tensors
 
 
-def _on_host(terms: Terms, gradient: bool, losses: bool, check: bool, device: str | None) -> Evaluation:
+def _on_host(
+    terms: Terms, gradient: bool, losses: bool, check: bool, device: str | None
+) -> Evaluation:
     if is_tensor(terms.fo) and terms.fo.is_cuda:
-        raise InputError(f"fc: expected a tensor on {terms.fo.device} as fo is, and got {type(terms.fc).__name__}")
+        raise InputError(
+            f"fc: expected a tensor on {terms.fo.device} as fo is, and got {type(terms.fc).__name__}"
+        )
     return host.evaluate(terms, gradient, losses, check, device)[0]

@@ -16,9 +16,27 @@ from regcli.io.files import Buffer
 # The usual labels, best first, compared by `table.key`.
 USUAL = {
     "fobs": ("F-obs-filtered", "FP", "FOBS", "FO", "F", "F_meas_au", "F_meas", "FMEAN"),
-    "sigma": ("SIGMA", "SIG", "SIGF", "SIGFP", "SIGFOBS", "SIGFO", "F_meas_sigma_au", "F_meas_sigma"),
+    "sigma": (
+        "SIGMA",
+        "SIG",
+        "SIGF",
+        "SIGFP",
+        "SIGFOBS",
+        "SIGFO",
+        "F_meas_sigma_au",
+        "F_meas_sigma",
+    ),
     "fcalc": ("FC_ALL", "F-model", "FC", "FCALC", "F_calc_au"),
-    "free": ("FreeR_flag", "FREE", "FREER", "RFREE", "R-free-flags", "TEST", "free_flag", "pdbx_r_free_flag"),
+    "free": (
+        "FreeR_flag",
+        "FREE",
+        "FREER",
+        "RFREE",
+        "R-free-flags",
+        "TEST",
+        "free_flag",
+        "pdbx_r_free_flag",
+    ),
     "centric": ("centric", "centric_flags"),
     "mask": ("mask",),
     "alpha": ("alpha",),
@@ -31,7 +49,13 @@ USUAL = {
     "hkl": ("hkl",),
 }
 _MTZ_TYPES = {"fobs": "FG", "sigma": "QL", "fcalc": "FG", "free": "I"}
-_OTHER_TYPES = {"J": "intensities", "K": "intensities", "P": "phases", "H": "Miller indices", "W": "weights"}
+_OTHER_TYPES = {
+    "J": "intensities",
+    "K": "intensities",
+    "P": "phases",
+    "H": "Miller indices",
+    "W": "weights",
+}
 
 
 @dataclass
@@ -54,7 +78,9 @@ class Columns:
             raise InputError(f"--{role}: there is no column {label!r}; there are {self.listing}")
         index = self._only(found)
         if self.types and role in _MTZ_TYPES and (kind := _OTHER_TYPES.get(self.types[index])):
-            raise InputError(f"--{role}: {self.names[index]} holds {kind}, and the loss is of amplitudes; name another")
+            raise InputError(
+                f"--{role}: {self.names[index]} holds {kind}, and the loss is of amplitudes; name another"
+            )
         return index
 
     def usual(self, role: str, first: Sequence[str] = ()) -> int | None:
@@ -68,7 +94,9 @@ class Columns:
 
     def _only(self, found: Sequence[int]) -> int:
         if len(found) > 1:
-            raise InputError(f"columns {found[0] + 1} and {found[1] + 1} are both {self.names[found[0]]}; rename one")
+            raise InputError(
+                f"columns {found[0] + 1} and {found[1] + 1} are both {self.names[found[0]]}; rename one"
+            )
         return found[0]
 
 
@@ -77,12 +105,23 @@ def open_columns(data: Buffer, decimal: str | None) -> Columns:
     data = unpacked(data)
     if data[:4] == mtz.MAGIC and b"\0" in data[:80]:
         file = mtz.Mtz(data)
-        return Columns(file.names, file.column, lambda row: f"row {row + 1}", file.types, file.spacegroup, file.cell)
+        return Columns(
+            file.names,
+            file.column,
+            lambda row: f"row {row + 1}",
+            file.types,
+            file.spacegroup,
+            file.cell,
+        )
     if data[:4] == b"PK\3\4":
         archive = npz.Archive(data)
         if not archive.keys:
-            raise InputError("this archive holds no NPY arrays; if it is a spreadsheet, save it as CSV")
-        return Columns(archive.keys, lambda index: _numbers(archive, archive.keys[index]), "index {}".format)
+            raise InputError(
+                "this archive holds no NPY arrays; if it is a spreadsheet, save it as CSV"
+            )
+        return Columns(
+            archive.keys, lambda index: _numbers(archive, archive.keys[index]), "index {}".format
+        )
     if data[:6] == npy.MAGIC:
         raise InputError("an NPY file has no column names; save fo, fc and sigma with numpy.savez")
     if data[:5] == b"data_" and b"\nloop_" in data[: 1 << 16]:

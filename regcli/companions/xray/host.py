@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from regcli.backends import choice, foreign
+from regcli.backends import device as choice
+from regcli.backends import tensors
 from regcli.companions.xray import on_cpu, on_device
 from regcli.companions.xray.terms import FLAGS, Evaluation, Terms, as_flags, check_shape, explain
 from regcli.core.arrays import Array, working_type
@@ -35,8 +36,10 @@ def prepared(terms: Terms) -> Terms:
 
 def real(name: str, value: Any) -> Array:
     if "complex" in str(getattr(value, "dtype", "")):
-        raise InputError(f"{name}: expected real amplitudes, and got complex numbers; take their absolute values")
-    array = foreign.to_host(value, name)
+        raise InputError(
+            f"{name}: expected real amplitudes, and got complex numbers; take their absolute values"
+        )
+    array = tensors.to_host(value, name)
     if array.dtype.names:
         raise InputError(f"{name}: expected real numbers, and got records; choose one field")
     return array
@@ -49,9 +52,9 @@ def evaluate(
     """The result, and the name of the device that made it."""
     terms = prepared(terms)
 
-    def job(place: choice.Place) -> tuple[Evaluation, str]:
-        if place.device:
-            return on_device.evaluate(place.device, terms, gradient, losses), place.name
+    def job(place: choice.Device) -> tuple[Evaluation, str]:
+        if place.gpu:
+            return on_device.evaluate(place.gpu, terms, gradient, losses), place.name
         return on_cpu.evaluate(terms, gradient, losses), place.name
 
     request = choice.Request.parse(Options(device=device).device)

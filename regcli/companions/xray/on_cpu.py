@@ -1,4 +1,4 @@
-"""The loss in NumPy, a cache-sized block at a time on each core: the twin of `jit/xray.py`."""
+"""The loss in NumPy, a cache-sized block at a time on each core: the twin of `gpu/xray.py`."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 from regcli.backends.threads import in_parallel
 from regcli.companions.xray.terms import Evaluation, Terms
 from regcli.core.arrays import Array, blocks
-from regcli_kernels.jit.xray_series import LEAST_FACTOR, LEAST_VARIANCE, SERIES, Polynomial
+from regcli_kernels.gpu.xray_series import LEAST_FACTOR, LEAST_VARIANCE, SERIES, Polynomial
 
 
 def evaluate(terms: Terms, gradient: bool, losses: bool) -> Evaluation:
@@ -34,7 +34,9 @@ def _variance(terms: Terms) -> Array:
 
 
 def _block(terms: Terms) -> tuple[Array, Array]:
-    v, centric, mask = (np.broadcast_to(a, terms.fo.shape) for a in (_variance(terms), terms.centric, terms.mask))
+    v, centric, mask = (
+        np.broadcast_to(a, terms.fo.shape) for a in (_variance(terms), terms.centric, terms.mask)
+    )
     usable = (terms.fo >= 0) & (terms.sigma >= 0) & (terms.alpha >= 0) & (v < np.inf)
     if terms.beta is not None:
         usable &= (terms.beta > 0) & (terms.epsilon > 0)
@@ -42,7 +44,11 @@ def _block(terms: Terms) -> tuple[Array, Array]:
     z = 2 * fo / v * m
     near = z < SERIES[8 * fo.itemsize].split
     loss, slope = np.zeros_like(fo), np.zeros_like(fo)
-    for case, chosen in ((_woolfson, centric), (_rice_near, ~centric & near), (_rice_far, ~centric & ~near)):
+    for case, chosen in (
+        (_woolfson, centric),
+        (_rice_near, ~centric & near),
+        (_rice_far, ~centric & ~near),
+    ):
         rows = np.flatnonzero(chosen & mask)
         loss[rows], slope[rows] = case(fo[rows], m[rows], v[rows], z[rows])
     return loss, np.where(mask, np.copysign(terms.alpha, terms.fc, dtype=fo.dtype) * slope, 0)

@@ -9,10 +9,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from regcli.companions.xray.terms import Evaluation, Terms
-from regcli_kernels.device import Device, DeviceArray, Variant, types_of
+from regcli_kernels.runtime.device import DeviceArray, KernelDevice, Variant, types_of
 
 BLOCK = 1024
-WARPS = {"*fp32": 8, "*fp64": 16}  # float64's long series leave registers for only two rows a thread
+WARPS = {
+    "*fp32": 8,
+    "*fp64": 16,
+}  # float64's long series leave registers for only two rows a thread
 TOTAL_BLOCK, TOTAL_WARPS = 8192, 16
 
 
@@ -34,21 +37,30 @@ def variants(types: Sequence[str], model_error: bool, total: str) -> tuple[Varia
     )
 
 
-def launch(device: Device, terms: Terms, out: Evaluation, partials: DeviceArray) -> None:
+def launch(device: KernelDevice, terms: Terms, out: Evaluation, partials: DeviceArray) -> None:
     """Everything is on `device` already. `partials` has one float64 for each of `programs`."""
     arguments = [False if each is None else each for each in (*terms, out.losses, out.gradient)]
-    addresses = functools.reduce(operator.or_, (each.address for each in arguments if type(each) is DeviceArray))
+    addresses = functools.reduce(
+        operator.or_, (each.address for each in arguments if type(each) is DeviceArray)
+    )
     rows, total = variants(types_of(arguments), terms.beta is not None, *types_of([out.total]))
     count = len(terms.fo)
-    device.bind_variant(rows, len(partials), [*arguments, partials, whole_blocks(count, addresses), count])()
+    device.bind_variant(
+        rows, len(partials), [*arguments, partials, whole_blocks(count, addresses), count]
+    )()
     device.bind_variant(total, 1, [partials, out.total, len(partials)])()
 
 
-def evaluate(device: Device, terms: Terms, gradient: bool, losses: bool) -> Evaluation:
+def evaluate(device: KernelDevice, terms: Terms, gradient: bool, losses: bool) -> Evaluation:
     """Host arrays in and out."""
     count, dtype = len(terms.fo), terms.fo.dtype
-    there = terms.converted(lambda _, array: device.upload(array.view(np.uint8) if array.dtype == bool else array))
+    there = terms.converted(
+        lambda _, array: device.upload(array.view(np.uint8) if array.dtype == bool else array)
+    )
     rows = [device.empty(count, dtype) if wanted else None for wanted in (gradient, losses)]
     out = Evaluation(device.empty(1, np.float64), *rows)
     launch(device, there, out, device.empty(programs(count), np.float64))
-    return Evaluation(float(device.download(out.total)[0]), *(None if a is None else device.download(a) for a in rows))
+    return Evaluation(
+        float(device.download(out.total)[0]),
+        *(None if a is None else device.download(a) for a in rows),
+    )

@@ -48,12 +48,21 @@ class Reflections:
         self._cell = choices.cell or columns.cell
         centric, epsilon = self._symmetry()
         self.resolution = self._resolution()
-        alpha, beta = (self._optional(role) if choices.sigma_a is None else None for role in ("alpha", "beta"))
+        alpha, beta = (
+            self._optional(role) if choices.sigma_a is None else None for role in ("alpha", "beta")
+        )
         model_error = beta is not None or choices.sigma_a is not None
         sigma = self._required("sigma") if choices.add_sigma or not model_error else None
         self.epsilon = self._epsilon(epsilon) if model_error else None
         self._check_flags_apply(model_error)
-        given = {"fo": fo, "fc": fc, "sigma": sigma, "alpha": alpha, "beta": beta, "epsilon": self.epsilon}
+        given = {
+            "fo": fo,
+            "fc": fc,
+            "sigma": sigma,
+            "alpha": alpha,
+            "beta": beta,
+            "epsilon": self.epsilon,
+        }
         for name, values in given.items():
             if isinstance(values, np.ndarray):
                 self._screen(name, values)
@@ -61,8 +70,12 @@ class Reflections:
         self.free_rule, free = self._free_set()
         self.work, self.free = self._used & ~free, self._used & free
         if not self._used.any():
-            causes = ", ".join(f"{count:,} {cause.replace('_', ' ')}" for cause, count in self.dropped.items())
-            raise InputError(f"no reflection is usable ({causes or 'there are none'}); check the columns")
+            causes = ", ".join(
+                f"{count:,} {cause.replace('_', ' ')}" for cause, count in self.dropped.items()
+            )
+            raise InputError(
+                f"no reflection is usable ({causes or 'there are none'}); check the columns"
+            )
         beta = 1.0 if choices.sigma_a is not None else beta  # until the shells are known
         self.terms: Terms = gather(fo, fc, sigma, centric, self._used, alpha, beta, self.epsilon)
 
@@ -70,7 +83,11 @@ class Reflections:
         label, columns = self._choices.labels.get(role), self._columns
         if label is not None and label.lower() == "none":
             return None
-        if role in ("alpha", "beta", "epsilon") and label and (number := text.number(label)) is not None:
+        if (
+            role in ("alpha", "beta", "epsilon")
+            and label
+            and (number := text.number(label)) is not None
+        ):
             self.sources[role] = number
             return number
         fobs = self.sources.get("fobs")
@@ -82,21 +99,38 @@ class Reflections:
         values = columns.load(index)
         if self._count is None:
             if values.ndim != 1:
-                raise InputError(f"{name}: expected shape (N,), one amplitude per reflection, and got {values.shape}")
+                raise InputError(
+                    f"{name}: expected shape (N,), one amplitude per reflection, and got {values.shape}"
+                )
             self._count = len(values)
         shape = (self._count, 3) if role == "hkl" else (self._count,)
-        if values.shape != shape and (values.ndim or role not in ("sigma", "alpha", "beta", "epsilon")):
-            raise InputError(f"{name}: expected shape {shape} to go with {fobs}, and got {values.shape}")
+        if values.shape != shape and (
+            values.ndim or role not in ("sigma", "alpha", "beta", "epsilon")
+        ):
+            raise InputError(
+                f"{name}: expected shape {shape} to go with {fobs}, and got {values.shape}"
+            )
         return np.broadcast_to(values, shape)
 
     def _required(self, role: str) -> Array:
         if (values := self._optional(role)) is None:
-            what = {"fobs": "observed amplitudes", "fcalc": "model amplitudes", "sigma": "standard deviations"}[role]
-            advice = {"fcalc": ", or use a refinement program's output", "sigma": ", or give --beta"}.get(role, "")
-            raise InputError(f"found no {what} among {self._columns.listing}; name them with --{role}{advice}")
+            what = {
+                "fobs": "observed amplitudes",
+                "fcalc": "model amplitudes",
+                "sigma": "standard deviations",
+            }[role]
+            advice = {
+                "fcalc": ", or use a refinement program's output",
+                "sigma": ", or give --beta",
+            }.get(role, "")
+            raise InputError(
+                f"found no {what} among {self._columns.listing}; name them with --{role}{advice}"
+            )
         return values
 
-    def _refuse(self, role: str, values: Array, wrong: Array, expected: str, advice: str = "correct it") -> None:
+    def _refuse(
+        self, role: str, values: Array, wrong: Array, expected: str, advice: str = "correct it"
+    ) -> None:
         if len(rows := np.flatnonzero(wrong)):
             raise InputError(
                 f"{self._columns.place(int(rows[0]))}: {self.sources[role]} is {values[rows[0]]:g}, where {expected} "
@@ -112,12 +146,20 @@ class Reflections:
         role, (expected, valid) = _ROLES.get(name, name), DOMAINS[name]
         self._drop(np.isnan(values), f"missing_{role}")
         if not self._choices.drop_invalid:
-            self._refuse(role, values, ~valid(values) & self._used, expected, "correct it, or give --drop-invalid")
+            self._refuse(
+                role,
+                values,
+                ~valid(values) & self._used,
+                expected,
+                "correct it, or give --drop-invalid",
+            )
         self._drop(~valid(values), f"invalid_{role}")
 
     def _flags(self, role: str) -> Any:
         if (values := self._optional(role)) is not None:
-            self._refuse(role, values, self._used & ~np.isin(values, (0, 1)) & ~np.isnan(values), "0 or 1")
+            self._refuse(
+                role, values, self._used & ~np.isin(values, (0, 1)) & ~np.isnan(values), "0 or 1"
+            )
             self._drop(np.isnan(values), f"missing_{role}")
         return values
 
@@ -129,7 +171,9 @@ class Reflections:
             axes = {"hkl": whole}
         for role, values in axes.items():
             for axis in np.atleast_2d(values.T):
-                self._refuse(role, axis, (axis != np.round(axis)) | (np.abs(axis) > 1e6), "a Miller index")
+                self._refuse(
+                    role, axis, (axis != np.round(axis)) | (np.abs(axis) > 1e6), "a Miller index"
+                )
         return np.ascontiguousarray(np.column_stack(list(axes.values())), np.int32)
 
     def _need_indices(self, flag: str) -> Array:
@@ -141,7 +185,9 @@ class Reflections:
         """A column of centric flags yields only to a space group that was asked for."""
         centric, epsilon = None, None
         if self.spacegroup:
-            centric, epsilon = mtz.symmetry(self.spacegroup, self._need_indices("--spacegroup"), self._cell)
+            centric, epsilon = mtz.symmetry(
+                self.spacegroup, self._need_indices("--spacegroup"), self._cell
+            )
             self.sources["centric"] = f"space group {self.spacegroup}"
         if "centric" in self._choices.labels or not self._choices.spacegroup:
             if (flags := self._flags("centric")) is not None:
@@ -149,7 +195,9 @@ class Reflections:
             elif "centric" in self._choices.labels:
                 centric, self.sources["centric"] = None, "none"
             elif centric is None:
-                self.warnings.append("every reflection is taken as acentric; give --centric or --spacegroup")
+                self.warnings.append(
+                    "every reflection is taken as acentric; give --centric or --spacegroup"
+                )
         return centric, epsilon
 
     def _epsilon(self, from_symmetry: Array | None) -> Any:
@@ -175,15 +223,21 @@ class Reflections:
         if choices.sigma_a is not None and named & {"alpha", "beta"}:
             raise InputError("--sigma-a sets alpha and beta itself; give it or them")
         if not model_error and (choices.add_sigma or "epsilon" in named):
-            raise InputError("--epsilon and --add-sigma act on the model's error; give --beta or --sigma-a too")
+            raise InputError(
+                "--epsilon and --add-sigma act on the model's error; give --beta or --sigma-a too"
+            )
         if model_error and "sigma" in named and not choices.add_sigma:
-            self.warnings.append("--sigma is unused, as the variance is epsilon times beta; --add-sigma includes it")
+            self.warnings.append(
+                "--sigma is unused, as the variance is epsilon times beta; --add-sigma includes it"
+            )
 
     def _free_set(self) -> tuple[str | None, Array]:
         flags, value = self._optional("free"), self._choices.free_value
         if flags is None:
             if value is not None:
-                raise InputError(f"--free-value needs flags; name one of {self._columns.listing} with --free")
+                raise InputError(
+                    f"--free-value needs flags; name one of {self._columns.listing} with --free"
+                )
             return None, np.zeros_like(self._used)
         self._drop(np.isnan(flags), "missing_free")
         self._refuse("free", flags, self._used & (flags != np.round(flags)), "a whole number")
@@ -198,5 +252,7 @@ class Reflections:
             rule, free = f"{name} = 0", flags == 0
         share = free[self._used].mean() if self._used.any() else 0.0
         if not 0 < share <= 0.3:
-            self.warnings.append(f"{share:.0%} of the reflections are free ({rule}); check --free and --free-value")
+            self.warnings.append(
+                f"{share:.0%} of the reflections are free ({rule}); check --free and --free-value"
+            )
         return rule, free

@@ -15,7 +15,7 @@ from regcli.core.arrays import Array
 from regcli.core.errors import InputError
 from regcli.core.stages import Listener
 from regcli.io import files
-from regcli_kernels.jit.xray_series import LEAST_VARIANCE
+from regcli_kernels.gpu.xray_series import LEAST_VARIANCE
 
 _MOST_SHELLS, _ROWS_PER_SHELL = 20, 50
 _FAIR_SCALE = 1.25
@@ -37,7 +37,9 @@ def score(
         if choices.sigma_a is not None:
             terms = _from_sigma_a(terms, data, members, choices.sigma_a)
     tell("computing")
-    found, where = host.evaluate(terms, out is not None, True, True, device, tell, data.warnings.append)
+    found, where = host.evaluate(
+        terms, out is not None, True, True, device, tell, data.warnings.append
+    )
     if out is not None:
         tell("writing")
         _write(out, data, terms, found)
@@ -50,12 +52,18 @@ def score(
         "rows": len(terms.fo),
         "centric": int(np.count_nonzero(terms.mask & terms.centric)),
         "dropped": data.dropped,
-        "columns": {role: source for role, source in data.sources.items() if role not in ("h", "k", "l", "hkl")},
+        "columns": {
+            role: source
+            for role, source in data.sources.items()
+            if role not in ("h", "k", "l", "hkl")
+        },
         "free_set": data.free_rule,
         "variance": "sigma^2" if terms.beta is None else "epsilon beta" + added,
         "sigma_a": choices.sigma_a,
         "spacegroup": data.spacegroup,
-        "shells": [_limits(data, rows) | _figures(rows, data, terms, found.losses) for rows in members],
+        "shells": [
+            _limits(data, rows) | _figures(rows, data, terms, found.losses) for rows in members
+        ],
         "device": where,
         "warnings": data.warnings,
     }
@@ -65,11 +73,15 @@ def _shells(data: Reflections, wanted: int | None) -> list[Array]:
     """The rows of each shell, from low resolution to high. Counts are equal, except that one spacing is never split."""
     if data.resolution is None:
         if wanted:
-            raise InputError("--shells needs each reflection's resolution; give --cell or --resolution")
+            raise InputError(
+                "--shells needs each reflection's resolution; give --cell or --resolution"
+            )
         return []
     known = data.terms.mask & ~np.isnan(data.resolution)
     if unknown := np.count_nonzero(data.terms.mask & ~known):
-        data.warnings.append(f"{unknown:,} reflections have no resolution, and are in the totals but in no shell")
+        data.warnings.append(
+            f"{unknown:,} reflections have no resolution, and are in the totals but in no shell"
+        )
     rows = np.flatnonzero(known)
     rows = rows[np.argsort(-data.resolution[rows], kind="stable")]
     if not len(rows):
@@ -83,14 +95,25 @@ def _shells(data: Reflections, wanted: int | None) -> list[Array]:
 def _from_sigma_a(terms: Terms, data: Reflections, members: list[Array], sigma_a: float) -> Terms:
     """Alpha and beta from each shell's mean intensities, which are of the work set so that the free set stays free."""
     if sum(map(len, members)) < np.count_nonzero(terms.mask):
-        raise InputError("--sigma-a needs each reflection's resolution; give --cell or --resolution")
-    alpha, beta, epsilon = np.ones_like(terms.fo), np.ones_like(terms.fo), np.broadcast_to(terms.epsilon, len(terms.fo))
+        raise InputError(
+            "--sigma-a needs each reflection's resolution; give --cell or --resolution"
+        )
+    alpha, beta, epsilon = (
+        np.ones_like(terms.fo),
+        np.ones_like(terms.fo),
+        np.broadcast_to(terms.epsilon, len(terms.fo)),
+    )
     for number, rows in enumerate(members, 1):
         work = rows[data.work[rows]]
         observed, model = (np.sum(each[work] ** 2 / epsilon[work]) for each in (terms.fo, terms.fc))
         if not (observed > 0 and model > 0):
-            raise InputError(f"--sigma-a: shell {number} has no work amplitude above 0; give fewer --shells")
-        alpha[rows], beta[rows] = sigma_a * np.sqrt(observed / model), (1 - sigma_a**2) * observed / len(work)
+            raise InputError(
+                f"--sigma-a: shell {number} has no work amplitude above 0; give fewer --shells"
+            )
+        alpha[rows], beta[rows] = (
+            sigma_a * np.sqrt(observed / model),
+            (1 - sigma_a**2) * observed / len(work),
+        )
     return terms._replace(alpha=alpha, beta=beta)
 
 
@@ -122,18 +145,34 @@ def _ratio(above: float, below: float) -> float | None:
 
 def _advise(data: Reflections, terms: Terms, scale: float | None) -> None:
     if scale and not 1 / _FAIR_SCALE < scale < _FAIR_SCALE:
-        affected = "R factors" if isinstance(terms.alpha, np.ndarray) or terms.alpha != 1 else "loss and the R factors"
-        data.warnings.append(f"Fo is {scale:.3g} times Fc on average, which spoils the {affected}; scale Fc first")
-    if terms.beta is None and (count := np.count_nonzero(terms.mask & (terms.sigma**2 < LEAST_VARIANCE))):
-        data.warnings.append(f"{count:,} sigmas are under {LEAST_VARIANCE**0.5:g}, and were raised to that")
+        affected = (
+            "R factors"
+            if isinstance(terms.alpha, np.ndarray) or terms.alpha != 1
+            else "loss and the R factors"
+        )
+        data.warnings.append(
+            f"Fo is {scale:.3g} times Fc on average, which spoils the {affected}; scale Fc first"
+        )
+    if terms.beta is None and (
+        count := np.count_nonzero(terms.mask & (terms.sigma**2 < LEAST_VARIANCE))
+    ):
+        data.warnings.append(
+            f"{count:,} sigmas are under {LEAST_VARIANCE**0.5:g}, and were raised to that"
+        )
     if lost := sum(rows for cause, rows in data.dropped.items() if cause != "masked"):
-        data.warnings.append(f"{lost:,} of {len(terms.fo):,} rows have missing or unusable values, and were left out")
+        data.warnings.append(
+            f"{lost:,} of {len(terms.fo):,} rows have missing or unusable values, and were left out"
+        )
 
 
 def _write(path: str, data: Reflections, terms: Terms, found: Evaluation) -> None:
     """One row for each of the input's, in its order."""
     arrays = {} if data.hkl is None else dict(zip("hkl", data.hkl.T, strict=True))
-    arrays |= {"work": data.work, "free": data.free, "centric": np.broadcast_to(terms.centric, len(terms.fo))}
+    arrays |= {
+        "work": data.work,
+        "free": data.free,
+        "centric": np.broadcast_to(terms.centric, len(terms.fo)),
+    }
     arrays |= {"loss": found.losses, "grad": found.gradient}
     with files.writing(path) as file:
         if files.suffix(path) == ".npz":
@@ -141,4 +180,11 @@ def _write(path: str, data: Reflections, terms: Terms, found: Evaluation) -> Non
             file.write(packed.getbuffer())
         else:
             formats = ["%.17g" if array.dtype.kind == "f" else "%d" for array in arrays.values()]
-            np.savetxt(file, np.column_stack(list(arrays.values())), formats, ",", header=",".join(arrays), comments="")
+            np.savetxt(
+                file,
+                np.column_stack(list(arrays.values())),
+                formats,
+                ",",
+                header=",".join(arrays),
+                comments="",
+            )

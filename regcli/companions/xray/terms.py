@@ -38,11 +38,17 @@ class Terms(NamedTuple):
     mask: Any
 
     def arrays(self) -> Iterator[tuple[str, Any]]:
-        return ((name, value) for name, value in zip(self._fields, self, strict=True) if _is_array(value))
+        return (
+            (name, value)
+            for name, value in zip(self._fields, self, strict=True)
+            if _is_array(value)
+        )
 
     def converted(self, convert: Callable[[str, Any], Any]) -> Terms:
         pairs = zip(self._fields, self, strict=True)
-        return Terms(*[convert(name, value) if _is_array(value) else value for name, value in pairs])
+        return Terms(
+            *[convert(name, value) if _is_array(value) else value for name, value in pairs]
+        )
 
 
 class Evaluation(NamedTuple):
@@ -57,7 +63,9 @@ def _is_array(value: Any) -> bool:
     return value is not None and type(value) not in (float, bool)
 
 
-def gather(fo: Any, fc: Any, sigma: Any, centric: Any, mask: Any, alpha: Any, beta: Any, epsilon: Any) -> Terms:
+def gather(
+    fo: Any, fc: Any, sigma: Any, centric: Any, mask: Any, alpha: Any, beta: Any, epsilon: Any
+) -> Terms:
     """Fill in the defaults, and check the plain numbers."""
     if sigma is None and beta is None:
         raise InputError("there is no variance; give sigma, beta or both")
@@ -65,8 +73,14 @@ def gather(fo: Any, fc: Any, sigma: Any, centric: Any, mask: Any, alpha: Any, be
         raise InputError("epsilon only multiplies beta; give beta too, or leave epsilon out")
     for name, value in (("fo", fo), ("fc", fc)):
         if value is None or isinstance(value, _NUMBERS):
-            raise InputError(f"{name}: expected an array with one amplitude per reflection, and got {value!r:.40}")
-    numbers = _number("sigma", sigma, 0.0), _number("alpha", alpha, 1.0), _number("beta", beta, None)
+            raise InputError(
+                f"{name}: expected an array with one amplitude per reflection, and got {value!r:.40}"
+            )
+    numbers = (
+        _number("sigma", sigma, 0.0),
+        _number("alpha", alpha, 1.0),
+        _number("beta", beta, None),
+    )
     flags = _number("centric", centric, False), _number("mask", mask, True)
     return Terms(fo, fc, *numbers, _number("epsilon", epsilon, 1.0), *flags)
 
@@ -85,7 +99,9 @@ def _number(name: str, value: Any, default: float | None) -> Any:
 
 def check_shape(name: str, shape: tuple[int, ...], fo: tuple[int, ...]) -> None:
     if len(fo) != 1:
-        raise InputError(f"fo: expected shape (N,), one amplitude per reflection, and got {tuple(fo)}; flatten it")
+        raise InputError(
+            f"fo: expected shape (N,), one amplitude per reflection, and got {tuple(fo)}; flatten it"
+        )
     if shape != fo and (shape or name == "fc"):
         raise InputError(f"{name}: expected shape {tuple(fo)} as fo has, and got {tuple(shape)}")
 
@@ -104,4 +120,6 @@ def explain(terms: Terms) -> InputError:
                 f"{name}[{rows[0]}] is {values[rows[0]]:g}, where {DOMAINS[name][0]} was expected ({len(rows):,} such "
                 "in all); correct these rows, or leave them out with mask"
             )
-    return InputError(f"the loss overflows {terms.fo.dtype}; check that fo, fc and the variance are on one scale")
+    return InputError(
+        f"the loss overflows {terms.fo.dtype}; check that fo, fc and the variance are on one scale"
+    )

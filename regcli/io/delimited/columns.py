@@ -14,14 +14,24 @@ from regcli.io.table import key, key_without_unit
 _PLANS = ("easting", "northing"), ("east", "north"), ("e", "n"), ("x", "y")
 _AXES = [
     ("x", "y", "z"),
-    *(tuple(prefix + axis for axis in "xyz") for prefix in ("p", "pos", "position", "point", "coord", "t")),
+    *(
+        tuple(prefix + axis for axis in "xyz")
+        for prefix in ("p", "pos", "position", "point", "coord", "t")
+    ),
     *(tuple(axis + ending for axis in "xyz") for ending in ("m", "mm", "coord", "coordinate")),
     ("points:0", "points:1", "points:2"),
-    *((*plan, height) for plan in _PLANS for height in ("elevation", "height", "elev", "altitude", "z", "h")),
+    *(
+        (*plan, height)
+        for plan in _PLANS
+        for height in ("elevation", "height", "elev", "altitude", "z", "h")
+    ),
 ]
 USUAL = {name for names in _AXES for name in names if name not in "enh"}
 _SYNONYMS: dict[tuple[str, ...], tuple[str, ...]]
-_SYNONYMS = {("r", "g", "b"): ("red", "green", "blue"), ("normalx", "normaly", "normalz"): ("nx", "ny", "nz")}
+_SYNONYMS = {
+    ("r", "g", "b"): ("red", "green", "blue"),
+    ("normalx", "normaly", "normalz"): ("nx", "ny", "nz"),
+}
 _SYNONYMS |= {names: names for names in (*_SYNONYMS.values(), ("intensity",))}
 
 
@@ -38,22 +48,35 @@ def coordinates(names: Sequence[str], named: bool, asked: str | None) -> list[in
     """The columns of x, y and z."""
     keys = [key_without_unit(name) for name in names]
     if asked is not None:
-        words = [word.strip() for word in (asked.split(",") if isinstance(asked, str) else map(str, asked))]
+        words = [
+            word.strip()
+            for word in (asked.split(",") if isinstance(asked, str) else map(str, asked))
+        ]
         found = [_column(word, names, keys) for word in words]
         if len(found) != 3 or len(set(found)) != 3:
-            raise InputError(f"--columns needs three different columns, such as 2,3,4, and not {asked!r}")
+            raise InputError(
+                f"--columns needs three different columns, such as 2,3,4, and not {asked!r}"
+            )
         return found
     for axes in _AXES if named else ():
         if all(axis in keys for axis in axes):
             if twice := next((axis for axis in axes if keys.count(axis) > 1), None):
-                raise InputError(f"two columns are named {twice}; choose the coordinates by number with --columns")
+                raise InputError(
+                    f"two columns are named {twice}; choose the coordinates by number with --columns"
+                )
             return [keys.index(axis) for axis in axes]
     if len(names) < 3:
-        raise InputError(f"the rows have {len(names)} column{'s' * (len(names) > 1)}, and a cloud needs x, y and z")
+        raise InputError(
+            f"the rows have {len(names)} column{'s' * (len(names) > 1)}, and a cloud needs x, y and z"
+        )
     if named and {"lat", "latitude"} & set(keys):
-        raise InputError("latitude and longitude are angles, not lengths; project them first, or insist with --columns")
+        raise InputError(
+            "latitude and longitude are angles, not lengths; project them first, or insist with --columns"
+        )
     if named and (len(names) > 3 or set(keys) & {"x", "y", "z"}):
-        raise InputError(f"no x, y, z among the columns {', '.join(names)[:200]}; choose three with --columns")
+        raise InputError(
+            f"no x, y, z among the columns {', '.join(names)[:200]}; choose three with --columns"
+        )
     return [0, 1, 2]
 
 
@@ -78,7 +101,10 @@ def check_unnamed(first: Array, width: int) -> None:
 
 def field_names(names: Sequence[str], others: dict[int, Array], named: bool) -> dict[int, str]:
     """Names for the columns that are not coordinates, in the vocabulary that the other formats share."""
-    found = {column: names[column] if named and names[column] else f"column_{column}" for column in others}
+    found = {
+        column: names[column] if named and names[column] else f"column_{column}"
+        for column in others
+    }
     if named:
         by_key = {key(name): column for column, name in found.items()}
         for spelled, usual in _SYNONYMS.items():
@@ -99,17 +125,23 @@ def _guess(others: dict[int, Array], found: dict[int, str]) -> None:
     for last in reversed(range(3, len(left) + 1)):
         if len(three := left[last - 3 : last]) < 3:
             continue
-        values = np.column_stack([others[column][:: len(others[column]) // 4096 + 1] for column in three])
+        values = np.column_stack(
+            [others[column][:: len(others[column]) // 4096 + 1] for column in three]
+        )
         sizes = lengths(values.astype(float))
         if "nx" not in found.values() and np.mean(np.abs(sizes - 1) < 0.01) > 0.9:
             names = "nx", "ny", "nz"
-        elif "red" not in found.values() and all(others[column].dtype == np.uint8 for column in three):
+        elif "red" not in found.values() and all(
+            others[column].dtype == np.uint8 for column in three
+        ):
             names = "red", "green", "blue"
         else:
             continue
         found |= dict(zip(three, names, strict=True))
         left = left[: last - 3]
-    if [column for column in others if found[column].startswith("column_")] == [3] and len(others) in (1, 4):
+    if [column for column in others if found[column].startswith("column_")] == [3] and len(
+        others
+    ) in (1, 4):
         found[3] = "intensity"
 
 

@@ -24,11 +24,15 @@ _COMMENT = re.compile(r"(?m)^[ \t]*(?:#|//)[ \t]?(.*?)\r?$")
 
 def read(data: Buffer, hints: Hints) -> Cloud:
     limits.check_lines(data)
-    if b"\n" not in data[: limits.LONGEST_LINE]:  # old Macs, and Excel on them, end lines with a carriage return
+    if (
+        b"\n" not in data[: limits.LONGEST_LINE]
+    ):  # old Macs, and Excel on them, end lines with a carriage return
         data = bytes(data).replace(b"\r", b"\n")
     if (nul := data.find(b"\0")) >= 0:
         line = data[:nul].count(b"\n") + 1
-        raise InputError(f"line {line} holds a NUL byte, as a file that was cut off by a crash does; repair that line")
+        raise InputError(
+            f"line {line} holds a NUL byte, as a file that was cut off by a crash does; repair that line"
+        )
     if not re.search(rb"(?m)^[^#/\n]*\d", data[: limits.LONGEST_HEADER]):
         raise InputError("there are no points: no row of this text holds a number")
     data, promised = _without_counts(data)
@@ -36,16 +40,24 @@ def read(data: Buffer, hints: Hints) -> Cloud:
     table, numbers = _form(data, head, hints)
     width = len(table.names)
     if width > limits.MOST_FIELDS:
-        raise InputError(f"the rows have {width:,} columns, over the limit of {limits.MOST_FIELDS:,}")
+        raise InputError(
+            f"the rows have {width:,} columns, over the limit of {limits.MOST_FIELDS:,}"
+        )
     if width >= 8 and hints.columns is None:
         from regcli.io.trajectories import refuse_as_cloud
 
         refuse_as_cloud(head, hints.decimal)
     axes = columns.coordinates(table.names, table.named, hints.columns)
-    points = np.column_stack([table.column(k) for k in axes]) if numbers is None else numbers.take(axes, axis=1)
+    points = (
+        np.column_stack([table.column(k) for k in axes])
+        if numbers is None
+        else numbers.take(axes, axis=1)
+    )
     if promised is not None and promised != len(points):
         cause = "the file is truncated" if promised > len(points) else "there are too many rows"
-        raise InputError(f"{cause}: its count lines promise {promised:,} points, and it has {len(points):,}")
+        raise InputError(
+            f"{cause}: its count lines promise {promised:,} points, and it has {len(points):,}"
+        )
     if not table.named and hints.columns is None:
         columns.check_unnamed(points[:, 0], width)
     others = {k: _field(table, numbers, k) for k in range(width) if k not in axes and hints.whole}
@@ -57,7 +69,9 @@ def read(data: Buffer, hints: Hints) -> Cloud:
     comments += [note.partition(": ")[2][1:-1] for note in table.notes if "title" in note[:40]]
     layout = columns.Layout(titles, list(by_column.values()), comments, table.separator)
     notes = table.notes[:3] + _unnamed_axes(table, axes, hints)
-    format = suffix(hints.name)[1:] if suffix(hints.name) in (".xyz", ".csv", ".txt", ".pts") else "text"
+    format = (
+        suffix(hints.name)[1:] if suffix(hints.name) in (".xyz", ".csv", ".txt", ".pts") else "text"
+    )
     kept = ("comments",) * bool(comments)
     return Cloud(
         points,
@@ -71,7 +85,10 @@ def read(data: Buffer, hints: Hints) -> Cloud:
 
 def _without_counts(data: Buffer) -> tuple[Buffer, int | None]:
     """PTS puts a count before each scan, and CloudCompare one below the header. They become blank lines."""
-    first, row = _COUNT.search(data[:_HEAD]), re.search(rb"(?m)^[ \t\"]*[-+.\d]+\S*[ \t,;|]+\S", data[:_HEAD])
+    first, row = (
+        _COUNT.search(data[:_HEAD]),
+        re.search(rb"(?m)^[ \t\"]*[-+.\d]+\S*[ \t,;|]+\S", data[:_HEAD]),
+    )
     if not first or not row or first.start() > row.start() or not _WIDE_ROW.search(data[:_HEAD]):
         return data, None
     ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
@@ -135,6 +152,10 @@ def _is_header(line: str, table: Table) -> bool:
 
 def _unnamed_axes(table: Table, axes: list[int], hints: Hints) -> list[str]:
     named = [table.names[k] for k in axes]
-    if table.named and hints.columns is None and not any(key(name)[:1] in "xyz" for name in named if name):
+    if (
+        table.named
+        and hints.columns is None
+        and not any(key(name)[:1] in "xyz" for name in named if name)
+    ):
         return [f"the columns {', '.join(named)[:100]} are taken for x, y and z"]
     return []

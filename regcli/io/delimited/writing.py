@@ -28,11 +28,15 @@ def write(file: BinaryIO, cloud: Cloud, format: str) -> list[str]:
         separator, head = " ", [str(len(cloud))]
     else:
         # Other programs take the first three columns of an XYZ for the coordinates, whatever its header says.
-        order = list(dict.fromkeys([*(layout.order if format == "csv" else "xyz"), *layout.order, *columns]))
+        order = list(
+            dict.fromkeys([*(layout.order if format == "csv" else "xyz"), *layout.order, *columns])
+        )
         order = [name for name in order if name in columns]
         titles = separator.join(_cell(layout.titles.get(name, name), separator) for name in order)
         bare = isinstance(cloud.native, Layout) and not layout.titles and order == layout.order
-        head = comments + ([titles] if format == "csv" else [] if bare or len(order) == 3 else [f"# {titles}"])
+        head = comments + (
+            [titles] if format == "csv" else [] if bare or len(order) == 3 else [f"# {titles}"]
+        )
     file.write("".join(line + "\n" for line in head).encode(errors="backslashreplace"))
     for rows in blocks(len(cloud), 1 << 14):
         cells = zip(*(_words(columns[name][rows], separator) for name in order), strict=True)
@@ -69,5 +73,9 @@ def _cell(text: str, separator: str) -> str:
     """Text that stays one cell, and that a spreadsheet does not run as a formula."""
     text = re.sub(r"[\r\n]+", " ", text)
     text = "'" + text if re.match(r"\s*[=@]|\s*[+-](?![\d.]*\s*$)", text) else text
-    plain = not re.search(r'["#]|^\s|^//', text) and separator not in text and (text or separator != " ")
+    plain = (
+        not re.search(r'["#]|^\s|^//', text)
+        and separator not in text
+        and (text or separator != " ")
+    )
     return text if plain else '"' + text.replace('"', '""') + '"'

@@ -50,15 +50,23 @@ def read(data: Buffer, hints: Hints) -> Cloud:
     spare = 0 if layout.compressed else room // layout.record_size - layout.count
     if layout.count == 0:
         if spare:
-            raise parts.damaged(f"its header declares no points, though there is data for {spare:,}")
+            raise parts.damaged(
+                f"its header declares no points, though there is data for {spare:,}"
+            )
         raise no_points()
     if spare < 0:
-        raise parts.truncated(f"it holds {layout.count + spare:,} of the {layout.count:,} points that it declares")
+        raise parts.truncated(
+            f"it holds {layout.count + spare:,} of the {layout.count:,} points that it declares"
+        )
     if spare:
-        notes.append(f"data for {spare:,} more points than the header declares was not read; export the file again")
+        notes.append(
+            f"data for {spare:,} more points than the header declares was not read; export the file again"
+        )
     described, understood = parts.point_format(layout)
     if not understood:
-        notes.append("the description of the extra bytes is damaged, so they are kept as one field, extra_bytes")
+        notes.append(
+            "the description of the extra bytes is damaged, so they are kept as one field, extra_bytes"
+        )
     dtype = parts.record_type(layout, described)
     if layout.compressed:
         records = laz.decompress(data, layout).view(dtype)
@@ -69,14 +77,20 @@ def read(data: Buffer, hints: Hints) -> Cloud:
         for axis, name in enumerate("XYZ"):
             points[rows, axis] = records[name][rows] * layout.scales[axis] + layout.offsets[axis]
     if layout.compressed and _outside_its_box(points, layout):
-        notes.append("points lie outside the header's bounds; LAZ has no checksum, so the file may be damaged")
+        notes.append(
+            "points lie outside the header's bounds; LAZ has no checksum, so the file may be damaged"
+        )
     cloud = Cloud(points, format="laz" if layout.compressed else "las", notes=tuple(notes))
     if not hints.whole:
         return cloud
     fields, sources = dimensions.decode(records, described)
-    names = [_name(v) for v in layout.vlrs + layout.evlrs if identity(v) not in (LASZIP, EXTRA_BYTES)]
+    names = [
+        _name(v) for v in layout.vlrs + layout.evlrs if identity(v) not in (LASZIP, EXTRA_BYTES)
+    ]
     original = Original(layout, described, records, points, dict(fields), sources)
-    if described.has_waveform_packet and any(sources.get(name) == name for name in _WAVEFORM_DIRECTION):
+    if described.has_waveform_packet and any(
+        sources.get(name) == name for name in _WAVEFORM_DIRECTION
+    ):
         cloud = _WithWaveforms(**vars(cloud))
     return replace(cloud, fields=fields, native=original, native_parts=tuple(dict.fromkeys(names)))
 
@@ -102,25 +116,48 @@ def _name(record: bytes) -> str:
 
 
 def write(file: BinaryIO, cloud: Cloud, encoding: str | None) -> list[str]:
-    held = np.concatenate([(np.abs(cloud.points[r].astype("f8")) < 1e30).all(axis=1) for r in blocks(len(cloud))])
+    held = np.concatenate(
+        [(np.abs(cloud.points[r].astype("f8")) < 1e30).all(axis=1) for r in blocks(len(cloud))]
+    )
     if not held.any():
-        raise InputError("LAS cannot hold NaN, Inf or values from 1e30 up, and every row has one; write PLY or NPY")
+        raise InputError(
+            "LAS cannot hold NaN, Inf or values from 1e30 up, and every row has one; write PLY or NPY"
+        )
     kept = slice(None) if held.all() else held
-    points, fields = cloud.points[kept], {name: values[kept] for name, values in cloud.fields.items()}
+    points, fields = (
+        cloud.points[kept],
+        {name: values[kept] for name, values in cloud.fields.items()},
+    )
     low, high, _ = bounds(points)
     own = cloud.native
     if isinstance(own, Original) and len(own.records) == len(cloud):
         layout, records = own.layout, own.records[kept].copy()
-        changed = [name for name, values in cloud.fields.items() if values is not own.fields.get(name)]
-        lost = [n for n in changed if not dimensions.store(records, own.described, own.sources.get(n, n), fields[n])]
-        lost = [f"the new {name} (the old values stay)" if name in own.fields else name for name in lost]
+        changed = [
+            name for name, values in cloud.fields.items() if values is not own.fields.get(name)
+        ]
+        lost = [
+            n
+            for n in changed
+            if not dimensions.store(records, own.described, own.sources.get(n, n), fields[n])
+        ]
+        lost = [
+            f"the new {name} (the old values stay)" if name in own.fields else name for name in lost
+        ]
         stale = {own.sources.get(name, name) for name in changed}
         wanted = steps.moved_scales(layout.scales, own.points, cloud.points)
     else:
         described, values, lost = dimensions.plan(fields)
-        layout, records, stale = parts.fresh(described), np.zeros(len(points), described.dtype()), set(values)
+        layout, records, stale = (
+            parts.fresh(described),
+            np.zeros(len(points), described.dtype()),
+            set(values),
+        )
         records["bit_fields"] = 0x11  # the first of one return
-        lost += [name for name, column in values.items() if not dimensions.store(records, described, name, column)]
+        lost += [
+            name
+            for name, column in values.items()
+            if not dimensions.store(records, described, name, column)
+        ]
         lost += cloud.native_parts
         wanted = steps.fresh_scales(low, high)
     scales, offsets = steps.fitted(wanted, layout.offsets, low, high)
@@ -128,7 +165,9 @@ def write(file: BinaryIO, cloud: Cloud, encoding: str | None) -> list[str]:
         for name, column in zip("XYZ", np.rint((points[rows] - offsets) / scales).T, strict=True):
             records[name][rows] = column
     if (scales != wanted).any():
-        lost.insert(0, f"detail finer than {np.abs(scales).max():g} (the points span too much for 32 bits)")
+        lost.insert(
+            0, f"detail finer than {np.abs(scales).max():g} (the points span too much for 32 bits)"
+        )
     if dropped := len(cloud) - len(points):
         lost.insert(0, f"{dropped:,} of {len(cloud):,} rows (NaN or Inf; later rows move up)")
     if any(map(_is_index, layout.vlrs + layout.evlrs)):
@@ -139,14 +178,20 @@ def write(file: BinaryIO, cloud: Cloud, encoding: str | None) -> list[str]:
 
 def _current(layout: Layout, stale: set[str]) -> Layout:
     """Without the records that no longer hold."""
-    vlrs = [parts.without_ranges(v, stale, 54) for v in layout.vlrs if identity(v) != LASZIP and not _is_index(v)]
+    vlrs = [
+        parts.without_ranges(v, stale, 54)
+        for v in layout.vlrs
+        if identity(v) != LASZIP and not _is_index(v)
+    ]
     kept = [i for i, record in enumerate(layout.evlrs) if not _is_index(record)]
     evlrs = [parts.without_ranges(layout.evlrs[i], stale, 60) for i in kept]
     waveform = next((place for place, i in enumerate(kept) if i == layout.waveform), None)
     return replace(layout, vlrs=vlrs, evlrs=evlrs, waveform=waveform)
 
 
-def _write_parts(file: BinaryIO, layout: Layout, records: Array, scales: Array, offsets: Array, packed: bool) -> None:
+def _write_parts(
+    file: BinaryIO, layout: Layout, records: Array, scales: Array, offsets: Array, packed: bool
+) -> None:
     vlrs = [*layout.vlrs, laz.laszip_record(layout)] if packed else layout.vlrs
     start = len(layout.header) + sum(map(len, vlrs)) + len(layout.padding)
     body = laz.compress(records, vlrs[-1], start) if packed else records.view("u1").data
@@ -156,9 +201,13 @@ def _write_parts(file: BinaryIO, layout: Layout, records: Array, scales: Array, 
     if (
         packed
         and layout.format_id >= 9
-        and not np.array_equal(laz.decompress(head + body, replace(layout, count=len(records))), records.view("u1"))
+        and not np.array_equal(
+            laz.decompress(head + body, replace(layout, count=len(records))), records.view("u1")
+        )
     ):
-        raise InputError("the LAZ compressor would damage these points' waveform packets; write LAS")
+        raise InputError(
+            "the LAZ compressor would damage these points' waveform packets; write LAS"
+        )
     file.write(head)
     for some in blocks(len(body), 1 << 24):
         file.write(body[some])

@@ -31,7 +31,11 @@ def decode(records: Array, described: Any) -> tuple[dict[str, Array], dict[str, 
         if not (top := max(int(c.max()) for c in channels)):
             fields = {name: values for name, values in fields.items() if name not in _COLOURS}
         # Eight-bit colour is found stored as it is, times 257 and times 256.
-        elif factor := 1 if top < 256 else next((f for f in (257, 256) if not any((c % f).any() for c in channels)), 0):
+        elif (
+            factor := 1
+            if top < 256
+            else next((f for f in (257, 256) if not any((c % f).any() for c in channels)), 0)
+        ):
             fields |= {name: (fields[name] // factor).astype("u1") for name in _COLOURS}
     sources = {name: name for name in fields}
     scaled = {d.name: d for d in described.extra_dimensions if d.scales is not None}
@@ -42,7 +46,11 @@ def decode(records: Array, described: Any) -> tuple[dict[str, Array], dict[str, 
         while label in fields or label.lower() in ("x", "y", "z"):
             label += "_"
         with np.errstate(all="ignore"):
-            values = records[name] * scaled[name].scales + scaled[name].offsets if name in scaled else records[name]
+            values = (
+                records[name] * scaled[name].scales + scaled[name].offsets
+                if name in scaled
+                else records[name]
+            )
         fields[label], sources[label] = values, name
     return fields, sources
 
@@ -95,7 +103,9 @@ def plan(fields: dict[str, Array]) -> tuple[Any, dict[str, Array], list[str]]:
         key = name.lower().removeprefix("scalar_")  # CloudCompare's prefix
         if key in standard[3:] and key not in values:
             if key in _COLOURS:
-                values[key], exact = _colour(column, [c for n, c in columns.items() if n.lower() in _COLOURS])
+                values[key], exact = _colour(
+                    column, [c for n, c in columns.items() if n.lower() in _COLOURS]
+                )
             elif exact := _holds(described.dimension_by_name(key), column):
                 values[key] = column
             elif key == "intensity":
@@ -122,7 +132,11 @@ def _columns(fields: dict[str, Array]) -> tuple[dict[str, Array], list[str]]:
     for name, values in fields.items():
         table = values.reshape(len(values), -1)
         labels = column_names(name, table.shape[1])
-        if values.dtype.kind not in "fiub" or not 0 < len(labels) <= _MOST_EXTRA or columns.keys() & labels:
+        if (
+            values.dtype.kind not in "fiub"
+            or not 0 < len(labels) <= _MOST_EXTRA
+            or columns.keys() & labels
+        ):
             lost.append(name)
         else:
             columns |= zip(labels, table.T, strict=True)

@@ -76,14 +76,18 @@ def parse(data: Buffer) -> Layout:
     if len(data) < _HEADER_SIZES[0]:
         raise truncated("it ends inside the LAS header")
     if data[24] != 1 or (minor := data[25]) not in _HEADER_SIZES:
-        raise InputError(f"the header gives LAS version {data[24]}.{data[25]}; export the file as LAS 1.0 to 1.5")
+        raise InputError(
+            f"the header gives LAS version {data[24]}.{data[25]}; export the file as LAS 1.0 to 1.5"
+        )
     size, start, vlr_count, format_id, record_size, count = struct.unpack_from("<HIIBHI", data, 94)
     if not _HEADER_SIZES[minor] <= size <= start:
         raise damaged(f"its header has {size} bytes and its points start at byte {start:,}")
     if start > len(data):
         raise truncated(f"the points start at byte {start:,} of {len(data):,}")
     if format_id & 0x3F >= len(_RECORD_SIZES) or record_size < _RECORD_SIZES[format_id & 0x3F]:
-        raise damaged(f"there is no point format {format_id & 0x3F} with records of {record_size} bytes")
+        raise damaged(
+            f"there is no point format {format_id & 0x3F} with records of {record_size} bytes"
+        )
     vlrs = _records(data, size, start, vlr_count, extended=False)
     waveform_at = struct.unpack_from("<Q", data, 227)[0] if minor >= 3 and data[6] & 2 else 0
     end, evlr_count = waveform_at, int(waveform_at > 0)
@@ -107,8 +111,13 @@ def parse(data: Buffer) -> Layout:
         count,
         slice(start, end if evlrs else len(data)),
     )
-    if not ((np.abs([layout.scales, layout.offsets]) < 1e100).all() and (np.abs(layout.scales) > 1e-100).all()):
-        raise damaged(f"its scales are {layout.scales.tolist()} and its offsets {layout.offsets.tolist()}")
+    if not (
+        (np.abs([layout.scales, layout.offsets]) < 1e100).all()
+        and (np.abs(layout.scales) > 1e-100).all()
+    ):
+        raise damaged(
+            f"its scales are {layout.scales.tolist()} and its offsets {layout.offsets.tolist()}"
+        )
     return layout
 
 
@@ -116,8 +125,15 @@ def _records(data: Buffer, at: int, end: int, count: int, extended: bool) -> lis
     records: list[bytes] = []
     head, width = (60, 8) if extended else (54, 2)
     for _ in range(count):
-        if at + head > end or (stop := at + head + int.from_bytes(data[at + 20 : at + 20 + width], "little")) > end:
-            raise truncated("it ends before its extended records do") if extended else damaged("a VLR is too long")
+        if (
+            at + head > end
+            or (stop := at + head + int.from_bytes(data[at + 20 : at + 20 + width], "little")) > end
+        ):
+            raise (
+                truncated("it ends before its extended records do")
+                if extended
+                else damaged("a VLR is too long")
+            )
         if len(records) == 16 * MOST_FIELDS:
             raise damaged(f"it declares {count:,} header records")
         records.append(data[at:stop])
@@ -139,8 +155,12 @@ def point_format(layout: Layout) -> tuple[Any, bool]:
             vlr.parse_record_data(described[0])
             for entry in vlr.extra_bytes_structs:
                 entry.description = b""  # laspy insists on UTF-8 here
-            for entry, dimension in zip(vlr.extra_bytes_structs, vlr.type_of_extra_dims(), strict=True):
-                if entry.data_type == 0:  # its options are a count of bytes, which laspy reads as flags too
+            for entry, dimension in zip(
+                vlr.extra_bytes_structs, vlr.type_of_extra_dims(), strict=True
+            ):
+                if (
+                    entry.data_type == 0
+                ):  # its options are a count of bytes, which laspy reads as flags too
                     dimension.scales = dimension.offsets = None
                 result.add_extra_dimension(dimension)
             understood = result.dtype().itemsize == result.size <= layout.record_size
@@ -178,7 +198,10 @@ def without_ranges(record: bytes, names: set[str], head: int) -> bytes:
         return record
     edited = bytearray(record)
     for at in range(head, len(record) - 191, 192):
-        if record[at + 2] and record[at + 4 : at + 36].split(b"\0")[0].decode(errors="replace") in names:
+        if (
+            record[at + 2]
+            and record[at + 4 : at + 36].split(b"\0")[0].decode(errors="replace") in names
+        ):
             edited[at + 3] &= ~0b110
     return bytes(edited)
 
@@ -190,13 +213,20 @@ def header_for(layout: Layout, records: Array, scales: Array, offsets: Array) ->
         raise InputError(f"LAS 1.{layout.minor} cannot hold {count:,} points; write PLY")
     struct.pack_into("<IIB", header, 96, start, len(layout.vlrs), layout.format_id)
     header[104] |= 0x80 * any(identity(v) == LASZIP for v in layout.vlrs)
-    returns = np.bincount(records["bit_fields"] & (15 if layout.format_id >= 6 else 7), minlength=16)[1:].tolist()
+    returns = np.bincount(
+        records["bit_fields"] & (15 if layout.format_id >= 6 else 7), minlength=16
+    )[1:].tolist()
     legacy = layout.minor < 4 or (any(header[107:111]) and layout.format_id < 6 and count < 1 << 32)
     struct.pack_into("<6I", header, 107, *([count, *returns[:5]] if legacy else [0] * 6))
-    ends = np.array([[records[axis].max(), records[axis].min()] for axis in "XYZ"]) * scales[:, None] + offsets[:, None]
+    ends = (
+        np.array([[records[axis].max(), records[axis].min()] for axis in "XYZ"]) * scales[:, None]
+        + offsets[:, None]
+    )
     struct.pack_into("<12d", header, 131, *scales, *offsets, *np.sort(ends)[:, ::-1].ravel())
     if layout.waveform is not None:
-        struct.pack_into("<Q", header, 227, layout.body.stop + sum(map(len, layout.evlrs[: layout.waveform])))
+        struct.pack_into(
+            "<Q", header, 227, layout.body.stop + sum(map(len, layout.evlrs[: layout.waveform]))
+        )
     if layout.minor >= 4:
         first = layout.body.stop if layout.evlrs else 0
         struct.pack_into("<QI16Q", header, 235, first, len(layout.evlrs), count, *returns)

@@ -63,7 +63,10 @@ def _panics_unprinted() -> Iterator[None]:
 
 def _items(description: bytes) -> list[bytes]:
     """The type and size of each part of a record, without the coder's version."""
-    return [description[32:34], *(description[at : at + 4] for at in range(34, len(description), 6))]
+    return [
+        description[32:34],
+        *(description[at : at + 4] for at in range(34, len(description), 6)),
+    ]
 
 
 def decompress(data: Buffer, layout: Layout) -> Array:
@@ -78,7 +81,9 @@ def decompress(data: Buffer, layout: Layout) -> Array:
         if _items(description) != _items(usual):
             raise damaged("its LASzip record does not match its point format")
         if description[:2] != usual[:2]:
-            raise InputError("this LAZ is damaged, or from before LASzip 2.0; unpack it with laszip")
+            raise InputError(
+                "this LAZ is damaged, or from before LASzip 2.0; unpack it with laszip"
+            )
         chunks = _chunks(data, layout, lazrs, description)
         check_unpacked(layout.count * layout.record_size)
         unpacked = np.empty(layout.count * layout.record_size, "u1")
@@ -88,7 +93,9 @@ def decompress(data: Buffer, layout: Layout) -> Array:
             size, length = sum(c[0] for c in batch) * layout.record_size, sum(c[1] for c in batch)
             output = unpacked[target : target + size]
             with _panics_unprinted():
-                lazrs.decompress_points_with_chunk_table(data[source : source + length], description, output, batch)
+                lazrs.decompress_points_with_chunk_table(
+                    data[source : source + length], description, output, batch
+                )
             source, target = source + length, target + size
     return unpacked
 
@@ -111,18 +118,30 @@ def _chunks(data: Buffer, layout: Layout, lazrs: Any, description: bytes) -> lis
         raise truncated("the table of compressed chunks at its end is incomplete") from None
     if not vlr.uses_variable_size_chunks():
         size = vlr.chunk_size()
-        chunks = [(min(size, layout.count - i * size), length) for i, (_, length) in enumerate(chunks)]
-    while chunks and chunks[-1][0] == 0 and chunks[-1][1] < layout.record_size:  # some writers close an empty one
+        chunks = [
+            (min(size, layout.count - i * size), length) for i, (_, length) in enumerate(chunks)
+        ]
+    while (
+        chunks and chunks[-1][0] == 0 and chunks[-1][1] < layout.record_size
+    ):  # some writers close an empty one
         chunks.pop()
-    if sum(c[0] for c in chunks) != layout.count or any(c[0] <= 0 or c[1] < layout.record_size for c in chunks):
-        raise damaged(f"its compressed chunks do not hold the {layout.count:,} points that it declares")
+    if sum(c[0] for c in chunks) != layout.count or any(
+        c[0] <= 0 or c[1] < layout.record_size for c in chunks
+    ):
+        raise damaged(
+            f"its compressed chunks do not hold the {layout.count:,} points that it declares"
+        )
     if sum(c[1] for c in chunks) > table - start - 8:
         raise damaged("its compressed chunks are longer than the file")
     if layout.format_id in _LAYERS:
         at, words = start + 8, 1 + _LAYERS[layout.format_id] + layout.extra_size
         for count, length in chunks:
             room = length - layout.record_size - 4 * words
-            sizes = struct.unpack_from(f"<{words}I", data, at + layout.record_size) if room >= 0 else (0,)
+            sizes = (
+                struct.unpack_from(f"<{words}I", data, at + layout.record_size)
+                if room >= 0
+                else (0,)
+            )
             if sizes[0] != count or sum(sizes[1:]) > room:
                 raise damaged("a compressed chunk disagrees with the table of chunks")
             at += length
@@ -131,7 +150,9 @@ def _chunks(data: Buffer, layout: Layout, lazrs: Any, description: bytes) -> lis
 
 def laszip_record(layout: Layout) -> bytes:
     with _lazrs() as lazrs:
-        description = lazrs.LazVlr.new_for_compression(layout.format_id, layout.extra_size).record_data()
+        description = lazrs.LazVlr.new_for_compression(
+            layout.format_id, layout.extra_size
+        ).record_data()
     return struct.pack("<2x16sHH32s", *LASZIP, len(description), b"lazrs") + description
 
 

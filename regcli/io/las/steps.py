@@ -32,7 +32,9 @@ def moved_scales(scales: Array, before: Array, after: Array) -> Array:
     finest = np.abs(scales)
     finest[:turned] = finest[:turned].min()
     shrink = np.linalg.norm(after) / np.linalg.norm(before)
-    return finest * 10.0 ** math.floor(math.log10(shrink) + 1e-3) if 1e-30 < shrink < 0.5 else finest
+    return (
+        finest * 10.0 ** math.floor(math.log10(shrink) + 1e-3) if 1e-30 < shrink < 0.5 else finest
+    )
 
 
 def fitted(scales: Array, offsets: Array, low: Array, high: Array) -> tuple[Array, Array]:

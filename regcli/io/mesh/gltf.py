@@ -24,7 +24,12 @@ from regcli.io.mesh.lists import colour_fields
 _COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
 _WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4}
 _UNREADABLE = ("draco", "meshopt", "instancing")
-_PARTS = {"materials": "materials", "images": "textures", "animations": "animations", "skins": "skins"}
+_PARTS = {
+    "materials": "materials",
+    "images": "textures",
+    "animations": "animations",
+    "skins": "skins",
+}
 
 
 def read(data: Buffer, hints: Hints) -> Cloud:
@@ -33,9 +38,19 @@ def read(data: Buffer, hints: Hints) -> Cloud:
             return _Scene(data, hints).cloud()
     except InputError:
         raise
-    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError, struct.error) as error:
+    except (
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+        struct.error,
+    ) as error:
         cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
-        raise InputError(f"the glTF is damaged or truncated ({cause[:120]}); copy or export it again") from None
+        raise InputError(
+            f"the glTF is damaged or truncated ({cause[:120]}); copy or export it again"
+        ) from None
 
 
 class _Scene:
@@ -47,12 +62,20 @@ class _Scene:
             if version != 2:
                 raise InputError(f"this GLB is version {version}; export it as glTF 2")
             if length > len(data):
-                raise InputError(f"the file is truncated: it has {len(data):,} of {length:,} bytes; copy it again")
-            self.format, self.chunk, data = "glb", memoryview(data)[28 + size : length], data[20 : 20 + size]
+                raise InputError(
+                    f"the file is truncated: it has {len(data):,} of {length:,} bytes; copy it again"
+                )
+            self.format, self.chunk, data = (
+                "glb",
+                memoryview(data)[28 + size : length],
+                data[20 : 20 + size],
+            )
         self.document = json.loads(data[:].rstrip(b"\0"))
         for name in self.document.get("extensionsRequired", []):
             if any(word in name.lower() for word in _UNREADABLE):
-                raise InputError(f"the glTF needs {name[:60]!r}; export it without compression or GPU instancing")
+                raise InputError(
+                    f"the glTF needs {name[:60]!r}; export it without compression or GPU instancing"
+                )
 
     def item(self, kind: str, index: int) -> Any:
         if not 0 <= index < len(self.document[kind]):
@@ -68,16 +91,26 @@ class _Scene:
         ]
         if not placed:
             raise InputError("there are no points: the scene has no mesh; check the export")
-        check_unpacked(64 * sum(abs(self.item("accessors", p["attributes"]["POSITION"])["count"]) for p, _ in placed))
+        check_unpacked(
+            64
+            * sum(
+                abs(self.item("accessors", p["attributes"]["POSITION"])["count"]) for p, _ in placed
+            )
+        )
         # Primitives of one mesh often share a vertex list, and differ only in their faces.
-        distinct = {(p["attributes"]["POSITION"], id(matrix)): (p["attributes"], matrix) for p, matrix in placed}
+        distinct = {
+            (p["attributes"]["POSITION"], id(matrix)): (p["attributes"], matrix)
+            for p, matrix in placed
+        }
         parts = [self._vertices(attributes, matrix) for attributes, matrix in distinct.values()]
         fields, notes = {}, []
         for name in dict.fromkeys(name for part in parts for name in part):
             width = max(part[name].shape[1] for part in parts if name in part)
             if not all(name in part for part in parts):
                 notes.append(f"only some meshes have {name[:60]!r}; it is 0 in the others")
-            tables = [part.get(name, np.zeros((len(part["POSITION"]), width), "u1")) for part in parts]
+            tables = [
+                part.get(name, np.zeros((len(part["POSITION"]), width), "u1")) for part in parts
+            ]
             fields[name] = np.concatenate(
                 [np.pad(t, ((0, 0), (0, width - t.shape[1])), constant_values=1) for t in tables]
             )
@@ -91,9 +124,13 @@ class _Scene:
             else:
                 named[name.lower()] = table[:, 0] if table.shape[1] == 1 else table
         modes = [primitive.get("mode", 4) for primitive, _ in placed]
-        native = ["faces"] * any(mode >= 4 for mode in modes) + ["lines"] * any(0 < mode < 4 for mode in modes)
+        native = ["faces"] * any(mode >= 4 for mode in modes) + ["lines"] * any(
+            0 < mode < 4 for mode in modes
+        )
         native += [label for key, label in _PARTS.items() if self.document.get(key)]
-        return Cloud(points, named, self.format, single=True, native_parts=tuple(native), notes=tuple(notes))
+        return Cloud(
+            points, named, self.format, single=True, native_parts=tuple(native), notes=tuple(notes)
+        )
 
     def _meshes(self) -> Iterator[tuple[Any, Array]]:
         """Depth first, each with its matrix to the scene."""
@@ -103,7 +140,10 @@ class _Scene:
         if self.document.get("scenes"):
             roots = self.item("scenes", self.document.get("scene", 0)).get("nodes", [])
         else:
-            roots = sorted(set(range(len(nodes))) - {child for node in nodes for child in node.get("children", [])})
+            roots = sorted(
+                set(range(len(nodes)))
+                - {child for node in nodes for child in node.get("children", [])}
+            )
         pending, seen = [(index, np.eye(4)) for index in reversed(roots)], set()
         while pending:
             index, parent = pending.pop()
@@ -114,7 +154,9 @@ class _Scene:
             if "matrix" in node:
                 local = np.array(node["matrix"], "f8").reshape(4, 4).T
             else:
-                local = Sim3.from_quaternion(1.0, node.get("rotation", [0, 0, 0, 1]), np.zeros(3)).matrix
+                local = Sim3.from_quaternion(
+                    1.0, node.get("rotation", [0, 0, 0, 1]), np.zeros(3)
+                ).matrix
                 local[:3, :3] *= np.array(node.get("scale", 1), "f8")
                 local[:3, 3] = node.get("translation", 0)
             matrix = parent @ local
@@ -145,10 +187,15 @@ class _Scene:
             raise ValueError(f"accessor {index} has no data")
         if sparse := accessor.get("sparse"):
             kind = np.dtype(_COMPONENTS[sparse["indices"]["componentType"]])
-            rows, table = self._view(sparse["indices"], sparse["count"], 1, kind)[:, 0], table.copy()
+            rows, table = (
+                self._view(sparse["indices"], sparse["count"], 1, kind)[:, 0],
+                table.copy(),
+            )
             table[rows] = self._view(sparse["values"], sparse["count"], width, dtype)
         return (
-            np.maximum(table / np.iinfo(dtype).max, -1) if accessor.get("normalized") and dtype.kind != "f" else table
+            np.maximum(table / np.iinfo(dtype).max, -1)
+            if accessor.get("normalized") and dtype.kind != "f"
+            else table
         )
 
     def _view(self, user: dict[str, Any], count: int, width: int, dtype: np.dtype[Any]) -> Array:
@@ -156,7 +203,9 @@ class _Scene:
         start, row = view.get("byteOffset", 0), width * dtype.itemsize
         stored = self._buffer(view["buffer"])[start : start + view["byteLength"]]
         offset, stride = user.get("byteOffset", 0), view.get("byteStride") or row
-        if min(start, offset, count - 1, stride - row) < 0 or offset + (count - 1) * stride + row > len(stored):
+        if min(start, offset, count - 1, stride - row) < 0 or offset + (
+            count - 1
+        ) * stride + row > len(stored):
             raise ValueError(f"a buffer does not hold the {count:,} rows that are declared")
         return np.ndarray((count, width), dtype, stored, offset, (stride, dtype.itemsize))
 

@@ -34,7 +34,9 @@ def _table(lines: list[bytes], what: str = "vertex") -> tuple[Array, bool]:
         try:
             if widths[row] < 3:
                 raise ValueError
-            table[row] = [float(word) for word in line.replace(b",", b".").split()[: table.shape[1]]]
+            table[row] = [
+                float(word) for word in line.replace(b",", b".").split()[: table.shape[1]]
+            ]
         except ValueError:
             shown = line.strip()[:60].decode("latin-1")
             raise InputError(
@@ -47,21 +49,39 @@ def colour_fields(table: Array) -> dict[str, Array]:
     """From 0 to 1 or from 0 to 255, as 8 bits; 16 where 8 would lose levels."""
     unit = np.nan_to_num(table / (1 if not (table > 1.001).any() else 255)).clip(0, 1)
     top = 255 if np.abs(unit * 255 - np.rint(unit * 255)).max() < 0.15 else 65535
-    return dict(zip((*_COLOURS, "alpha"), np.rint(unit * top).astype(np.min_scalar_type(top)).T, strict=False))
+    return dict(
+        zip(
+            (*_COLOURS, "alpha"),
+            np.rint(unit * top).astype(np.min_scalar_type(top)).T,
+            strict=False,
+        )
+    )
 
 
 def obj(text: bytes) -> Cloud:
     text = b"\n" + text.replace(b"\\\n", b" ")
     table, ragged = _table(re.findall(rb"\n[ \t]*v(?![^\s])([^\n#]*)", text))
     fields = colour_fields(table[:, 3:7]) if table.shape[1] >= 6 else {}
-    kinds = {b"f": "faces", b"l": "lines", b"vt": "texture coordinates", b"vn": "normals", b"usemtl": "materials"}
-    present = [name for word, name in kinds.items() if re.search(rb"\n[ \t]*" + word + rb"[ \t]", text)]
+    kinds = {
+        b"f": "faces",
+        b"l": "lines",
+        b"vt": "texture coordinates",
+        b"vn": "normals",
+        b"usemtl": "materials",
+    }
+    present = [
+        name for word, name in kinds.items() if re.search(rb"\n[ \t]*" + word + rb"[ \t]", text)
+    ]
     faces = re.findall(rb"\n[ \t]*f[ \t]([^\n#]*)", text) if "normals" in present else []
     # Normals belong to a face's corners. They are the vertices' own only where the two lists run in step.
     normals = re.findall(rb"\n[ \t]*vn[ \t]([^\n#]*)", text)
-    if len(normals) == len(table) and not re.search(rb"\s(-?\d+)/-?\d*/(?!\1\b)", b" " + b" ".join(faces)):
+    if len(normals) == len(table) and not re.search(
+        rb"\s(-?\d+)/-?\d*/(?!\1\b)", b" " + b" ".join(faces)
+    ):
         with np.errstate(over="ignore"):
-            fields |= zip(("nx", "ny", "nz"), _table(normals, "normal")[0][:, :3].T.astype("f4"), strict=True)
+            fields |= zip(
+                ("nx", "ny", "nz"), _table(normals, "normal")[0][:, :3].T.astype("f4"), strict=True
+            )
         present.remove("normals")
     if ragged or table.shape[1] not in (3, 6, 7):
         present.append("further values of vertices")
@@ -72,7 +92,9 @@ def off(text: bytes) -> Cloud:
     text = re.sub(rb"#.*", b"", text).lstrip()
     header = re.match(rb"(?:(ST)?(C)?(N)?OFF\s*)?(\d{1,18})[ \t]+(\d{1,18})\b.*", text)
     if not header:
-        raise InputError("the OFF header has no counts of vertices and faces; export the mesh again, as text in 3D")
+        raise InputError(
+            "the OFF header has no counts of vertices and faces; export the mesh again, as text in 3D"
+        )
     count, faces = int(header[4]), int(header[5])
     lines = [line for line in text[header.end() :].split(b"\n") if line.strip()]
     if len(lines) < count + faces:
@@ -88,17 +110,24 @@ def off(text: bytes) -> Cloud:
         fields, rest = fields | colour_fields(rest[:, :width]), rest[:, width:]
     parts = ("faces",) * (faces > 0) + ("further values of vertices",) * (ragged or rest.size > 0)
     spare = len(lines) - count - faces
-    notes = (f"{spare:,} more lines than the header declares were not read; check its counts",) * (spare > 0)
+    notes = (f"{spare:,} more lines than the header declares were not read; check its counts",) * (
+        spare > 0
+    )
     return Cloud(table[:, :3], fields, "off", native_parts=parts, notes=notes)
 
 
 def text_stl(text: bytes) -> Cloud:
     text = text.lower()
-    if b"endsolid" not in text[max(text.rfind(b"vertex "), 0) :] and b"end solid" not in text[-200:]:
+    if (
+        b"endsolid" not in text[max(text.rfind(b"vertex "), 0) :]
+        and b"end solid" not in text[-200:]
+    ):
         raise InputError("the file is truncated: the STL has no endsolid; copy it again")
     corners = _table(re.findall(rb"\n[ \t]*vertex(?![^\s])(.*)", text))[0][:, :3]
     if len(corners) % 3:
-        raise InputError(f"the STL is damaged: {len(corners):,} corners are not whole triangles; export it again")
+        raise InputError(
+            f"the STL is damaged: {len(corners):,} corners are not whole triangles; export it again"
+        )
     return _merged(corners)
 
 
@@ -113,7 +142,9 @@ def binary_stl(data: Buffer) -> Cloud:
         raise InputError(f"there is more data than the STL's {count:,} triangles; export it again")
     if count == 0:
         raise InputError("there are no points: the mesh has no vertices; check the export")
-    return replace(_merged(np.frombuffer(data, _TRIANGLE, count, 84)["corners"].reshape(-1, 3)), single=True)
+    return replace(
+        _merged(np.frombuffer(data, _TRIANGLE, count, 84)["corners"].reshape(-1, 3)), single=True
+    )
 
 
 def _merged(corners: Array) -> Cloud:

@@ -18,7 +18,16 @@ from regcli.io.files import Buffer
 from regcli.io.hints import Hints
 from regcli.io.limits import MOST_FIELDS
 from regcli.io.pcd import binary, colour, text
-from regcli.io.pcd.header import AT_ORIGIN, ENCODINGS, MOST_VALUES, PADDING, Field, Header, format_header, parse_header
+from regcli.io.pcd.header import (
+    AT_ORIGIN,
+    ENCODINGS,
+    MOST_VALUES,
+    PADDING,
+    Field,
+    Header,
+    format_header,
+    parse_header,
+)
 
 _NORMALS = {"normal_x": "nx", "normal_y": "ny", "normal_z": "nz"}
 _DOUBLE = np.dtype("<f8")
@@ -31,7 +40,11 @@ def read(data: Buffer, hints: Hints) -> Cloud:
         raise no_points()
     points, columns = _read_body(data, start, header, names)
     fields: dict[str, Array] = {}
-    renamed = _NORMALS if columns.keys() >= _NORMALS.keys() and columns.keys().isdisjoint(_NORMALS.values()) else {}
+    renamed = (
+        _NORMALS
+        if columns.keys() >= _NORMALS.keys() and columns.keys().isdisjoint(_NORMALS.values())
+        else {}
+    )
     packed = _packed_colour(header)
     for field in header.fields:
         if field is packed:
@@ -41,7 +54,9 @@ def read(data: Buffer, hints: Hints) -> Cloud:
             fields |= channels
         elif field.name not in (*names, PADDING):
             values = columns[field.name]
-            fields[renamed.get(field.name, field.name)] = values[:, 0] if field.length == 1 else values
+            fields[renamed.get(field.name, field.name)] = (
+                values[:, 0] if field.length == 1 else values
+            )
     whole_grid = header.width * header.height == header.points
     mismatch = f"WIDTH {header.width} by HEIGHT {header.height} is not POINTS {header.points}; read as a plain list"
     return Cloud(
@@ -49,9 +64,12 @@ def read(data: Buffer, hints: Hints) -> Cloud:
         fields,
         "pcd",
         grid=(header.height, header.width) if whole_grid and header.height > 1 else (),
-        single=all(np.can_cast(field.type, np.float32) for field in header.fields if field.name in names),
+        single=all(
+            np.can_cast(field.type, np.float32) for field in header.fields if field.name in names
+        ),
         native=header,
-        native_parts=("viewpoint",) * (header.viewpoint != AT_ORIGIN) + ("comments",) * bool(header.comments),
+        native_parts=("viewpoint",) * (header.viewpoint != AT_ORIGIN)
+        + ("comments",) * bool(header.comments),
         notes=(mismatch,) if header.width and not whole_grid else (),
     )
 
@@ -70,7 +88,9 @@ def _packed_colour(header: Header) -> Field | None:
     return next(filter(colour.is_packed, header.fields), None)
 
 
-def _read_body(data: Buffer, start: int, header: Header, names: list[str]) -> tuple[Array, dict[str, Array]]:
+def _read_body(
+    data: Buffer, start: int, header: Header, names: list[str]
+) -> tuple[Array, dict[str, Array]]:
     """The points, and every field as (N, COUNT)."""
     if header.encoding == "binary_compressed":
         columns = binary.read_compressed(data, start, header)
@@ -79,11 +99,19 @@ def _read_body(data: Buffer, start: int, header: Header, names: list[str]) -> tu
         records = binary.read_rows(data, start, header)
     else:  # text often has more digits than its declared type
         packed = _packed_colour(header)
-        wide = [f.name in (*names, PADDING) or (f is packed and f.type.kind == "f") for f in header.fields]
-        fields = tuple(f._replace(type=_DOUBLE) if widen else f for f, widen in zip(header.fields, wide, strict=True))
+        wide = [
+            f.name in (*names, PADDING) or (f is packed and f.type.kind == "f")
+            for f in header.fields
+        ]
+        fields = tuple(
+            f._replace(type=_DOUBLE) if widen else f
+            for f, widen in zip(header.fields, wide, strict=True)
+        )
         records = text.read_rows(data, start, replace(header, fields=fields))
     members = {field.name: f"f{index}" for index, field in enumerate(header.fields)}
-    points = structured_to_unstructured(records[[members[name] for name in names]])  # a view, if evenly spaced
+    points = structured_to_unstructured(
+        records[[members[name] for name in names]]
+    )  # a view, if evenly spaced
     return points, {name: records[member] for name, member in members.items()}
 
 
@@ -94,12 +122,20 @@ def write(file: BinaryIO, cloud: Cloud, encoding: str | None) -> list[str]:
     names = _coordinates(header) if own else ["x", "y", "z"]
     others, lost = _other_columns(cloud, header, names)
     columns = {name: cloud.points[:, axis, None] for axis, name in enumerate(names)} | others
-    order = [name for name in dict.fromkeys([*(field.name for field in header.fields), *columns]) if name in columns]
-    types = {name: values.dtype for name, values in others.items()} | dict.fromkeys(names, cloud.storage_type())
+    order = [
+        name
+        for name in dict.fromkeys([*(field.name for field in header.fields), *columns])
+        if name in columns
+    ]
+    types = {name: values.dtype for name, values in others.items()} | dict.fromkeys(
+        names, cloud.storage_type()
+    )
     width = cloud.grid[-1] if cloud.grid and math.prod(cloud.grid) == len(cloud) else len(cloud)
     header = replace(
         header,
-        fields=tuple(Field(name, types[name].newbyteorder("<"), columns[name].shape[1]) for name in order),
+        fields=tuple(
+            Field(name, types[name].newbyteorder("<"), columns[name].shape[1]) for name in order
+        ),
         points=len(cloud),
         width=width,
         height=len(cloud) // width if width else 1,
@@ -114,7 +150,9 @@ def write(file: BinaryIO, cloud: Cloud, encoding: str | None) -> list[str]:
     return lost if own else [*cloud.native_parts, *lost]
 
 
-def _other_columns(cloud: Cloud, header: Header, taken: list[str]) -> tuple[dict[str, Array], list[str]]:
+def _other_columns(
+    cloud: Cloud, header: Header, taken: list[str]
+) -> tuple[dict[str, Array], list[str]]:
     """The cloud's fields as (N, COUNT) under the names that PCL knows, and those that PCD cannot hold."""
     declared = {field.name for field in header.fields}
     fields, lost = dict(cloud.fields), []
@@ -133,7 +171,10 @@ def _other_columns(cloud: Cloud, header: Header, taken: list[str]) -> tuple[dict
             lost.append(name)
             continue
         wider = {"b1": "u1", "f2": "f4"}.get(values.dtype.str[1:], values.dtype)
-        columns[word], room = values.reshape(len(values), length).astype(wider, copy=False), room - length
+        columns[word], room = (
+            values.reshape(len(values), length).astype(wider, copy=False),
+            room - length,
+        )
     return columns, lost
 
 
@@ -159,13 +200,20 @@ def _pack_colour(fields: dict[str, Array], header: Header) -> list[str]:
 
 
 def _take(
-    fields: dict[str, Array], names: tuple[str, ...], tables: tuple[str, ...], results: tuple[str, ...]
+    fields: dict[str, Array],
+    names: tuple[str, ...],
+    tables: tuple[str, ...],
+    results: tuple[str, ...],
 ) -> list[Array]:
     """Remove the columns with these names, or else one (N, 3) table; none if a name in `results` would clash."""
     spelled = {name.lower(): name for name, values in fields.items() if values.dtype.kind in "fiu"}
     found = [spelled[name] for name in names if name in spelled and fields[spelled[name]].ndim == 1]
     if len(found) < len(names):
-        found = [spelled[name] for name in tables if name in spelled and fields[spelled[name]].shape[1:] == (3,)][:1]
+        found = [
+            spelled[name]
+            for name in tables
+            if name in spelled and fields[spelled[name]].shape[1:] == (3,)
+        ][:1]
     if any(name in fields and name not in found for name in results):
         return []
     return [column for name in found for column in np.atleast_2d(fields.pop(name).T)]

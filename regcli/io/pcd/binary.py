@@ -30,9 +30,13 @@ def read_compressed(data: Buffer, at: int, header: Header) -> dict[str, Array]:
     start = at + _SIZES.size
     stored, size = _SIZES.unpack_from(data, at) if start <= len(data) else (0, 0)
     if start + stored > len(data):
-        raise InputError(f"the file is truncated: {start + stored - len(data):,} bytes are missing; copy it again")
+        raise InputError(
+            f"the file is truncated: {start + stored - len(data):,} bytes are missing; copy it again"
+        )
     _check_rest(data, start + stored)
-    padded = size == header.points * header.row_size  # PCL leaves padding out, and other writers keep it
+    padded = (
+        size == header.points * header.row_size
+    )  # PCL leaves padding out, and other writers keep it
     fields = [field for field in header.fields if padded or field.name != PADDING]
     if size != (expected := header.points * sum(field.size for field in fields)):
         raise InputError(
@@ -42,7 +46,10 @@ def read_compressed(data: Buffer, at: int, header: Header) -> dict[str, Array]:
     check_unpacked(size)
     raw = lzf.decompress(np.frombuffer(data, np.uint8, stored, start), size)
     parts = np.split(raw, np.cumsum([header.points * field.size for field in fields[:-1]]))
-    return {f.name: part.view(f.type).reshape(-1, f.length) for f, part in zip(fields, parts, strict=True)}
+    return {
+        f.name: part.view(f.type).reshape(-1, f.length)
+        for f, part in zip(fields, parts, strict=True)
+    }
 
 
 def _check_rest(data: Buffer, end: int) -> None:
@@ -64,7 +71,9 @@ def compressed(header: Header, columns: list[Array]) -> list[bytes]:
     """The whole body, which starts with its own size."""
     size = header.points * header.row_size
     if size + size // 31 >= 1 << 32:
-        raise InputError(f"a compressed PCD holds about 4 GB, and this is {size / 1e9:.1f} GB; use --encoding binary")
+        raise InputError(
+            f"a compressed PCD holds about 4 GB, and this is {size / 1e9:.1f} GB; use --encoding binary"
+        )
     pieces = (
         np.ascontiguousarray(column[rows], field.type).reshape(-1).view(np.uint8)
         for field, column in zip(header.fields, columns, strict=True)

@@ -22,9 +22,23 @@ MOST_VALUES = 1 << 15  # to a point; PCL's longest descriptor has 1,980
 PADDING = "_"
 AT_ORIGIN = (0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0)
 _TYPES = {
-    f"{kind}{size}": np.dtype(f"<{kind}{size}") for kind in "iuf" for size in (1, 2, 4, 8) if kind + str(size) != "f1"
+    f"{kind}{size}": np.dtype(f"<{kind}{size}")
+    for kind in "iuf"
+    for size in (1, 2, 4, 8)
+    if kind + str(size) != "f1"
 }
-_KEYWORDS = ("VERSION", "FIELDS", "SIZE", "TYPE", "COUNT", "WIDTH", "HEIGHT", "VIEWPOINT", "POINTS", "DATA")
+_KEYWORDS = (
+    "VERSION",
+    "FIELDS",
+    "SIZE",
+    "TYPE",
+    "COUNT",
+    "WIDTH",
+    "HEIGHT",
+    "VIEWPOINT",
+    "POINTS",
+    "DATA",
+)
 _TITLE = b"# .PCD v0.7 - Point Cloud Data file format"
 _ANY_TITLE = re.compile(rb"(?i)#\s*\.PCD v\.?[\d.]+( - Point Cloud Data file format)?")
 
@@ -63,7 +77,9 @@ class Header:
 
 def record_type(fields: tuple[Field, ...]) -> np.dtype[Any]:
     """A row, with its members named by position, as padding repeats one name."""
-    return np.dtype([(f"f{index}", field.type, (field.length,)) for index, field in enumerate(fields)])
+    return np.dtype(
+        [(f"f{index}", field.type, (field.length,)) for index, field in enumerate(fields)]
+    )
 
 
 def parse_header(data: Buffer) -> tuple[Header, int]:
@@ -83,10 +99,14 @@ def parse_header(data: Buffer) -> tuple[Header, int]:
         if line.startswith(b"#"):
             comments += [] if _ANY_TITLE.fullmatch(line) else [line]
         elif line:
-            keyword, *words = (word.decode("utf-8", "replace") for word in re.split(rb"\s#", line)[0].split())
+            keyword, *words = (
+                word.decode("utf-8", "replace") for word in re.split(rb"\s#", line)[0].split()
+            )
             keyword = keyword.upper().replace("COLUMNS", "FIELDS")
             if keyword not in _KEYWORDS or keyword in entries:
-                raise InputError(f"line {lines} of the header makes no sense before DATA: {line[:60]!r}; mend it")
+                raise InputError(
+                    f"line {lines} of the header makes no sense before DATA: {line[:60]!r}; mend it"
+                )
             entries[keyword] = words
     if (encoding := " ".join(entries["DATA"]).lower()) not in ENCODINGS.values():
         raise InputError(
@@ -98,7 +118,16 @@ def parse_header(data: Buffer) -> tuple[Header, int]:
     (height,) = _whole_numbers(entries, "HEIGHT", [1])
     (width,) = _whole_numbers(entries, "WIDTH", [0])
     (points,) = _whole_numbers(entries, "POINTS", [width * height])
-    header = Header(_fields(entries), points, width, height, encoding, _viewpoint(entries), tuple(comments), lines)
+    header = Header(
+        _fields(entries),
+        points,
+        width,
+        height,
+        encoding,
+        _viewpoint(entries),
+        tuple(comments),
+        lines,
+    )
     return header, min(at, len(data))
 
 
@@ -106,8 +135,14 @@ def _whole_numbers(entries: dict[str, list[str]], keyword: str, default: list[in
     if (words := entries.get(keyword)) is None:
         return default
     if len(words) != len(default) or not all(re.fullmatch(r"[0-9]{1,19}", word) for word in words):
-        wanted = f"{len(default)} whole numbers, one for each field" if len(default) > 1 else "one whole number"
-        raise InputError(f"the header's {keyword} is {' '.join(words)[:60]!r}, and must be {wanted}; mend it")
+        wanted = (
+            f"{len(default)} whole numbers, one for each field"
+            if len(default) > 1
+            else "one whole number"
+        )
+        raise InputError(
+            f"the header's {keyword} is {' '.join(words)[:60]!r}, and must be {wanted}; mend it"
+        )
     return [int(word) for word in words]
 
 
@@ -115,19 +150,27 @@ def _fields(entries: dict[str, list[str]]) -> tuple[Field, ...]:
     if not (names := entries.get("FIELDS")):
         raise InputError("the header has no FIELDS, so there is no x, y, z; mend it")
     if len(names) > MOST_FIELDS:
-        raise InputError(f"the header declares {len(names):,} fields, and the limit is {MOST_FIELDS:,}")
+        raise InputError(
+            f"the header declares {len(names):,} fields, and the limit is {MOST_FIELDS:,}"
+        )
     sizes, lengths = (
         _whole_numbers(entries, "SIZE", [4] * len(names)),
         _whole_numbers(entries, "COUNT", [1] * len(names)),
     )
     if len(kinds := entries.get("TYPE", ["F"] * len(names))) != len(names):
-        raise InputError(f"the header has {len(names)} FIELDS and {len(kinds)} letters in TYPE; mend it")
+        raise InputError(
+            f"the header has {len(names)} FIELDS and {len(kinds)} letters in TYPE; mend it"
+        )
     if sum(lengths) > MOST_VALUES:
-        raise InputError(f"the header declares {sum(lengths):,} values to a point, and the limit is {MOST_VALUES:,}")
+        raise InputError(
+            f"the header declares {sum(lengths):,} values to a point, and the limit is {MOST_VALUES:,}"
+        )
     fields, seen = [], set()
     for name, kind, size, length in zip(names, kinds, sizes, lengths, strict=True):
         if (dtype := _TYPES.get(f"{kind.lower()}{size}")) is None:
-            raise InputError(f"the field {name[:40]!r} has TYPE {kind[:8]!r} and SIZE {size}, which is no PCD type")
+            raise InputError(
+                f"the field {name[:40]!r} has TYPE {kind[:8]!r} and SIZE {size}, which is no PCD type"
+            )
         if name in seen and name != PADDING:
             raise InputError(f"the header declares the field {name[:40]!r} twice; rename one")
         seen.add(name)
@@ -138,9 +181,13 @@ def _fields(entries: dict[str, list[str]]) -> tuple[Field, ...]:
 def _viewpoint(entries: dict[str, list[str]]) -> tuple[float, ...]:
     if (words := entries.get("VIEWPOINT")) is None:
         return AT_ORIGIN
-    values = tuple(value for word in words if (value := number(word)) is not None and not math.isinf(value))
+    values = tuple(
+        value for word in words if (value := number(word)) is not None and not math.isinf(value)
+    )
     if not len(values) == len(words) == 7:
-        raise InputError(f"the header's VIEWPOINT is {' '.join(words)[:60]!r}; expected tx ty tz qw qx qy qz")
+        raise InputError(
+            f"the header's VIEWPOINT is {' '.join(words)[:60]!r}; expected tx ty tz qw qx qy qz"
+        )
     return values
 
 
@@ -169,4 +216,6 @@ def truncated(header: Header, found: int) -> InputError:
 
 
 def too_much_data(extra: str) -> InputError:
-    return InputError(f"there is more data than the header declares ({extra}); check its POINTS, SIZE and COUNT")
+    return InputError(
+        f"there is more data than the header declares ({extra}); check its POINTS, SIZE and COUNT"
+    )

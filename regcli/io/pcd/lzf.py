@@ -21,7 +21,9 @@ def decompress(packed: Array, size: int) -> Array:
         out = np.empty(size, np.uint8)
         if _run(lzf.unpack, size >= COMPILED_FROM_BYTES, packed, out) == size:
             return out
-    raise InputError(f"the compressed data is damaged: it does not unpack to its {size:,} bytes; copy the file again")
+    raise InputError(
+        f"the compressed data is damaged: it does not unpack to its {size:,} bytes; copy the file again"
+    )
 
 
 def compress(pieces: Iterable[Array], size: int) -> list[bytes]:
@@ -29,7 +31,13 @@ def compress(pieces: Iterable[Array], size: int) -> list[bytes]:
     parts = []
     for piece in pieces:
         out = np.empty(len(piece) + len(piece) // 32 + 2, np.uint8)
-        used = _run(lzf.pack, size >= COMPILED_FROM_BYTES // 2, piece, out, np.full(lzf.SLOTS, -lzf.FARTHEST - 1))
+        used = _run(
+            lzf.pack,
+            size >= COMPILED_FROM_BYTES // 2,
+            piece,
+            out,
+            np.full(lzf.SLOTS, -lzf.FARTHEST - 1),
+        )
         parts.append(out[:used].tobytes())
     return parts
 

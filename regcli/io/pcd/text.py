@@ -30,14 +30,19 @@ def _records(text: bytes, dtype: np.dtype[Any]) -> Array:
             raise ValueError
         for member, values in zip(members, np.hsplit(table, ends[:-1]), strict=True):
             member[:] = values
-            if member.dtype.kind != "f" and not ((member == values) & (np.abs(values) < 2**53)).all():
+            if (
+                member.dtype.kind != "f"
+                and not ((member == values) & (np.abs(values) < 2**53)).all()
+            ):
                 return _exact_records(text, dtype)
     return records
 
 
 def _exact_records(text: bytes, dtype: np.dtype[Any]) -> Array:
     """For whole numbers that float64 may have rounded, such as times in nanoseconds."""
-    with warnings.catch_warnings(action="error", category=DeprecationWarning):  # NumPy before 2.3 would cut 1.5 to 1
+    with warnings.catch_warnings(
+        action="error", category=DeprecationWarning
+    ):  # NumPy before 2.3 would cut 1.5 to 1
         return np.loadtxt(io.BytesIO(text), dtype, ndmin=1, comments=None, encoding="latin-1")
 
 
@@ -71,8 +76,12 @@ def _pieces(data: Buffer, at: int, line: int) -> Iterator[tuple[bytes, int, bool
     newline = b"\r" if data[at - 1 : at] == b"\r" else b"\n"
     while at < len(data):
         text = data[at : at + LONGEST_LINE + 1].replace(newline, b"\n")
-        if not (last := at + len(text) == len(data)) and not (text := text[: text.rfind(b"\n") + 1]):
-            raise InputError(f"line {line} is longer than the limit of 1 MiB; check that DATA is really ascii")
+        if not (last := at + len(text) == len(data)) and not (
+            text := text[: text.rfind(b"\n") + 1]
+        ):
+            raise InputError(
+                f"line {line} is longer than the limit of 1 MiB; check that DATA is really ascii"
+            )
         yield text, line, last
         at, line = at + len(text), line + text.count(b"\n")
 
@@ -92,7 +101,9 @@ def _by_line(lines: list[str], first_line: int, fields: tuple[Field, ...]) -> li
                 "the file is damaged or truncated, or its header is wrong"
             )
         remaining = iter(words)
-        rows.append(tuple([_value(next(remaining), f, where) for _ in range(f.length)] for f in fields))
+        rows.append(
+            tuple([_value(next(remaining), f, where) for _ in range(f.length)] for f in fields)
+        )
     return rows
 
 

@@ -16,7 +16,15 @@ from regcli.io.arrays import column_names, coordinate_names, no_points
 from regcli.io.files import Buffer
 from regcli.io.hints import Hints
 from regcli.io.ply import binary, text
-from regcli.io.ply.header import ENCODINGS, TYPE_NAMES, Element, Header, Property, format_header, parse_header
+from regcli.io.ply.header import (
+    ENCODINGS,
+    TYPE_NAMES,
+    Element,
+    Header,
+    Property,
+    format_header,
+    parse_header,
+)
 
 
 def read(data: Buffer, hints: Hints) -> Cloud:
@@ -30,7 +38,9 @@ def read(data: Buffer, hints: Hints) -> Cloud:
     else:
         binary.read_body(data, start, header)
     if vertex.records is not None:
-        points = structured_to_unstructured(vertex.records[names])  # a view, where the three are evenly spaced
+        points = structured_to_unstructured(
+            vertex.records[names]
+        )  # a view, where the three are evenly spaced
     else:
         points = np.column_stack([vertex.scalars[name] for name in names])
     parts = [f"element {e.name}" for e in header.elements if e is not vertex and e.count]
@@ -53,10 +63,19 @@ def _vertex(header: Header) -> Element:
 
 def write(file: BinaryIO, cloud: Cloud, encoding: str | None) -> list[str]:
     own = isinstance(cloud.native, Header)
-    header = cloud.native if own else Header("binary_little_endian", [], [Element("vertex", len(cloud))])
+    header = (
+        cloud.native if own else Header("binary_little_endian", [], [Element("vertex", len(cloud))])
+    )
     old = _vertex(header)
-    names = coordinate_names([p.name for p in old.properties if p.length_type is None]) if own else ["x", "y", "z"]
-    scalars, lost = dict(zip(names, cloud.points.T, strict=True)), [] if own else list(cloud.native_parts)
+    names = (
+        coordinate_names([p.name for p in old.properties if p.length_type is None])
+        if own
+        else ["x", "y", "z"]
+    )
+    scalars, lost = (
+        dict(zip(names, cloud.points.T, strict=True)),
+        [] if own else list(cloud.native_parts),
+    )
     for name, values in cloud.fields.items():
         columns = {name: values} if name in old.scalars else _columns(name, values)
         if not columns or columns.keys() & (scalars.keys() | old.lists.keys()):
@@ -65,13 +84,18 @@ def write(file: BinaryIO, cloud: Cloud, encoding: str | None) -> list[str]:
             scalars |= columns
     coordinate = cloud.storage_type()
     described = {
-        name: Property(name, coordinate if name in names else v.dtype.newbyteorder("=")) for name, v in scalars.items()
+        name: Property(name, coordinate if name in names else v.dtype.newbyteorder("="))
+        for name, v in scalars.items()
     }
     described |= {p.name: p for p in old.properties if p.length_type}
-    properties = [described.pop(p.name) for p in old.properties if p.name in described] + list(described.values())
+    properties = [described.pop(p.name) for p in old.properties if p.name in described] + list(
+        described.values()
+    )
     vertex = Element(old.name, len(cloud), properties, scalars, old.lists)
     elements = [vertex if element is old else element for element in header.elements]
-    header = replace(header, encoding=ENCODINGS[encoding] if encoding else header.encoding, elements=elements)
+    header = replace(
+        header, encoding=ENCODINGS[encoding] if encoding else header.encoding, elements=elements
+    )
     file.write(format_header(header))
     (text if header.encoding == "ascii" else binary).write_body(file, header)
     return lost
@@ -85,7 +109,11 @@ def _columns(name: str, values: Array) -> dict[str, Array]:
     if table.dtype.newbyteorder("=") not in TYPE_NAMES:
         kinds = {"b": ["u1"], "f": ["f4", "f8"]}.get(table.dtype.kind, ["i4", "f8"])
         with np.errstate(all="ignore"):
-            exact = [k for k in kinds if np.array_equal(table.astype(k).astype(table.dtype), table, equal_nan=True)]
+            exact = [
+                k
+                for k in kinds
+                if np.array_equal(table.astype(k).astype(table.dtype), table, equal_nan=True)
+            ]
         if not exact:
             return {}
         table = table.astype(exact[0])

@@ -21,7 +21,9 @@ def read_body(data: Buffer, at: int, header: Header) -> None:
         if least * element.count > len(data) - at:
             raise truncated(element, (len(data) - at) // least)
         if least:
-            at = _read_even(data, at, element, header.order) or _read_ragged(data, at, element, header.order)
+            at = _read_even(data, at, element, header.order) or _read_ragged(
+                data, at, element, header.order
+            )
     if len(data) - at > 2 or data[at:].strip():
         raise too_much_data(f"{len(data) - at:,} bytes more")
 
@@ -34,7 +36,9 @@ def _read_even(data: Buffer, at: int, element: Element, order: Any) -> int | Non
     for p in element.properties:
         if p.length_type:
             fields.append((f" {p.name}", p.length_type.newbyteorder(order)))
-        fields.append((p.name, p.type.newbyteorder(order), (lengths[p.name],) if p.length_type else ()))
+        fields.append(
+            (p.name, p.type.newbyteorder(order), (lengths[p.name],) if p.length_type else ())
+        )
     dtype = np.dtype(fields)
     if dtype.itemsize * element.count > len(data) - at:
         return None
@@ -43,7 +47,9 @@ def _read_even(data: Buffer, at: int, element: Element, order: Any) -> int | Non
         return None
     element.records = records
     element.scalars = {p.name: records[p.name] for p in element.properties if not p.length_type}
-    element.lists = {name: Lists(records[f" {name}"], records[name].reshape(-1)) for name in lengths}
+    element.lists = {
+        name: Lists(records[f" {name}"], records[name].reshape(-1)) for name in lengths
+    }
     return at + records.nbytes
 
 
@@ -53,7 +59,9 @@ def _list_lengths(data: Buffer, at: int, element: Element, order: Any, rows: int
     for p in element.properties:
         if p.length_type:
             code = {1: "b", 2: "h", 4: "i", 8: "q"}[p.length_type.itemsize]
-            unpack = struct.Struct(order + (code.upper() if p.length_type.kind == "u" else code)).unpack_from
+            unpack = struct.Struct(
+                order + (code.upper() if p.length_type.kind == "u" else code)
+            ).unpack_from
             steps.append((skipped, unpack, p.length_type.itemsize, p.type.itemsize))
         skipped = 0 if p.length_type else skipped + p.type.itemsize
     lengths, size = array("q"), len(data)
@@ -62,7 +70,9 @@ def _list_lengths(data: Buffer, at: int, element: Element, order: Any, rows: int
             length = unpack(data, at + before)[0] if at + before + own <= size else size
             at += before + own + length * item
             if length < 0:
-                raise InputError(f"row {row} of {element.name} has a list of length {length}; the file is damaged")
+                raise InputError(
+                    f"row {row} of {element.name} has a list of length {length}; the file is damaged"
+                )
             if at > size:
                 raise truncated(element, row)
             lengths.append(length)
@@ -78,7 +88,9 @@ def _places(element: Element, lengths: dict[str, Array], rows: int) -> tuple[dic
     for p in element.properties:
         places[p.name] = within
         within = within + (
-            p.length_type.itemsize + lengths[p.name] * p.type.itemsize if p.length_type else p.type.itemsize
+            p.length_type.itemsize + lengths[p.name] * p.type.itemsize
+            if p.length_type
+            else p.type.itemsize
         )
     starts = np.cumsum(within) - within
     return {name: starts + place for name, place in places.items()}, int(within.sum())
@@ -86,17 +98,23 @@ def _places(element: Element, lengths: dict[str, Array], rows: int) -> tuple[dic
 
 def _at_every_byte(data: Any, dtype: np.dtype[Any], order: Any, start: int = 0) -> Array:
     """Item i is the value whose first byte is byte `start + i`."""
-    return np.ndarray(max(len(data) - start - dtype.itemsize + 1, 0), dtype.newbyteorder(order), data, start, (1,))
+    return np.ndarray(
+        max(len(data) - start - dtype.itemsize + 1, 0), dtype.newbyteorder(order), data, start, (1,)
+    )
 
 
 def _read_ragged(data: Buffer, at: int, element: Element, order: Any) -> int:
     names = [p.name for p in element.properties if p.length_type]
-    lengths = dict(zip(names, _list_lengths(data, at, element, order, element.count).T, strict=True))
+    lengths = dict(
+        zip(names, _list_lengths(data, at, element, order, element.count).T, strict=True)
+    )
     places, size = _places(element, lengths, element.count)
     for p in element.properties:
         values = _at_every_byte(data, p.type, order, at)
         if p.length_type:
-            items = positions(places[p.name] + p.length_type.itemsize, lengths[p.name], p.type.itemsize)
+            items = positions(
+                places[p.name] + p.length_type.itemsize, lengths[p.name], p.type.itemsize
+            )
             element.lists[p.name] = Lists(lengths[p.name], values[items])
         else:
             element.scalars[p.name] = values[places[p.name]]
@@ -108,12 +126,16 @@ def write_body(file: BinaryIO, header: Header) -> None:
         done = dict.fromkeys(element.lists, 0)
         for rows in blocks(element.count if element.properties else 0):
             file.write(
-                _ragged_rows(element, rows, done, header.order) if done else _even_rows(element, rows, header.order)
+                _ragged_rows(element, rows, done, header.order)
+                if done
+                else _even_rows(element, rows, header.order)
             )
 
 
 def _even_rows(element: Element, rows: slice, order: Any) -> bytes:
-    records = np.empty(rows.stop - rows.start, [(p.name, p.type.newbyteorder(order)) for p in element.properties])
+    records = np.empty(
+        rows.stop - rows.start, [(p.name, p.type.newbyteorder(order)) for p in element.properties]
+    )
     for name, values in element.scalars.items():
         records[name] = values[rows]
     return records.tobytes()
@@ -127,8 +149,12 @@ def _ragged_rows(element: Element, rows: slice, done: dict[str, int], order: Any
     for p in element.properties:
         if p.length_type:
             _at_every_byte(out, p.length_type, order)[places[p.name]] = lengths[p.name]
-            items = positions(places[p.name] + p.length_type.itemsize, lengths[p.name], p.type.itemsize)
-            _at_every_byte(out, p.type, order)[items] = element.lists[p.name].items[done[p.name] :][: len(items)]
+            items = positions(
+                places[p.name] + p.length_type.itemsize, lengths[p.name], p.type.itemsize
+            )
+            _at_every_byte(out, p.type, order)[items] = element.lists[p.name].items[done[p.name] :][
+                : len(items)
+            ]
             done[p.name] += len(items)
         else:
             _at_every_byte(out, p.type, order)[places[p.name]] = element.scalars[p.name][rows]

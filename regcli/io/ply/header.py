@@ -28,7 +28,9 @@ _CLASSIC = {
 }
 TYPE_NAMES = {np.dtype(code): name for name, code in _CLASSIC.items()}
 _TYPES = {name: np.dtype(code) for name, code in _CLASSIC.items()}
-_TYPES |= {dtype.name: dtype for dtype in (*TYPE_NAMES, np.dtype("i8"), np.dtype("u8"), np.dtype("f2"))}
+_TYPES |= {
+    dtype.name: dtype for dtype in (*TYPE_NAMES, np.dtype("i8"), np.dtype("u8"), np.dtype("f2"))
+}
 
 
 class Property(NamedTuple):
@@ -51,7 +53,9 @@ class Element:
     properties: list[Property] = field(default_factory=list)
     scalars: dict[str, Array] = field(default_factory=dict)
     lists: dict[str, Lists] = field(default_factory=dict)
-    records: Array | None = None  # the structured array that `scalars` are views of, if there is one
+    records: Array | None = (
+        None  # the structured array that `scalars` are views of, if there is one
+    )
 
 
 @dataclass
@@ -76,9 +80,15 @@ class Header:
                     motion = transform if stem == "viewp" else Sim3(rotation=transform.rotation)
                     for names in vectors(scalars, stem, "xyz"):
                         scalars = scalars | mapped(scalars, names, motion.apply)
-            changed = {name: v.dtype.newbyteorder("=") for name, v in scalars.items() if v is not element.scalars[name]}
+            changed = {
+                name: v.dtype.newbyteorder("=")
+                for name, v in scalars.items()
+                if v is not element.scalars[name]
+            }
             properties = [p._replace(type=changed.get(p.name, p.type)) for p in element.properties]
-            elements.append(Element(element.name, element.count, properties, scalars, element.lists))
+            elements.append(
+                Element(element.name, element.count, properties, scalars, element.lists)
+            )
         return Header(self.encoding, self.notes, elements, self.lines)
 
 
@@ -87,7 +97,9 @@ def parse_header(data: Buffer) -> tuple[Header, int]:
     head, header = data[:LONGEST_HEADER], Header("", [], [], 1)
     newline = b"\r" if b"\rformat" in head[:32] else b"\n"
     at = head.find(newline) + 1
-    while (end := head.find(newline, at)) >= 0 or (end := len(head) if head[at:].strip() == b"end_header" else -1) >= 0:
+    while (end := head.find(newline, at)) >= 0 or (
+        end := len(head) if head[at:].strip() == b"end_header" else -1
+    ) >= 0:
         line, at = head[at:end].strip(), end + 1
         header.lines += 1
         words = [word.decode("latin-1") for word in line.split()]
@@ -100,7 +112,9 @@ def parse_header(data: Buffer) -> tuple[Header, int]:
         if words and words[0].lower().startswith(("comment", "obj_info")):
             header.notes.append(line)
         elif words and not _declare(header, words[0].lower(), words[1:]):
-            raise InputError(f"line {header.lines} of the header makes no sense before end_header: {line[:60]!r}")
+            raise InputError(
+                f"line {header.lines} of the header makes no sense before end_header: {line[:60]!r}"
+            )
     cause = "the file is truncated" if len(data) <= LONGEST_HEADER else "none in the first MiB"
     raise InputError(f"the header has no end_header line ({cause}); copy the file again")
 
@@ -119,7 +133,9 @@ def _declare(header: Header, keyword: str, words: list[str]) -> bool:
             match types:
                 case [np.dtype() as item]:
                     properties.append(Property(name, item))
-                case [_, np.dtype(kind="i" | "u") as length, np.dtype() as item] if kinds[0].lower() == "list":
+                case [_, np.dtype(kind="i" | "u") as length, np.dtype() as item] if (
+                    kinds[0].lower() == "list"
+                ):
                     properties.append(Property(name, item, length))
                 case _:
                     return False
@@ -133,8 +149,16 @@ def format_header(header: Header) -> bytes:
     for element in header.elements:
         lines.append(f"element {element.name} {element.count}".encode("latin-1"))
         for p in element.properties:
-            kinds = [TYPE_NAMES.get(kind, kind.name) for kind in (p.length_type, p.type) if kind is not None]
-            lines.append(" ".join(["property", *["list"] * (len(kinds) - 1), *kinds, p.name]).encode("latin-1"))
+            kinds = [
+                TYPE_NAMES.get(kind, kind.name)
+                for kind in (p.length_type, p.type)
+                if kind is not None
+            ]
+            lines.append(
+                " ".join(["property", *["list"] * (len(kinds) - 1), *kinds, p.name]).encode(
+                    "latin-1"
+                )
+            )
     return b"\n".join([*lines, b"end_header\n"])
 
 
@@ -146,9 +170,13 @@ def truncated(element: Element, found: int) -> InputError:
 
 
 def too_much_data(extra: str) -> InputError:
-    return InputError(f"there is more data than the header declares ({extra}); check its counts and its property types")
+    return InputError(
+        f"there is more data than the header declares ({extra}); check its counts and its property types"
+    )
 
 
 def positions(starts: Array, lengths: Array, step: int = 1) -> Array:
     """start, start + step, ... for each list, end to end."""
-    return np.repeat(starts - step * (np.cumsum(lengths) - lengths), lengths) + step * np.arange(lengths.sum())
+    return np.repeat(starts - step * (np.cumsum(lengths) - lengths), lengths) + step * np.arange(
+        lengths.sum()
+    )

@@ -38,16 +38,24 @@ class _Lines:
     def take(self, count: int) -> Iterator[tuple[bytes, Array]]:
         """Pieces of text with up to `count` such lines in all, each with its lines' numbers."""
         while count and self._at < len(self._data):
-            stop = self._data.find(self._newline, self._at + min(_CHUNK, 256 * count)) + 1 or len(self._data)
+            stop = self._data.find(self._newline, self._at + min(_CHUNK, 256 * count)) + 1 or len(
+                self._data
+            )
             text = self._data[self._at : stop].replace(self._newline, b"\n")
             codes = np.frombuffer(text, np.uint8)
             starts = np.concatenate([[0], np.flatnonzero(codes[:-1] == 10) + 1])
             marked = codes[starts] > 32
-            filled = np.flatnonzero(marked if marked.all() else np.maximum.reduceat(codes, starts) > 32)[:count]
+            filled = np.flatnonzero(
+                marked if marked.all() else np.maximum.reduceat(codes, starts) > 32
+            )[:count]
             used = filled[-1] + 1 if len(filled) == count else len(starts)
             size = int(starts[used]) if used < len(starts) else len(text)
             numbers = self._before + 1 + filled
-            self._at, self._before, count = self._at + size, self._before + used, count - len(filled)
+            self._at, self._before, count = (
+                self._at + size,
+                self._before + used,
+                count - len(filled),
+            )
             if len(filled):
                 yield text[:size], numbers
 
@@ -62,12 +70,16 @@ def _read_element(lines: _Lines, element: Element, exact: Sequence[Property]) ->
     for text, numbers in lines.take(element.count):
         if lines.ended and found + len(numbers) < element.count:
             raise truncated(element, found + len(numbers))
-        columns = _even_columns(text, element, len(numbers)) or _columns_by_line(text, numbers, element)
+        columns = _even_columns(text, element, len(numbers)) or _columns_by_line(
+            text, numbers, element
+        )
         for p in element.properties:
             for name in _keys(p):
                 dtype = p.type if name == p.name else p.length_type
                 parts[name].append(
-                    columns[name] if any(p is q for q in exact) else _typed(columns[name], dtype, p, numbers)
+                    columns[name]
+                    if any(p is q for q in exact)
+                    else _typed(columns[name], dtype, p, numbers)
                 )
         found += len(numbers)
     if found < element.count:
@@ -109,7 +121,13 @@ def _columns_by_line(text: bytes, numbers: Array, element: Element) -> dict[str,
     columns: dict[str, list[float]] = {name: [] for p in element.properties for name in _keys(p)}
     lines = (line for line in text.split(b"\n") if max(line, default=0) > 32)
     for line, where in zip(lines, numbers, strict=True):
-        values, at = [printed_number(word.decode("utf-8", "replace"), where, "PLY") for word in line.split()], 0
+        values, at = (
+            [
+                printed_number(word.decode("utf-8", "replace"), where, "PLY")
+                for word in line.split()
+            ],
+            0,
+        )
         for p in element.properties:
             columns[_keys(p)[0]] += values[at : at + 1]
             at += 1
@@ -130,8 +148,14 @@ def _typed(values: Array, dtype: Any, p: Property, numbers: Array) -> Array:
         typed = values.astype(dtype)
     if dtype.kind != "f" and (wrong := typed != values).any():
         first = int(np.argmax(wrong))
-        where = f"line {numbers[first]}" if len(values) == len(numbers) else f"after line {numbers[0] - 1}"
-        raise InputError(f"{where}: {p.name} is {values[first]:g}, which its type {dtype} cannot hold; mend the header")
+        where = (
+            f"line {numbers[first]}"
+            if len(values) == len(numbers)
+            else f"after line {numbers[0] - 1}"
+        )
+        raise InputError(
+            f"{where}: {p.name} is {values[first]:g}, which its type {dtype} cannot hold; mend the header"
+        )
     return typed
 
 
@@ -143,12 +167,18 @@ def write_body(file: BinaryIO, header: Header) -> None:
             for p in element.properties:
                 if p.length_type:
                     lengths = element.lists[p.name].lengths[rows].tolist()
-                    items = iter(_words(element.lists[p.name].items[done[p.name] :][: sum(lengths)], p))
-                    columns.append([" ".join([str(n), *itertools.islice(items, n)]) for n in lengths])
+                    items = iter(
+                        _words(element.lists[p.name].items[done[p.name] :][: sum(lengths)], p)
+                    )
+                    columns.append(
+                        [" ".join([str(n), *itertools.islice(items, n)]) for n in lengths]
+                    )
                     done[p.name] += sum(lengths)
                 else:
                     columns.append(_words(element.scalars[p.name][rows], p))
-            file.write("".join([" ".join(row) + "\n" for row in zip(*columns, strict=True)]).encode())
+            file.write(
+                "".join([" ".join(row) + "\n" for row in zip(*columns, strict=True)]).encode()
+            )
 
 
 def _words(values: Array, p: Property) -> list[str]:

@@ -3,4 +3,11 @@
 from regcli.io.trajectories.reading import FORMATS, read_either, read_trajectory, refuse_as_cloud
 from regcli.io.trajectories.writing import output_format, write_trajectory
 
-__all__ = ["FORMATS", "output_format", "read_either", "read_trajectory", "refuse_as_cloud", "write_trajectory"]
+__all__ = [
+    "FORMATS",
+    "output_format",
+    "read_either",
+    "read_trajectory",
+    "refuse_as_cloud",
+    "write_trajectory",
+]

@@ -29,7 +29,9 @@ def _pose(line: str) -> tuple[list[float], list[str]] | None:
 def recognise(head: str) -> bool:
     if re.search(r"(?m)^\s*#\s*IMAGE_ID,\s*QW,", head):
         return True
-    first = _pose(next((line for line in head.splitlines() if line.strip()[:1] not in ("", "#")), ""))
+    first = _pose(
+        next((line for line in head.splitlines() if line.strip()[:1] not in ("", "#")), "")
+    )
     return bool(first and _FILE.fullmatch(first[1][2]))
 
 
@@ -53,12 +55,24 @@ def read(content: str) -> Trajectory:
             )
     if not found:
         raise InputError("this COLMAP model has no registered images; check the reconstruction")
-    found.sort(key=lambda each: re.sub(r"(?<![\d.])\d+", lambda digits: digits[0].zfill(24), each[0].name))
+    found.sort(
+        key=lambda each: re.sub(r"(?<![\d.])\d+", lambda digits: digits[0].zfill(24), each[0].name)
+    )
     images, values = tuple(each[0] for each in found), np.array([each[1] for each in found])
     rotations = rotations_of(values[:, [1, 2, 3, 0]]).swapaxes(1, 2)
     times = [match[1] for image in images if (match := _STAMP.fullmatch(image.name))]
-    stamps = np.array([float(t) / (1 if "." in t else 1e9) for t in times]) if len(times) == len(images) else None
-    return Trajectory(-np.einsum("nij,nj->ni", rotations, values[:, 4:]), rotations, stamps, "colmap", images=images)
+    stamps = (
+        np.array([float(t) / (1 if "." in t else 1e9) for t in times])
+        if len(times) == len(images)
+        else None
+    )
+    return Trajectory(
+        -np.einsum("nij,nj->ni", rotations, values[:, 4:]),
+        rotations,
+        stamps,
+        "colmap",
+        images=images,
+    )
 
 
 def lines(trajectory: Trajectory) -> Iterator[str]:

@@ -10,11 +10,31 @@ import numpy as np
 from regcli.core.arrays import Array
 from regcli.io.table import Table, key, key_without_unit
 
-_TIMES = {"t", "time", "times", "timestamp", "timestamps", "stamp", "ts", "sec", "secs", "seconds", "nanoseconds"}
+_TIMES = {
+    "t",
+    "time",
+    "times",
+    "timestamp",
+    "timestamps",
+    "stamp",
+    "ts",
+    "sec",
+    "secs",
+    "seconds",
+    "nanoseconds",
+}
 _TIMES |= {"timestampns", "timens", "timesec", "fieldheaderstamp"}
 _POSE = ("pose", "posepose", "fieldpose", "fieldposepose", "")
 _POSITIONS = ("t", "p", "", "pos", "prsr", "translation", *(stem + "position" for stem in _POSE))
-_QUATERNIONS = ("q", "qrs", "quat", "quaternion", "rot", "rotation", *(stem + "orientation" for stem in _POSE))
+_QUATERNIONS = (
+    "q",
+    "qrs",
+    "quat",
+    "quaternion",
+    "rot",
+    "rotation",
+    *(stem + "orientation" for stem in _POSE),
+)
 USUAL = _TIMES | {stem + axis for stem in (*_POSITIONS, *_QUATERNIONS) for axis in "xyzw"}
 ROUNDING = 0.02  # how far from a rotation two decimals can leave one
 _MOST = 0.8  # of the rows: a tracker that is lost writes zeros or NaN
@@ -55,8 +75,14 @@ def similar(rows: Array) -> Array:
     linear = rows[:, :12].reshape(-1, 3, 4)[:, :, :3]
     square = linear @ linear.swapaxes(1, 2)
     square = 3 * square / np.trace(square, axis1=1, axis2=2)[:, None, None]
-    valid = (np.abs(square - np.eye(3)).max(axis=(1, 2)) < 2 * ROUNDING) & (np.linalg.det(linear) > 0)
-    return valid if rows.shape[1] == 12 else valid & (np.abs(rows[:, 12:] - (0, 0, 0, 1)).max(axis=1) < 1e-6)
+    valid = (np.abs(square - np.eye(3)).max(axis=(1, 2)) < 2 * ROUNDING) & (
+        np.linalg.det(linear) > 0
+    )
+    return (
+        valid
+        if rows.shape[1] == 12
+        else valid & (np.abs(rows[:, 12:] - (0, 0, 0, 1)).max(axis=1) < 1e-6)
+    )
 
 
 @np.errstate(all="ignore")
@@ -81,7 +107,9 @@ def _rising(stamps: Array) -> bool:
 def _per_second(stamps: Array) -> float:
     """A Unix time shows its unit by its size."""
     size = float(np.median(np.nan_to_num(stamps)))
-    return 1e9 if size > 1e17 else next((unit for unit in (1e6, 1e3) if 9e8 < size / unit < 3e9), 1.0)
+    return (
+        1e9 if size > 1e17 else next((unit for unit in (1e6, 1e3) if 9e8 < size / unit < 3e9), 1.0)
+    )
 
 
 def _by_name(table: Table, told: str | None) -> Layout | None:
@@ -104,9 +132,17 @@ def _by_name(table: Table, told: str | None) -> Layout | None:
     units = {r"nano|(\b|_)ns\b": 1e9, r"(\b|_)us\b": 1e6, r"(\b|_)ms\b": 1e3, r"(\b|_)s\b": 1.0}
     per_second = next((unit for word, unit in units.items() if re.search(word, title)), None)
     per_second = per_second or (1e9 if euroc else _per_second(stamps))
-    doubt = None if _rising(stamps) or len(keys) == 8 else "its rows have quaternions, but their times do not rise"
+    doubt = (
+        None
+        if _rising(stamps) or len(keys) == 8
+        else "its rows have quaternions, but their times do not rise"
+    )
     return Layout(
-        "euroc" if euroc or (per_second == 1e9 and pose[6] < pose[3]) else "tum", pose, time, per_second, doubt
+        "euroc" if euroc or (per_second == 1e9 and pose[6] < pose[3]) else "tum",
+        pose,
+        time,
+        per_second,
+        doubt,
     )
 
 
@@ -118,20 +154,34 @@ def _by_place(table: Table, width: int, told: str | None) -> Layout | None:
     per_second, doubt, note = _per_second(stamps), None, None
     if told is None:
         keys = [key(name.lstrip("%#")) for name in table.names]
-        if table.named and (keys[0] not in _TIMES or {"nx", "normalx", "intensity", "red"} & set(keys)):
+        if table.named and (
+            keys[0] not in _TIMES or {"nx", "normalx", "intensity", "red"} & set(keys)
+        ):
             return None
         dated = np.median(np.nan_to_num(stamps)) > 9e8
-        normals = [three for three in (turns[:, :3], turns[:, 1:]) if _mostly(unit(three, 1e-3), three)]
+        normals = [
+            three for three in (turns[:, :3], turns[:, 1:]) if _mostly(unit(three, 1e-3), three)
+        ]
         # A vehicle on level ground has such quaternions too, but they turn about one axis only.
         surface = any(np.ptp(three[unit(three)], axis=0).min() > 0.2 for three in normals)
-        if not dated and not _rising(stamps) and (normals or width > 8 or unit(turns, 1e-3).mean() < _MOST):
+        if (
+            not dated
+            and not _rising(stamps)
+            and (normals or width > 8 or unit(turns, 1e-3).mean() < _MOST)
+        ):
             return None
         if not dated and not _rising(stamps):
             doubt = "columns 5 to 8 are quaternions, but the first does not rise as a time does"
         elif surface or (not dated and (normals or width > 8)):
             doubt = "columns 5 to 8 may be quaternions, or normals and another field"
-    euroc = told == "euroc" or (told is None and per_second == 1e9 and (table.separator in ",;" or width > 8))
-    if told is None and not euroc and (table.named or width > 8 or per_second != 1 or table.separator in ",;"):
+    euroc = told == "euroc" or (
+        told is None and per_second == 1e9 and (table.separator in ",;" or width > 8)
+    )
+    if (
+        told is None
+        and not euroc
+        and (table.named or width > 8 or per_second != 1 or table.separator in ",;")
+    ):
         note = "no header names the quaternion, so it is read as TUM's, with w last; name the format if that is wrong"
     if euroc:
         return Layout("euroc", [1, 2, 3, 5, 6, 7, 4], 0, 1e9, doubt)

@@ -31,9 +31,13 @@ _ROWS = {
 }
 
 
-def read_trajectory(path: PathLike, format: str | None = None, decimal: str | None = None) -> Trajectory:
+def read_trajectory(
+    path: PathLike, format: str | None = None, decimal: str | None = None
+) -> Trajectory:
     if format not in (None, *FORMATS):
-        raise InputError(f"a trajectory's format cannot be {format!r}; choose from {', '.join(FORMATS)}")
+        raise InputError(
+            f"a trajectory's format cannot be {format!r}; choose from {', '.join(FORMATS)}"
+        )
     with about(path):
         data = unpacked(read_bytes(path))
         if not _is_text(data):
@@ -48,7 +52,9 @@ def read_either(path: PathLike, kind: str | None, hints: Hints) -> Cloud | Traje
         raise InputError(f"--as cannot be {kind!r}; choose from cloud, {', '.join(FORMATS)}")
     if kind in FORMATS:
         if hints.columns is not None:
-            raise InputError(f"--columns is for clouds, and --as {kind} reads a trajectory; drop one of them")
+            raise InputError(
+                f"--columns is for clouds, and --as {kind} reads a trajectory; drop one of them"
+            )
         return read_trajectory(path, kind, hints.decimal)
     if kind == "cloud" or hints.columns is not None or split_key(path)[1] is not None:
         return read_cloud(path, hints=hints)
@@ -90,7 +96,11 @@ def _glance(data: Buffer, decimal: str | None) -> layouts.Layout | None:
     if b"\0" not in head and colmap.recognise(text.decode(head)):
         return layouts.Layout("colmap", [])
     lines = head.splitlines()[: -1 if len(data) > _HEAD else None]
-    for count in (len(lines), min(40, len(lines) - 1), len(lines) // 4):  # a damaged row must not hide the kind
+    for count in (
+        len(lines),
+        min(40, len(lines) - 1),
+        len(lines) // 4,
+    ):  # a damaged row must not hide the kind
         try:
             return _table(b"\n".join(lines[:count]), None, decimal)[1]
         except InputError:
@@ -98,7 +108,9 @@ def _glance(data: Buffer, decimal: str | None) -> layouts.Layout | None:
     return None
 
 
-def _table(data: Buffer, told: str | None, decimal: str | None) -> tuple[Table, layouts.Layout | None]:
+def _table(
+    data: Buffer, told: str | None, decimal: str | None
+) -> tuple[Table, layouts.Layout | None]:
     """A comment such as `# format: time x y z qw qx qy qz` is no header, but it does tell where w is."""
     comments = b"\n".join(_COMMENT.findall(data[:_HEAD])).lower()
     order = [word[-1:] for word in re.findall(rb"\bq_?[xyzw]\b", comments)]
@@ -112,10 +124,24 @@ def _table(data: Buffer, told: str | None, decimal: str | None) -> tuple[Table, 
     if layout is None and comments:
         table = Table(_COMMENT.sub(b"", data), layouts.USUAL, decimal)
         layout = layouts.recognise(table, told)
-        if layout and layout.time == 0 and told is None and not order and re.search(rb"\bx\W+y\W+z\b", comments):
+        if (
+            layout
+            and layout.time == 0
+            and told is None
+            and not order
+            and re.search(rb"\bx\W+y\W+z\b", comments)
+        ):
             layout = layout._replace(doubt="a comment names x, y and z, but no quaternion")
-    if layout and layout.time == 0 and not table.named and told is None and sorted(order) == [b"w", b"x", b"y", b"z"]:
-        layout = layout._replace(pose=[1, 2, 3, *(4 + order.index(axis.encode()) for axis in "xyzw")], note=None)
+    if (
+        layout
+        and layout.time == 0
+        and not table.named
+        and told is None
+        and sorted(order) == [b"w", b"x", b"y", b"z"]
+    ):
+        layout = layout._replace(
+            pose=[1, 2, 3, *(4 + order.index(axis.encode()) for axis in "xyzw")], note=None
+        )
     return table, layout
 
 
@@ -136,7 +162,9 @@ def _parse(data: Buffer, told: str | None, decimal: str | None) -> Trajectory:
     if layout.doubt and told is None:
         notes.append(f"read as a trajectory, though it might be a cloud: {layout.doubt}")
     if len(bad := np.flatnonzero(~np.isfinite(positions.sum(axis=1) + rotations.sum(axis=(1, 2))))):
-        notes.append(f"rows with no valid position or rotation: {len(bad):,}, the first on line {table.line(bad[0])}")
+        notes.append(
+            f"rows with no valid position or rotation: {len(bad):,}, the first on line {table.line(bad[0])}"
+        )
     stamps = None
     if layout.time is not None:
         stamps = table.column(layout.time)
@@ -144,16 +172,22 @@ def _parse(data: Buffer, told: str | None, decimal: str | None) -> Trajectory:
             raise InputError(f"line {table.line(bad[0])} has no time; correct or delete it")
         if len(stamps) > 2 and len(np.unique(stamps)) <= len(stamps) / 2:
             notes.append("most times are repeated, as when a spreadsheet has rounded them")
-    whole = _nanoseconds(data, table, stamps) if stamps is not None and layout.per_second == 1e9 else ()
+    whole = (
+        _nanoseconds(data, table, stamps) if stamps is not None and layout.per_second == 1e9 else ()
+    )
     used = (*layout.pose, layout.time)
     unread = tuple(name for index, name in enumerate(table.names) if name and index not in used)
     seconds = None if stamps is None else stamps / layout.per_second
-    return Trajectory(positions, rotations, seconds, layout.format, whole, (), unread, tuple(filter(None, notes)))
+    return Trajectory(
+        positions, rotations, seconds, layout.format, whole, (), unread, tuple(filter(None, notes))
+    )
 
 
 def _poses(values: Array) -> tuple[Array, Array]:
     if values.shape[1] == 7:
-        return values[:, :3], rotations_of(np.where(layouts.unit(values[:, 3:])[:, None], values[:, 3:], np.nan))
+        return values[:, :3], rotations_of(
+            np.where(layouts.unit(values[:, 3:])[:, None], values[:, 3:], np.nan)
+        )
     matrices, valid = values[:, :12].reshape(-1, 3, 4), layouts.similar(values)
     u, _, vt = np.linalg.svd(matrices[valid, :, :3])
     rotations = np.full((len(values), 3, 3), np.nan)

@@ -1,0 +1,1 @@
+"""The launchers and caches that run the kernels without importing their compilers."""

@@ -1,0 +1,148 @@
+"""What a place that runs Triton kernels offers: memory, copies and launches."""
+
+from __future__ import annotations
+
+import functools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Constant = int | bool | str
+Shape = int | tuple[int, ...]
+
+_ELEMENTS = {np.dtype(f"f{size}"): f"fp{8 * size}" for size in (2, 4, 8)}
+_ELEMENTS |= {
+    np.dtype(f"{kind}{size}"): f"{kind}{8 * size}" for kind in "iu" for size in (1, 2, 4, 8)
+}
+_POINTERS = {dtype: "*" + name for dtype, name in _ELEMENTS.items()}
+_SCALARS = {
+    int: "i64",
+    float: "fp64",
+    np.float64: "fp64",
+    np.float32: "fp32",
+    np.int32: "i32",
+    bool: "i32",
+}
+
+
+class DeviceArray:
+    """A C-contiguous array in a device's memory, which lives as long as `owner` does."""
+
+    __slots__ = ("address", "dtype", "owner", "shape")
+
+    def __init__(
+        self, address: int, shape: tuple[int, ...], dtype: DTypeLike, owner: object
+    ) -> None:
+        self.address, self.shape, self.dtype, self.owner = address, shape, np.dtype(dtype), owner
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def __getitem__(self, rows: slice) -> DeviceArray:
+        start, stop, _ = rows.indices(len(self))
+        skipped = start * math.prod(self.shape[1:]) * self.dtype.itemsize
+        return DeviceArray(
+            self.address + skipped, (max(stop - start, 0), *self.shape[1:]), self.dtype, self.owner
+        )
+
+
+Argument = DeviceArray | int | float | np.float32 | np.int32
+
+
+def types_of(arguments: Sequence[Argument]) -> tuple[str, ...]:
+    """Python ints travel as int64, floats as float64 and bools as int32."""
+    return tuple(
+        [_POINTERS[a.dtype] if type(a) is DeviceArray else _SCALARS[type(a)] for a in arguments]
+    )
+
+
+class Variant(NamedTuple):
+    """One compiled form of a kernel. `name` is "file.operation"; `types` are Triton's, one per run-time argument."""
+
+    name: str
+    types: tuple[str, ...]
+    constants: tuple[tuple[str, Constant], ...]
+    warps: int
+
+
+class KernelDevice(ABC):
+    """Use it inside `with device:`. Work is queued in order, and `download` waits for it."""
+
+    name: str
+    multiprocessors: int
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        return None
+
+    def free_bytes(self) -> float:
+        return math.inf
+
+    def empty(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
+        shape = (shape,) if isinstance(shape, int) else shape
+        dtype = np.dtype(dtype)
+        address, owner = self._allocate(max(math.prod(shape) * dtype.itemsize, 16))
+        return DeviceArray(address, shape, dtype, owner)
+
+    def zeros(self, shape: Shape, dtype: DTypeLike) -> DeviceArray:
+        array = self.empty(shape, dtype)
+        self.fill_bytes(array, 0)
+        return array
+
+    def upload(self, host: NDArray[Any], dtype: DTypeLike | None = None) -> DeviceArray:
+        array = self.empty(host.shape, dtype or host.dtype)
+        self.write([(array, host)]).result()
+        return array
+
+    def launch(
+        self, name: str, programs: int, *arguments: Argument, warps: int = 4, **constants: Constant
+    ) -> None:
+        self.bind(name, programs, *arguments, warps=warps, **constants)()
+
+    def bind(
+        self, name: str, programs: int, *arguments: Argument, warps: int = 4, **constants: Constant
+    ) -> Callable[[], None]:
+        """A launch that can be repeated."""
+        variant = Variant(name, types_of(arguments), tuple(constants.items()), warps)
+        return self.bind_variant(variant, max(programs, 1), arguments)
+
+    def run(self, launches: Sequence[Callable[[], None]]) -> None:
+        """Bound launches, in order."""
+        for launch in launches:
+            launch()
+
+    @abstractmethod
+    def fill_bytes(self, array: DeviceArray, byte: int) -> None: ...
+
+    @abstractmethod
+    def write(self, copies: Sequence[tuple[DeviceArray, NDArray[Any]]]) -> Future[None]:
+        """Copy host arrays of any layout and type in. Wait for the result before a launch that reads them."""
+
+    @abstractmethod
+    def download(self, array: DeviceArray) -> NDArray[Any]: ...
+
+    @abstractmethod
+    def _allocate(self, size: int) -> tuple[int, object]: ...
+
+    @abstractmethod
+    def bind_variant(
+        self, variant: Variant, programs: int, arguments: Sequence[Argument]
+    ) -> Callable[[], None]: ...
+
+
+@functools.cache
+def finished() -> Future[None]:
+    future: Future[None] = Future()
+    future.set_result(None)
+    return future

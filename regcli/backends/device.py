@@ -1,0 +1,119 @@
+"""Which device does a job, and what happens when the GPU lets it down."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from regcli.backends.paired.base import PairBackend, Pairs
+from regcli.core.errors import InputError, MachineError
+from regcli.core.stages import Listener
+from regcli_kernels.runtime import cache, compiling
+from regcli_kernels.runtime.device import KernelDevice
+from regcli_kernels.runtime.driver import GpuError, NoGpuError
+
+if TYPE_CHECKING:
+    from regcli.backends.unpaired.base import ScanBackend
+
+R = TypeVar("R")
+
+# Starting CUDA takes about as long as NumPy needs for this many pairs. Smaller jobs are spared compiling, too.
+LARGE_ROWS = 500_000
+
+
+@dataclass(frozen=True)
+class Device:
+    """Where a job runs: on `gpu`, or else on the CPU, with Numba's loops if `compiled`."""
+
+    gpu: KernelDevice | None = None
+    compiled: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.gpu.name if self.gpu else "cpu"
+
+    def pairs(self, pairs: Pairs) -> PairBackend:
+        if self.gpu:
+            from regcli.backends.paired.gpu import TritonPairs
+
+            return TritonPairs(pairs, self.gpu)
+        if self.compiled:
+            from regcli.backends.paired.cpu import NumbaPairs
+
+            return NumbaPairs(pairs)
+        from regcli.backends.paired.reference import NumpyPairs
+
+        return NumpyPairs(pairs)
+
+    def scans(self) -> ScanBackend:
+        """There is no NumPy path: neighbour searches in it would be far too slow."""
+        if self.gpu:
+            from regcli.backends.unpaired.gpu import TritonScans
+
+            return TritonScans(self.gpu)
+        from regcli.backends.unpaired.cpu import NumbaScans
+
+        return NumbaScans()
+
+
+@dataclass(frozen=True)
+class Request:
+    """A parsed `--device`. `stream` is the caller's CUDA stream, where the data is already on a GPU."""
+
+    kind: str
+    ordinal: int | None = None
+    stream: int | None = None
+
+    @classmethod
+    def parse(cls, text: object) -> Request:
+        found = re.fullmatch(
+            r"(auto|cpu|numpy|numba|cuda)|cuda:([0-9]{1,4})", str(text).strip().lower()
+        )
+        if not found:
+            raise InputError(
+                f"--device (or REGCLI_DEVICE) cannot be {str(text)!r}; choose from auto, cuda[:N], cpu, numba, numpy"
+            )
+        return cls(found[1]) if found[1] else cls("cuda", int(found[2]))
+
+
+def run(
+    job: Callable[[Device], R], request: Request, large: bool, tell: Listener, warn: Listener
+) -> R:
+    """Run `job` where `request` says. Under `auto`, a GPU failure is passed to `warn` and the CPU does the job."""
+    with compiling.heard_by(_compilation_listener(tell, warn)):
+        if request.kind == "cuda" or (request.kind == "auto" and large):
+            try:
+                with _open_gpu(request) as gpu:
+                    return job(Device(gpu))
+            except GpuError as error:
+                if request.kind == "cuda":
+                    advice = "see `regcli doctor`, or use --device cpu"
+                    raise MachineError(f"cannot use the GPU: {error}; {advice}") from error
+                if not isinstance(error, NoGpuError):
+                    warn(f"the GPU is unusable, so the CPU did the work: {error}")
+        return job(Device(compiled=request.kind == "numba" or (large and request.kind != "numpy")))
+
+
+def _compilation_listener(tell: Listener, warn: Listener) -> Listener:
+    heard: list[str] = []
+
+    def hear(kernel: str) -> None:
+        tell(compiling.in_words(kernel))
+        if not heard and (problem := cache.why_unwritable()):
+            warn(f"every run compiles anew, because {problem}")
+        heard.append(kernel)
+
+    return hear
+
+
+def _open_gpu(request: Request) -> KernelDevice:
+    from regcli_kernels.runtime.gpu import Gpu
+
+    def before_compiling(kernel: str) -> None:
+        if request.kind == "auto" and (problem := cache.why_unwritable()):
+            raise GpuError(problem)  # compiling on every run would be slower than the CPU
+        compiling.announce(kernel)
+
+    return Gpu(request.ordinal or 0, request.stream, before_compiling)

@@ -1,0 +1,1 @@
+"""`regcli chunks`: re-aligning a run of DA3-Streaming or VGGT-Long."""

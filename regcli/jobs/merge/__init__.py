@@ -1,0 +1,1 @@
+"""`regcli merge`: many scans into one frame."""

@@ -1,0 +1,1 @@
+"""`regcli traj`: an estimated trajectory against its reference."""

@@ -1,0 +1,130 @@
+"""Whatever a caller passes as a cloud, as weights or as a start, made ready for a backend."""
+
+from __future__ import annotations
+
+import math
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from regcli.backends import tensors
+from regcli.backends.device import Request
+from regcli.backends.paired.base import Data
+from regcli.core.cloud import Cloud
+from regcli.core.errors import InputError
+from regcli.core.options import Options
+from regcli.core.result import Result
+from regcli.core.sim3 import Sim3
+from regcli.core.stages import Listener
+from regcli.io.arrays import cloud_from_array
+from regcli.io.clouds import read_cloud
+from regcli.io.files import about
+from regcli.io.hints import Hints
+from regcli.io.values import read_values
+from regcli.registration.paired import confidence
+
+
+def is_path(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike)
+
+
+def name_of(value: Any, role: str) -> str:
+    return os.fspath(value) if is_path(value) else role
+
+
+@dataclass(frozen=True)
+class Inputs:
+    source: Any
+    target: Any
+    weights: Any = None
+    source_conf: Any = None
+    target_conf: Any = None
+
+    def __post_init__(self) -> None:
+        if (self.source_conf is None) != (self.target_conf is None):
+            raise InputError(
+                "--source-conf and --target-conf go together; for one map alone, use --weights"
+            )
+        if self.weights is not None and self.source_conf is not None:
+            raise InputError(
+                "--weights and the confidence maps both set the weights; give one or the other"
+            )
+        if sum(is_path(value) and value == "-" for value in vars(self).values()) > 1:
+            raise InputError("only one input can be '-', standard input; save the others to files")
+
+
+def load_cloud(value: Any, role: str, whole: bool = True, hints: Hints | None = None) -> Cloud:
+    if isinstance(value, Cloud):
+        return value
+    if is_path(value):
+        return read_cloud(value, whole, hints)
+    array = tensors.to_host(value, role)
+    with about(role):
+        return cloud_from_array(array)
+
+
+def load_points(
+    value: Any,
+    role: str,
+    request: Request,
+    hints: Hints | None = None,
+    warn: Listener = lambda _: None,
+) -> Data:
+    if (
+        tensors.stays_on_gpu(value, request)
+        and value.ndim >= 2
+        and value.shape[-1] == 3
+        and value.numel()
+    ):
+        return tensors.borrow(value, (-1, 3))
+    cloud = load_cloud(value, role, False, hints)
+    for note in cloud.notes:
+        warn(note)
+    return cloud.points
+
+
+def load_weights(inputs: Inputs, rows: int, request: Request) -> Data | None:
+    def load(value: Any, flag: str, noun: str, may_borrow: bool = False) -> Any:
+        if may_borrow and tensors.stays_on_gpu(value, request):
+            values = tensors.borrow(value, (-1,))
+        else:
+            values = (
+                read_values(value) if is_path(value) else tensors.to_host(value, flag)
+            ).reshape(-1)
+        if math.prod(values.shape) != rows or values.dtype.names:
+            raise InputError(
+                f"{name_of(value, flag)}: the number of {noun} ({len(values):,}) is not the number of rows ({rows:,}); "
+                "give one plain number per row"
+            )
+        return values
+
+    if inputs.source_conf is not None:
+        source_conf = load(inputs.source_conf, "--source-conf", "confidences")
+        return confidence.combine(
+            source_conf, load(inputs.target_conf, "--target-conf", "confidences")
+        )
+    return (
+        None
+        if inputs.weights is None
+        else load(inputs.weights, "--weights", "weights", may_borrow=True)
+    )
+
+
+def load_start(options: Options) -> Sim3 | None:
+    """The transform that `--init` gives; None for the starts that the solver finds."""
+    init = options.init
+    if options.named_start:
+        return Sim3() if init == "identity" else None
+    if is_path(init):
+        from regcli.io.transforms import read_transform
+
+        if not os.path.exists(init):
+            raise InputError(
+                f"--init: {os.fspath(init)!r} is not auto, lsq or identity, and no such file exists"
+            )
+        return read_transform(init)
+    if isinstance(init, Sim3):
+        return init
+    matrix = init.matrix if isinstance(init, Result) else tensors.to_host(init, "--init")
+    with about("--init"):
+        return Sim3.from_matrix(matrix)

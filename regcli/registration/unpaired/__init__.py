@@ -1,0 +1,1 @@
+"""Registration by shape: descriptors, hypotheses, ICP and a verdict."""

@@ -1,1 +1,0 @@
-"""The algorithms. Each loop is written once, over the steps that a backend offers."""

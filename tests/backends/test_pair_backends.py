@@ -1,0 +1,160 @@
+"""Numba and the real Triton kernels against the NumPy reference."""
+
+import numpy as np
+import pytest
+
+from helpers import TRUTH, miss, pair
+from regcli.backends.paired import gpu as pairs_triton
+from regcli.backends.paired.base import Pairs, State
+from regcli.backends.paired.cpu import NumbaPairs
+from regcli.backends.paired.gpu import TritonPairs
+from regcli.backends.paired.reference import NumpyPairs
+from regcli.core.losses import LOSSES
+from regcli.core.procrustes import RIGID, Model
+from regcli.core.sim3 import Sim3, rotation_about
+from regcli.registration.paired.irls import irls
+from regcli.registration.residuals import summarise
+from regcli_kernels import layout
+
+
+@pytest.fixture(params=["numba", "interpreter", pytest.param("gpu", marks=pytest.mark.gpu)])
+def backend(request):
+    if request.param == "numba":
+        return NumbaPairs
+    device = request.getfixturevalue(request.param)
+    return lambda pairs: TritonPairs(pairs, device)
+
+
+def messy(count=1301, dtype="f4", weighted=True):
+    source, target = pair(1, count, wrong=0.1, noise=0.02)
+    weights = np.random.default_rng(2).uniform(0.1, 2, count)
+    source[200], target[201, 1], target[202], source[203], weights[204], weights[205] = (
+        np.nan,
+        np.inf,
+        0,
+        0,
+        0,
+        np.nan,
+    )
+    source[206] = np.finfo("f4").max
+    return Pairs(
+        source.astype(dtype), target.astype(dtype), weights.astype(dtype) if weighted else None
+    )
+
+
+def fit(backend, loss="huber", model=Model(), refits=2, start=None, tolerance=0.0):  # noqa: B008
+    return irls(backend, start, LOSSES[loss], 2.0, model, refits, tolerance)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_every_loss_matches_the_reference(backend, loss):
+    np.testing.assert_allclose(
+        fit(backend(messy()), loss).values, fit(NumpyPairs(messy()), loss).values, 1e-11, 1e-11
+    )
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        RIGID,
+        Model(umeyama=True),
+        Model(0.5, 1.1),
+        Model(up=0),
+        Model(1, 1, up=1),
+        Model(umeyama=True, up=2),
+    ],
+)
+def test_every_model_matches_the_reference(backend, model):
+    pairs = messy(dtype="f8", weighted=False)
+    found, due = (fit(make(pairs), model=model, refits=1) for make in (backend, NumpyPairs))
+    np.testing.assert_allclose(found.values, due.values, 1e-11, 1e-11)
+
+
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 0), (1, 1e-3, 1e-3), (1, 1, -1)], ids=["plane", "corridor", "mirror"]
+)
+@pytest.mark.parametrize("turn", [(0, 0, 0), (0, np.pi, 0), (2.0, 1.0, -1.5)])
+def test_the_rotation_is_proper_and_best_on_hard_shapes(backend, shape, turn):
+    points = pair(3, 100)[0]
+    pairs = Pairs(points * np.abs(shape), Sim3(2.0, rotation_about(turn)).apply(points * shape))
+    found = fit(backend(pairs), refits=0).transform
+    assert np.linalg.det(found.rotation) == pytest.approx(1, abs=1e-12)
+    assert miss(found, fit(NumpyPairs(pairs), refits=0).transform, pairs.source) < 1e-9
+
+
+def test_map_coordinates_keep_their_digits(backend):
+    source, target = pair(noise=0)
+    utm = np.array([431e3, 5412e3, 300])
+    found = fit(backend(Pairs(source + utm, target + utm)), refits=1).transform
+    assert np.abs(found.apply(source + utm) - utm - target).max() < 1e-7
+
+
+def test_a_fit_without_support_stalls_and_keeps_its_start(backend):
+    start = State.at(Sim3(translation=np.full(3, 1e3)), np.zeros(3))
+    state = fit(backend(messy()), "tukey", start=start)
+    assert (state.status, state.steps) == (layout.STALLED, 0)
+    np.testing.assert_array_equal(state.transform.matrix, start.transform.matrix)
+
+
+def test_steps_after_convergence_do_nothing(backend):
+    state = fit(backend(Pairs(*pair(noise=0))), refits=7, tolerance=1e-9)
+    assert (state.status, state.steps) == (layout.CONVERGED, 2)
+
+
+def test_the_first_fit_finds_rare_usable_rows(backend):
+    source, target = pair(count=3000, noise=0)
+    usable = np.isin(np.arange(3000), [5, 1001, 2999])
+    found = fit(backend(Pairs(source + 1e6, target, usable * 1.0)), refits=0).transform
+    assert np.abs(found.apply(source + 1e6) - target).max() < 1e-6
+
+
+def test_statistics_are_those_of_the_residuals(backend):
+    solver, pairs = backend(messy()), messy()
+    solver.begin(State.at(TRUTH, np.zeros(3)))
+    statistics, causes = summarise(solver.tally, 0.1)
+    assert causes.tolist() == [1294, 4, 2, 1, 0]
+    used = np.r_[:200, 207:1301]
+    due = np.linalg.norm(TRUTH.apply(pairs.source[used]) - pairs.target[used], axis=1)
+    figures = [
+        np.sqrt(np.mean(due**2)),
+        due.mean(),
+        np.median(due),
+        np.percentile(due, 95),
+        due.max(),
+        0.1,
+    ]
+    figures += [np.mean(due <= 0.1), np.sqrt(np.mean(due[due <= 0.1] ** 2))]
+    np.testing.assert_allclose(list(vars(statistics).values())[:-1], figures, rtol=2e-7)
+    assert (
+        statistics.histogram.counts
+        == np.histogram(due.astype("f4"), statistics.histogram.edges)[0].tolist()
+    )
+    assert sum(statistics.histogram.counts) == len(due)
+    np.testing.assert_allclose(solver.residuals()[used], due, rtol=2e-7)
+    assert solver.residuals()[200:207].tolist() == [-1, -1, -2, -2, -3, -1, -1]
+
+
+def test_float32_lanes_stay_within_a_millionth(device, monkeypatch):
+    monkeypatch.setattr(pairs_triton, "SINGLE_FROM_ROWS", 0)
+    found, due = fit(TritonPairs(messy(), device)), fit(NumpyPairs(messy()))
+    assert 0 < miss(found.transform, due.transform, pair()[0]) < 1e-6 * 20
+
+
+def test_rows_are_gathered_from_device_memory(device):
+    pairs, rows = messy(), np.array([7, 1300, 0, 200, 7])
+    solver = TritonPairs(Pairs(*map(device.upload, pairs.arrays)), device)
+    for found, array in zip(solver.take(rows), pairs.arrays, strict=True):
+        np.testing.assert_array_equal(found, array[rows])
+
+
+def test_numba_reads_any_layout_and_ignores_the_thread_count(monkeypatch):
+    source, target = pair(count=600_000, wrong=0.1)
+    records = np.zeros(len(source), [("xyz", "f4", 3), ("rgb", "u1", 3)])
+    records["xyz"] = source
+    pairs = Pairs(records["xyz"], np.asfortranarray(target.astype(">f4")))
+    states = []
+    for threads in ("1", "3"):
+        monkeypatch.setenv("REGCLI_THREADS", threads)
+        states.append(fit(NumbaPairs(pairs), refits=1).values)
+    assert states[0].tobytes() == states[1].tobytes()
+    np.testing.assert_allclose(states[0], fit(NumpyPairs(pairs), refits=1).values, 1e-10, 1e-10)

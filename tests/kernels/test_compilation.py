@@ -1,0 +1,115 @@
+"""Every kernel compiles for the oldest and a recent GPU, and the cache survives misuse. No GPU is needed."""
+
+import importlib
+import os
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from helpers import ROOT, pair, written_kernels
+from regcli.backends.paired import gpu as pairs_triton
+from regcli.backends.paired.base import Pairs
+from regcli.backends.unpaired import gpu as scans_triton
+from regcli.backends.unpaired import poses
+from regcli.backends.unpaired.base import Compatibility, IcpSettings, Order, Surface
+from regcli.core.losses import LOSSES
+from regcli.core.procrustes import Model
+from regcli.core.sim3 import Sim3
+from regcli.registration.paired.irls import irls
+from regcli.registration.unpaired.icp import icp
+from regcli_kernels.runtime import cache
+from regcli_kernels.runtime.device import Variant
+
+COMPILE = """
+import pickle, sys
+from regcli_kernels.runtime.gpu_compiler import build
+for variant in pickle.load(sys.stdin.buffer):
+    assert build(variant, int(sys.argv[1])).cubin.startswith(b"\\x7fELF")
+"""
+
+
+def launch_every_kernel(device, monkeypatch):
+    source, target = pair(count=50)
+    monkeypatch.setattr(pairs_triton, "SINGLE_FROM_ROWS", 0)
+    for arrays in ((source, target), (source.astype("f4"), target.astype("f4"), np.ones(50, "f4"))):
+        backend = pairs_triton.TritonPairs(Pairs(*map(device.upload, arrays)), device)
+        irls(backend, None, LOSSES["l2"], 1.0, Model(), 0, 0.0)
+        backend.tally(1.0), backend.residuals(), backend.take(slice(3))
+    monkeypatch.setattr(scans_triton, "_SHORT_PREFIX", 0)
+    scans, pose = scans_triton.TritonScans(device), poses.of([Sim3()])
+    points, _ = scans.load(source[:4], np.zeros(3), 1.0)
+    surface = scans.surface(scans.voxel_downsample(points, 0.1), 20.0)
+    surface = Surface(surface.grid, surface.normals, 20.0, *scans.describe(surface))
+    (matches,) = scans.match(surface, surface, Order(0, 8, 1, 0))
+    scans.occupancy(points, 1, 0.1), scans.propose(matches, np.ones(1), Compatibility(0.1), Model())
+    scans.contact(surface, surface, pose, 1), scans.distances(points, points, pose[0], [1.0])
+    icp(
+        scans,
+        IcpSettings(surface, surface, Model(), 0, LOSSES["l2"], 1.0, (1.0, 1.0), 0.0),
+        pose,
+        1.0,
+        1,
+    )
+
+
+def test_every_kernel_compiles_for_sm_75_and_sm_90(interpreter, monkeypatch):
+    """Each test module that has a `launch_every_kernel` launches those of its own subject."""
+    device = type(interpreter)()
+    for file in sorted((ROOT / "tests").rglob("test_*.py")):
+        if "\ndef launch_every_kernel(" in file.read_text():
+            monkeypatch.syspath_prepend(file.parent)
+            importlib.import_module(file.stem).launch_every_kernel(device, monkeypatch)
+    assert {variant.name for variant in device.launched} == written_kernels()
+    monkeypatch.delenv("TRITON_INTERPRET")
+    compilers = [
+        subprocess.Popen([sys.executable, "-c", COMPILE, sm], stdin=subprocess.PIPE)
+        for sm in ("75", "90")
+    ]
+    for compiler in compilers:
+        with compiler.stdin as pipe:
+            pickle.dump(device.launched, pipe)
+    assert [compiler.wait() for compiler in compilers] == [0, 0]
+
+
+def test_the_launcher_imports_neither_torch_nor_triton():
+    program = "import sys, regcli.api, regcli.backends.paired.gpu, regcli_kernels.runtime.gpu as g, regcli_kernels.runtime.cache as c;"
+    program += "c.triton_version(); print(sorted({'torch', 'triton', 'numba', 'open3d'} & set(sys.modules)))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+
+
+VARIANT, BINARY = (
+    Variant("a.b", ("*fp32",), (("BLOCK", 4),), 4),
+    cache.Binary("b_kernel", 128, 0, b"\x7fELF\n\0code"),
+)
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("REGCLI_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+def test_an_entry_belongs_to_one_variant_gpu_and_triton(folder, monkeypatch):
+    cache.store(VARIANT, 90, BINARY)
+    assert cache.load(VARIANT, 90) == BINARY
+    assert cache.load(VARIANT, 75) is None
+    assert cache.load(VARIANT._replace(warps=8), 90) is None
+    monkeypatch.setattr(cache, "triton_version", lambda: "0.0")
+    assert cache.load(VARIANT, 90) is None
+
+
+def test_a_damaged_entry_is_a_miss(folder):
+    cache.store(VARIANT, 90, BINARY)
+    (entry,) = folder.iterdir()
+    os.truncate(entry, entry.stat().st_size - 1)
+    assert cache.load(VARIANT, 90) is None
+
+
+def test_an_unwritable_cache_is_explained_and_harmless(folder):
+    folder.write_text("a file where the folder should be")
+    cache.store(VARIANT, 90, BINARY)
+    assert cache.load(VARIANT, 90) is None
+    assert "REGCLI_CACHE" in cache.why_unwritable()
