@@ -91,7 +91,7 @@ class IcpSettings:
     model: Model
     method: int
     loss: Loss
-    reach: float  # of the search for a partner; a cell at most
+    max_distance: float  # between corresponding points; a cell at most
     widths: tuple[float, float]  # the loss's width follows the residuals, within these bounds
     tolerance: float  # a step that moves the points by less ends the run
     stride: int = 1  # of the source's rows

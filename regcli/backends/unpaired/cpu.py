@@ -232,7 +232,7 @@ class NumbaScans(ScanBackend):
             (pose, method, rows), sums = task, np.zeros(layout.ICP_SUMS)
             icp.accumulate(
                 d.source.grid.points[rows], d.source.normals[rows], d.stride, pose, d.target.normals, d.target.grid,
-                d.reach, method, d.loss.code, d.loss.delta_share, icp.scratch(), sums,
+                d.max_distance, method, d.loss.code, d.loss.delta_share, icp.scratch(), sums,
             )  # fmt: skip
             return sums
 

@@ -232,7 +232,7 @@ class TritonScans(ScanBackend):
         parts = partials.shape[1]
         return self._device.bind(
             "icp.accumulate", len(poses) * parts, *_spelled_out(d.target.grid), d.target.normals, d.source.grid.points,
-            d.source.normals, len(d.source), d.stride, poses, parts, np.float32(d.reach), np.int32(method),
+            d.source.normals, len(d.source), d.stride, poses, parts, np.float32(d.max_distance), np.int32(method),
             np.int32(d.loss.code), np.float32(d.loss.delta_share), partials, warps=1, BLOCK=_QUERIES,
         )  # fmt: skip
 

@@ -137,6 +137,6 @@ def scale_pulls(level: Level, pose: Array, model: Model) -> bool:
 
 def _systems(level: Level, pose: Array, model: Model, reach: float, methods: list[int]) -> Array:
     """Unweighted normal equations over the partners within `reach` voxels."""
-    descent = replace(level.descent(model), loss=LOSSES["l2"], reach=reach * level.voxel)
+    descent = replace(level.descent(model), loss=LOSSES["l2"], max_distance=reach * level.voxel)
     running = np.append(pose[: layout.WIDTH], (1, 0, layout.RUNNING))
     return pose_rows.normal_equations(level.source.backend.sums(descent, running, methods))

@@ -119,7 +119,7 @@ def _as_asked(level: Level, model: Model, options: Options) -> IcpSettings:
     if options.method == "point":  # its errors include the gaps between points
         descent = replace(descent, widths=(descent.widths[0], 2 * level.voxel))
     if not isinstance(options.max_distance, str):
-        descent = replace(descent, reach=min(descent.reach, options.max_distance / unit))
+        descent = replace(descent, max_distance=min(descent.max_distance, options.max_distance / unit))
     if not isinstance(options.delta, str):
         descent = replace(descent, widths=(options.delta / unit / loss.delta_share,) * 2)
     return descent
@@ -138,7 +138,7 @@ def on_every_point(finest: Level, pose: Array, descent: IcpSettings, trace: Trac
         source=source,
         target=target,
         method=layout.POINT,
-        reach=reach,
+        max_distance=reach,
         widths=(reach / 50, reach),
     )
     return _descend(finest, exact, pose, reach, 8, trace, "every point")

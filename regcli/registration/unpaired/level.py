@@ -92,7 +92,7 @@ class Level:
     def roughly_refined(self, poses: Array, model: Model, steps: int = 10) -> Array:
         stride, v = max(min(map(len, self.surfaces)) // _ROUGH_POINTS, 1), self.voxel
         descent = replace(self.descent(model), stride=stride, widths=(v, 1.5 * v), tolerance=v / 30)
-        return icp(self.source.backend, descent, poses, descent.reach, steps)
+        return icp(self.source.backend, descent, poses, descent.max_distance, steps)
 
     def contact(self, poses: Array) -> Contact:
         (source, target), backend = self.surfaces, self.source.backend
