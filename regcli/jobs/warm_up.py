@@ -12,7 +12,6 @@ from regcli.core.errors import MachineError
 from regcli.core.options import Options
 from regcli.core.sim3 import Sim3, rotation_about
 from regcli.core.stages import Stages
-from regcli.io.pcd import lzf
 from regcli.registration.align import align_pair
 from regcli.registration.inputs import Inputs
 from regcli_kernels.runtime import staging
@@ -42,7 +41,6 @@ def jobs(device: str) -> Jobs:
         ),
         "rigid scans": functools.partial(_scans, device, _MANY // 3, "float32", "se3"),
         "scans of unknown scale": functools.partial(_scans, device, _FEW, "float64", "sim3"),
-        "compressed PCD files": _compression,
     }
 
 
@@ -82,10 +80,3 @@ def _scans(device: str, rows: int, dtype: str, model: str) -> None:
 def _align(inputs: Inputs, options: Options) -> None:
     if reason := align_pair(inputs, options, Stages(), per_point=True).reason:
         raise MachineError(reason)
-
-
-def _compression() -> None:
-    size = lzf.COMPILED_FROM_BYTES
-    lzf.decompress(
-        np.frombuffer(b"".join(lzf.compress([np.zeros(size, np.uint8)], size)), np.uint8), size
-    )

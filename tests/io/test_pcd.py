@@ -3,6 +3,7 @@
 import io
 import struct
 
+import lzf
 import numpy as np
 import pytest
 from hypothesis import given
@@ -14,7 +15,6 @@ from regcli.core.cloud import Cloud
 from regcli.io import pcd
 from regcli.io.clouds import read_cloud, write_cloud
 from regcli.io.hints import Hints
-from regcli.io.pcd import lzf
 
 ENCODINGS = ("ascii", "binary", "compressed")
 RNG = np.random.default_rng(0)
@@ -252,7 +252,7 @@ def test_a_compressed_size_is_checked_before_it_is_allocated(monkeypatch):
     data = b"FIELDS x y z\nPOINTS 300000000\nDATA binary_compressed\n" + struct.pack(
         "<II2B", 2, 3_600_000_000, 0, 0
     )
-    monkeypatch.setattr(lzf.np, "empty", None)
+    monkeypatch.setattr(lzf, "decompress", None)
     with pytest.raises(InputError, match="damaged"):
         read(data)
     monkeypatch.setenv("REGCLI_MAX_UNPACKED_GB", "1")
@@ -260,36 +260,41 @@ def test_a_compressed_size_is_checked_before_it_is_allocated(monkeypatch):
         read(data)
 
 
-def unpacked_both_ways(packed, size):
-    results = []
-    for compiled in (False, True):
-        out = np.zeros(size, "u1")
-        results.append(
-            (lzf._run(lzf.lzf.unpack, compiled, np.frombuffer(packed, "u1"), out), out.tobytes())
-        )
-    assert results[0] == results[1]
-    return results[0]
-
-
 @given(
     st.lists(
-        st.tuples(st.binary(min_size=1, max_size=70), st.sampled_from([1, 2, 9, 300])), max_size=6
+        st.tuples(st.binary(min_size=1, max_size=70), st.sampled_from([1, 2, 9, 300])),
+        min_size=1,
+        max_size=6,
     )
 )
-def test_lzf_comes_back(runs):
-    raw = b"".join(run * times for run, times in runs)
-    (packed,) = lzf.compress([np.frombuffer(raw, "u1")], 0)
-    assert lzf.compress([np.frombuffer(raw, "u1")], lzf.COMPILED_FROM_BYTES) == [packed]
-    assert unpacked_both_ways(packed, len(raw)) == (len(raw), raw)
+def test_compressed_bytes_come_back(runs):
+    raw = np.frombuffer(b"".join(run * times for run, times in runs), "u1")
+    data, _ = written(Cloud(np.zeros((len(raw), 3)), {"raw": raw}), "compressed")
+    assert read(data).fields["raw"].tobytes() == raw.tobytes()
 
 
-def test_damaged_lzf_stays_within_its_arrays():
-    rng = np.random.default_rng(2)
-    made = {
-        unpacked_both_ways(rng.choice([0, 1, 31, 32, 224, 255], 1 + n % 7).astype("u1").data, 9)[0]
-        for n in range(3000)
-    }
-    assert -1 in made and 0 < max(made) <= 9
+@pytest.mark.parametrize("count", [1, 2, 3, 31, 32, 33, 64, 100_000])
+def test_incompressible_data_is_written(count):
+    noise = np.frombuffer(np.random.default_rng(2).bytes(count), "u1")
+    data, _ = written(Cloud(np.zeros((count, 3)), {"noise": noise}), "compressed")
+    np.testing.assert_array_equal(read(data).fields["noise"], noise)
+
+
+@pytest.mark.parametrize(
+    "packed",
+    [
+        pytest.param(b"", id="empty"),
+        pytest.param(b"\x0a" + bytes(11), id="too short"),
+        pytest.param(b"\x0c" + bytes(13), id="too long"),
+        pytest.param(b"\x0b" + bytes(5), id="literals past the end"),
+        pytest.param(b"\x00a\xe0\x02\x05", id="a copy from before the start"),
+        pytest.param(b"\x00a\xe0", id="half a copy"),
+    ],
+)
+def test_damaged_compressed_data_is_named(packed):
+    head = b"FIELDS x y z\nPOINTS 1\nDATA binary_compressed\n"
+    with pytest.raises(InputError, match="does not unpack to its 12 bytes"):
+        read(head + struct.pack("<II", len(packed), 12) + packed)
 
 
 def test_a_large_compressed_cloud_is_shared_with_open3d(tmp_path):

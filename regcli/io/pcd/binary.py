@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import struct
 from typing import BinaryIO
 
+import lzf
 import numpy as np
 
 from regcli.core.arrays import Array, blocks
 from regcli.core.errors import InputError
 from regcli.io.files import Buffer
 from regcli.io.limits import check_unpacked
-from regcli.io.pcd import lzf
 from regcli.io.pcd.header import PADDING, Header, record_type, too_much_data, truncated
 
 _PIECE = 1 << 22
+_LZF_MAX_RATIO = 88  # three bytes can stand for 264
 _SIZES = struct.Struct("<II")  # compressed, then not
 
 
@@ -44,12 +46,25 @@ def read_compressed(data: Buffer, at: int, header: Header) -> dict[str, Array]:
             "the file is damaged or truncated, or its header is wrong"
         )
     check_unpacked(size)
-    raw = lzf.decompress(np.frombuffer(data, np.uint8, stored, start), size)
+    raw = _decompress(data[start : start + stored], size)
     parts = np.split(raw, np.cumsum([header.points * field.size for field in fields[:-1]]))
     return {
         f.name: part.view(f.type).reshape(-1, f.length)
         for f, part in zip(fields, parts, strict=True)
     }
+
+
+def _decompress(packed: bytes, size: int) -> Array:
+    raw = None
+    if size <= _LZF_MAX_RATIO * len(packed):  # checked first, as the library allocates `size` bytes
+        with contextlib.suppress(ValueError):
+            raw = lzf.decompress(packed, size)  # None if the data unpacks to more
+    if raw is None or len(raw) != size:
+        raise InputError(
+            f"the compressed data is damaged: it does not unpack to its {size:,} bytes; "
+            "copy the file again"
+        )
+    return np.frombuffer(raw, np.uint8)
 
 
 def _check_rest(data: Buffer, end: int) -> None:
@@ -79,5 +94,6 @@ def compressed(header: Header, columns: list[Array]) -> list[bytes]:
         for field, column in zip(header.fields, columns, strict=True)
         for rows in blocks(header.points, max(_PIECE // field.size, 1))
     )
-    parts = lzf.compress(pieces, size)
+    # LZF streams can be joined. Data that does not compress grows by one byte in 32.
+    parts = [lzf.compress(piece.tobytes(), len(piece) + len(piece) // 32 + 16) for piece in pieces]
     return [_SIZES.pack(sum(map(len, parts)), size), *parts]
