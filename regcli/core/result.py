@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from regcli.core.arrays import Array
+from regcli.core.errors import Refusal
 from regcli.core.sim3 import Sim3
 
 
 @dataclass(frozen=True)
 class Histogram:
-    """`counts[i]` residuals lie in [edges[i], edges[i + 1]). The first edge is 0; the others grow geometrically."""
+    """`counts[i]` residuals lie in [edges[i], edges[i + 1]).
+
+    The first edge is 0, and the others grow geometrically.
+    """
 
     edges: list[float]
     counts: list[int]
@@ -23,7 +27,7 @@ class Histogram:
 
 @dataclass(frozen=True)
 class Residuals:
-    """Unweighted statistics of the distances left, in target units. An inlier lies within `threshold`."""
+    """Unweighted statistics of the distances, in target units. Inliers lie within `threshold`."""
 
     rmse: float
     mean: float
@@ -38,30 +42,27 @@ class Residuals:
 
 @dataclass(frozen=True)
 class Descended:
-    """One run of a solver. `moves[i]` is how far its step i moved the source: an RMS, in target units."""
+    """A solver's run. `moves[i]` is the RMS motion of the source in step i, in target units."""
 
     name: str
     moves: list[float]
 
     @classmethod
     def along(cls, name: str, path: Sequence[Sim3], points: Array, unit: float = 1.0) -> Descended:
-        """`path` holds the start, then the transform after each step. `unit` is that of the moved `points`."""
-        shifts = (
-            after - before
-            for before, after in pairwise(transform.apply(points) for transform in path)
-        )
-        return cls(
-            name,
-            [
-                unit * float(np.sqrt(np.square(shift).sum() / max(len(points), 1)))
-                for shift in shifts
-            ],
-        )
+        """`path` holds the start, then the transform after each step.
+
+        `unit` is the length unit of the moved `points`.
+        """
+        moves = []
+        for before, after in pairwise(transform.apply(points) for transform in path):
+            mean_square = np.square(after - before).sum() / max(len(points), 1)
+            moves.append(unit * float(np.sqrt(mean_square)))
+        return cls(name, moves)
 
 
 @dataclass(eq=False)
 class Result:
-    """`transform` maps the source onto the target. It is None in a refusal, unless the refusal was forced."""
+    """`transform` maps the source onto the target. In a refusal it is None, unless forced."""
 
     transform: Sim3 | None = None
     reason: str | None = None  # why the result cannot be trusted
@@ -78,18 +79,22 @@ class Result:
     evidence: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
     timings: dict[str, float] = field(default_factory=dict)
-    fitness: float | None = (
-        None  # without pairs: the share of source points that have a target point nearby
-    )
-    information: Array | None = field(
-        default=None, repr=False
-    )  # without pairs: 6x6, rotation first
-    point_residuals: Array | None = field(
-        default=None, repr=False
-    )  # per source row, on request; NaN if left out
-    convergence: list[Descended] = field(
-        default_factory=list, repr=False
-    )  # only when a picture is asked for
+    # Without pairs: the share of source points that have a target point nearby, and the 6x6
+    # information matrix, rotation first.
+    fitness: float | None = None
+    information: Array | None = field(default=None, repr=False)
+    # On request: a residual per source row, NaN where the row was left out.
+    point_residuals: Array | None = field(default=None, repr=False)
+    convergence: list[Descended] = field(default_factory=list, repr=False)  # only for pictures
+    refusal: Refusal | None = field(default=None, repr=False)  # `reason`, in its parts
+
+    def __post_init__(self) -> None:
+        if self.refusal and self.reason is None:
+            self.reason = str(self.refusal)
+
+    def refused(self, refusal: Refusal) -> Result:
+        """A copy that is refused for this reason."""
+        return replace(self, reason=str(refusal), refusal=refusal)
 
     @property
     def ok(self) -> bool:
