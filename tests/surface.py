@@ -97,7 +97,7 @@ def parameters(command):
     """Arguments by their place, and flags by each spelling."""
     found = {}
     for place, each in enumerate(command.params):
-        kind = {"text": "str", "integer": "int", "boolean": "bool"}.get(
+        kind = {"text": "str", "choice": "str", "integer": "int", "boolean": "bool"}.get(
             each.type.name, each.type.name
         )
         default = each.default if isinstance(each.default, str | int | float) else None

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Exit, Option
 
+from regcli.cli.flags import flag
 from regcli.core.errors import AlignmentError, InputError
 from regcli.report.plain import say
 
@@ -16,7 +17,7 @@ DEVICE_DEFAULT = "  [default: REGCLI_DEVICE, else auto]"
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Only warnings and errors on standard error.")]
 Device = Annotated[
-    str | None, Option(metavar="auto|cuda[:N]|cpu|numba|numpy", help=DEVICE_HELP + DEVICE_DEFAULT)
+    str | None, flag(None, "auto|cuda[:N]|cpu|numba|numpy", DEVICE_HELP + DEVICE_DEFAULT)
 ]
 
 

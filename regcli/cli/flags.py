@@ -1,55 +1,121 @@
-"""Flags that several commands take, declared once so that they mean the same in each.
+"""How to declare a flag, and the flags that several commands share.
 
-A metavar is also what the shell completes: its lower-case alternatives are the choices, and FILE or DIR asks for paths.
+A flag that takes one of a list of names is declared with `choice`, and any other with `flag`:
+
+    Method = Annotated[str, choice(SHAPES, METHOD_NAMES, "The error that ICP minimises.")]
+    Voxel = Annotated[str, flag(SHAPES, "auto|V", "The voxel of ICP's last stage.")]
+
+Either way the command gets a plain `str`. Pass `choice` the list that the job itself reads, from a
+module that does not import NumPy, since `--help` imports every command. An argument takes
+`Argument(click_type=Choice(names))`.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 from typer import Context, Option
+from typer._types import TyperChoice
 
 from regcli.core.errors import InputError
 
-MODEL, FIT, ROWS, SHAPES = (
-    "The transform",
-    "The fit",
-    "With paired rows",
-    "ICP, where rows are not paired",
-)
-WRITING, READING, CLUSTER = (
-    "Files to write",
-    "Where a file leaves something open",
-    "On several processes",
-)
+# The titles of the sections of `--help`. A flag with no section is listed under "Options".
+MODEL = "The transform"
+FIT = "The fit"
+ROWS = "With paired rows"
+SHAPES = "ICP, where rows are not paired"
+WRITING = "Files to write"
+READING = "Where a file leaves something open"
+CLUSTER = "On several processes"
 
-MODELS, LOSSES, STARTS = (
-    "sim3|se3|scale+se3",
-    "auto|l2|huber|cauchy|tukey|gm",
-    "auto|lsq|identity|FILE",
+MODEL_NAMES = ("sim3", "se3", "scale+se3")
+LOSS_NAMES = ("auto", "l2", "huber", "cauchy", "tukey", "gm")
+PAIRING_NAMES = ("auto", "rows", "none")
+METHOD_NAMES = ("gicp", "plane", "point")
+CLOUD_FORMAT_NAMES = (
+    "ply",
+    "pcd",
+    "las",
+    "laz",
+    "npy",
+    "npz",
+    "xyz",
+    "csv",
+    "txt",
+    "pts",
+    "bin",
+    "pcd.bin",
 )
-PAIRINGS, METHODS, SCALE_RULES = "auto|rows|none", "gicp|plane|point", "symmetric|umeyama"
-CLOUD_FORMATS, POSE_FORMATS = (
-    "ply|pcd|las|laz|npy|npz|xyz|csv|txt|pts|bin|pcd.bin",
-    "tum|kitti|euroc|colmap|da3",
-)
+POSE_FORMAT_NAMES = ("tum", "kitti", "euroc", "colmap", "da3")
+STARTS = "auto|lsq|identity|FILE"
+
+# The same lists as metavars, for flags that are not declared with `choice`.
+MODELS = "|".join(MODEL_NAMES)
+LOSSES = "|".join(LOSS_NAMES)
+PAIRINGS = "|".join(PAIRING_NAMES)
+METHODS = "|".join(METHOD_NAMES)
+CLOUD_FORMATS = "|".join(CLOUD_FORMAT_NAMES)
+POSE_FORMATS = "|".join(POSE_FORMAT_NAMES)
 
 
-def flag(section: str | None, metavar: str | None, help: str, *names: str, **more: Any) -> Any:
-    """An option that the help lists under `section`."""
-    return Option(*names, metavar=metavar, help=help, rich_help_panel=section, **more)
+class Choice(TyperChoice[str]):
+    """Typer's choice type, with the error message that the Python API gives for a bad name."""
+
+    def __init__(self, names: Iterable[str], unlisted: Iterable[str] = ()) -> None:
+        super().__init__(tuple(names))
+        self.unlisted = tuple(unlisted)
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> str:
+        if value in self.choices or value in self.unlisted:
+            return str(value)
+        name = param.opts[0] if param.param_type_name == "option" else param.metavar.rstrip(".")
+        raise InputError(f"{name} cannot be {value!r}; choose from {', '.join(self.choices)}")
+
+
+def choice(
+    section: str | None,
+    names: Iterable[str],
+    help: str,
+    *spellings: str,
+    unlisted: Iterable[str] = (),
+) -> Any:
+    """An option that takes one of `names`, which the help lists and the shell completes.
+
+    `unlisted` values, such as aliases, are accepted too and reach the command as typed.
+    """
+    choices = Choice(names, unlisted)
+    metavar = "|".join(choices.choices)
+    return Option(
+        *spellings, click_type=choices, metavar=metavar, help=help, rich_help_panel=section
+    )
+
+
+def flag(section: str | None, metavar: str | None, help: str, *spellings: str, **more: Any) -> Any:
+    """An option whose value the job checks. `more` goes to `typer.Option`.
+
+    The shell completes the lower-case words of the metavar, as `auto` of `auto|V` and `cuda` of
+    `cuda[:N]`, and paths where none of them fits.
+    """
+    words = [word.partition("[")[0] for word in (metavar or "").split("|") if word[:1].islower()]
+    if words:
+        more["autocompletion"] = lambda: words
+    return Option(*spellings, metavar=metavar, help=help, rich_help_panel=section, **more)
 
 
 Scale = Annotated[float | None, flag(MODEL, "S", "Hold the scale at S; implies --model scale+se3.")]
 ScaleRange = Annotated[tuple[float, float] | None, flag(MODEL, "LO HI", "Bound the scale.")]
 ScaleRule = Annotated[
-    str, flag(MODEL, SCALE_RULES, "The ratio of RMS radii, or least squares as evo has it.")
+    str,
+    choice(
+        MODEL, ("symmetric", "umeyama"), "The ratio of RMS radii, or least squares as evo has it."
+    ),
 ]
 YawOnly = Annotated[bool, flag(MODEL, None, "Rotate about the up axis only.", "--yaw-only")]
-Up = Annotated[str, flag(MODEL, "x|y|z", "The up axis, for --yaw-only and for pictures.")]
+Up = Annotated[str, choice(MODEL, ("x", "y", "z"), "The up axis, for --yaw-only and for pictures.")]
 
 Loss = Annotated[
-    str, flag(FIT, LOSSES, "The loss; auto rejects outliers fully, and l2 is least squares.")
+    str, choice(FIT, LOSS_NAMES, "The loss; auto rejects outliers fully, and l2 is least squares.")
 ]
 Delta = Annotated[
     str, flag(FIT, "auto|D", "The loss's width, in the units of what stays in place.")
@@ -58,7 +124,7 @@ MaxIters = Annotated[int, flag(FIT, "N", "Refits after the first fit, at most.")
 Seed = Annotated[int, flag(FIT, "N", "Seeds every random choice.")]
 TOL_HELP = "Stop when a refit moves the points by under this share of the scene."
 
-Method = Annotated[str, flag(SHAPES, METHODS, "The error that ICP minimises.")]
+Method = Annotated[str, choice(SHAPES, METHOD_NAMES, "The error that ICP minimises.")]
 Voxel = Annotated[
     str, flag(SHAPES, "auto|V", "The voxel of ICP's last stage, in the target's units.")
 ]
@@ -72,9 +138,9 @@ Folder = Annotated[
 ]
 Format = Annotated[
     str | None,
-    flag(
+    choice(
         WRITING,
-        "matrix|json|npy|colmap|pdal",
+        ("matrix", "json", "npy", "colmap", "pdal"),
         "The form of -o, if not its extension's; without -o, of stdout.",
     ),
 ]
@@ -100,7 +166,9 @@ Intrinsics = Annotated[str | None, flag(READING, "FX,FY,CX,CY|FILE", "Depth imag
 DepthScale = Annotated[
     float | None, flag(READING, "N", "Depth images: stored values to a metre.  [default: 1000]")
 ]
-Kind = Annotated[str | None, flag(READING, f"cloud|{POSE_FORMATS}", "What the input is.", "--as")]
+Kind = Annotated[
+    str | None, choice(READING, ("cloud", *POSE_FORMAT_NAMES), "What the input is.", "--as")
+]
 
 
 def given(context: Context, *names: str) -> dict[str, Any]:
