@@ -13,8 +13,9 @@ from regcli.core.sim3 import Sim3
 from regcli.io import npy, text
 from regcli.io.detection import unpacked
 from regcli.io.files import PathLike, about, read_bytes, suffix
+from regcli.io.pose_formats import TRANSFORM_FORMATS
 
-FORMATS = ("matrix", "json", "npy", "colmap", "pdal")
+FORMATS = TRANSFORM_FORMATS
 POSE_KEYS = ("scale", "x", "y", "z", "qx", "qy", "qz", "qw")
 _LARGEST = 64 << 20
 _CLOUD_STARTS = (b"ply", b"# .pcd", b"lasf", b"astm-e57")

@@ -17,10 +17,11 @@ from regcli.io.clouds import parse_cloud, read_cloud
 from regcli.io.detection import detect, unpacked
 from regcli.io.files import Buffer, PathLike, about, label, read_bytes, split_key
 from regcli.io.hints import Hints
+from regcli.io.pose_formats import TRAJECTORY_FORMATS
 from regcli.io.table import Table
 from regcli.io.trajectories import colmap, layouts
 
-FORMATS = ("tum", "kitti", "euroc", "colmap", "da3")
+FORMATS = TRAJECTORY_FORMATS
 _HEAD = 1 << 16
 _COMMENT = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?[ \t]*#[^\r\n]*")
 _ROWS = {
