@@ -7,7 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from regcli.core.arrays import Array
-from regcli.core.procrustes import Model
+from regcli.core.procrustes import Fits, Model
 from regcli.core.sim3 import Sim3
 from regcli_kernels import layout
 
@@ -96,6 +96,13 @@ def unpack(poses: Array) -> tuple[Array, Array, Array]:
 def of(transforms: Iterable[Sim3]) -> Array:
     rows = [[*t.linear.flat, *t.translation, t.scale, 0, 0, 0] for t in transforms]
     return np.array(rows, float).reshape(-1, layout.POSE)
+
+
+def of_fits(fits: Fits) -> Array:
+    """An undetermined fit becomes NaN."""
+    turned_centre = np.einsum("hij,hj->hi", fits.rotation, fits.source_centre)
+    shift = fits.target_centre - fits.scale[:, None] * turned_centre
+    return np.where(fits.determined[:, None], pack(fits.scale, fits.rotation, shift), np.nan)
 
 
 def sim3(pose: Array) -> Sim3:
