@@ -1,4 +1,7 @@
-"""The settings of an alignment: `regcli align`'s flags, checked."""
+"""The settings of an alignment: `regcli align`'s flags, checked.
+
+The CLI reads its choices here, so this module does not import NumPy.
+"""
 
 from __future__ import annotations
 
@@ -7,32 +10,34 @@ import numbers
 import os
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from regcli.core.errors import InputError
 from regcli.core.losses import LOSSES
-from regcli.core.procrustes import Model
+from regcli_kernels import layout
+
+if TYPE_CHECKING:
+    from regcli.core.procrustes import Model
+
+# From `--method` to the kernels' code. To add a method, give it a code in `regcli_kernels.layout`,
+# an entry here, and its formula in `_metric` of `regcli_kernels.cpu.icp` and `.gpu.icp`.
+ICP_METHODS = {"gicp": layout.GICP, "plane": layout.PLANE, "point": layout.POINT}
 
 CHOICES = {
     "pairing": ("auto", "rows", "none"),
-    "method": ("gicp", "plane", "point"),
+    "method": tuple(ICP_METHODS),
     "model": (None, "sim3", "se3", "scale+se3"),
     "up": ("x", "y", "z"),
     "loss": ("auto", *LOSSES),
     "scale_rule": ("symmetric", "umeyama"),
 }
-TOLERANCES = {
-    "rows": 1e-7,
-    "none": 1e-4,
-}  # nearest neighbours change with every step, so ICP never settles as far
 NAMED_STARTS = ("auto", "lsq", "identity")
-READER_FLAGS = (
-    "columns",
-    "decimal",
-    "bin_columns",
-    "intrinsics",
-    "depth_scale",
-)  # these go to `Hints`
+
+# The default `--tol` of each pairing. ICP's is looser: its correspondences change with every step.
+TOLERANCES = {"rows": 1e-7, "none": 1e-4}
+
+# The flags that go to the file readers' `Hints`, and not to `Options`.
+READER_FLAGS = ("columns", "decimal", "bin_columns", "intrinsics", "depth_scale")
 
 
 @dataclass(frozen=True)
@@ -57,67 +62,49 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, allowed in CHOICES.items():
-            if getattr(self, name) not in allowed:
-                listed = ", ".join(filter(None, allowed))
-                raise InputError(
-                    f"{_flag(name)} cannot be {getattr(self, name)!r}; choose from {listed}"
-                )
-        for name in ("max_iters", "seed"):
-            if not isinstance(value := getattr(self, name), numbers.Integral) or int(value) < 0:
-                raise InputError(
-                    f"{_flag(name)} must be a whole number, 0 or more, and not {value!r}"
-                )
-        if self.tol is not None and not (
-            isinstance(self.tol, numbers.Real) and 0 <= float(self.tol) < math.inf
-        ):
-            raise InputError(f"--tol must be a number, 0 or more, and not {self.tol!r}")
+            _check_choice(name, getattr(self, name), allowed)
+        _check_count("max_iters", self.max_iters)
+        _check_count("seed", self.seed)
+        if self.tol is not None:
+            _check_tolerance(self.tol)
         for name in ("delta", "voxel", "max_distance"):
-            object.__setattr__(self, name, length(name, getattr(self, name)))
-        object.__setattr__(self, "device", self.device or os.environ.get("REGCLI_DEVICE") or "auto")
-        self._check_scale()
+            self._set(name, length(name, getattr(self, name)))
+        self._set("device", self.device or os.environ.get("REGCLI_DEVICE") or "auto")
 
-    def _check_scale(self) -> None:
         if self.scale is not None:
-            object.__setattr__(self, "scale", _positive("scale", self.scale))
+            self._set("scale", _positive("scale", self.scale))
             if self.model not in (None, "scale+se3") or self.scale_range is not None:
                 raise InputError(
-                    "--scale holds the scale: use it with --model scale+se3, and without --scale-range"
+                    "--scale holds the scale: use it with --model scale+se3, "
+                    "and without --scale-range"
                 )
-            object.__setattr__(self, "model", "scale+se3")
+            self._set("model", "scale+se3")
         if self.scale_range is not None:
-            if not (
-                isinstance(self.scale_range, Collection) and all(map(_is_number, self.scale_range))
-            ):
-                raise InputError(
-                    f"--scale-range needs two numbers, LO and HI, not {self.scale_range!r}"
-                )
-            if (
-                len(self.scale_range) != 2
-                or not 0 <= self.scale_range[0] <= self.scale_range[1] > 0
-            ):
-                raise InputError(
-                    f"--scale-range needs 0 <= LO <= HI and HI > 0, not {tuple(self.scale_range)}"
-                )
-            _positive("scale_range", self.scale_range[0] or 1)
+            _check_scale_range(self.scale_range)
             if self.model == "se3":
                 raise InputError(
                     "--scale-range bounds a scale that --model se3 holds at 1; use --model sim3"
                 )
-            object.__setattr__(self, "model", self.model or "sim3")
+            self._set("model", self.model or "sim3")
+
+    def _set(self, name: str, value: Any) -> None:
+        """Assign to a field of this frozen instance, while it is being built."""
+        object.__setattr__(self, name, value)
 
     def for_pairing(self, pairing: str) -> Options:
-        """With the defaults that depend on the pairing filled in."""
+        """A copy with the defaults that depend on the pairing filled in."""
+        default_model = "sim3" if pairing == "rows" else "se3"
         return replace(
             self,
             pairing=pairing,
-            model=self.model or ("sim3" if pairing == "rows" else "se3"),
+            model=self.model or default_model,
             loss="tukey" if self.loss == "auto" else self.loss,
             tol=TOLERANCES[pairing] if self.tol is None else self.tol,
         )
 
     @property
     def tolerance(self) -> float:
-        assert self.tol is not None, "it depends on the pairing"
+        assert self.tol is not None, "call for_pairing first"
         return self.tol
 
     @property
@@ -126,35 +113,63 @@ class Options:
 
     @property
     def transforms(self) -> Model:
-        """The transforms allowed. `scale+se3` without `scale` is still free here: its scale is yet to be estimated."""
-        held = 1.0 if self.model == "se3" else self.scale
-        low, high = (held, held) if held else self.scale_range or (0.0, math.inf)
-        return Model(
-            low, high, self.scale_rule == "umeyama", "xyz".index(self.up) if self.yaw_only else None
-        )
+        """The transforms allowed.
+
+        For `scale+se3` without `scale`, the scale is free here: it is yet to be estimated.
+        """
+        from regcli.core.procrustes import Model
+
+        if self.model == "se3":
+            low = high = 1.0
+        elif self.scale is not None:
+            low = high = self.scale
+        else:
+            low, high = self.scale_range or (0.0, math.inf)
+        up = "xyz".index(self.up) if self.yaw_only else None
+        return Model(low, high, umeyama=self.scale_rule == "umeyama", up=up)
 
 
 def length(name: str, value: Any) -> float | str:
-    """The value of a flag that takes a positive number or `auto`."""
-    return (
-        "auto"
-        if isinstance(value, str) and value == "auto"
-        else _positive(name, value, " or 'auto'")
-    )
+    """The checked value of a flag that takes a positive number or `auto`."""
+    if isinstance(value, str) and value == "auto":
+        return "auto"
+    return _positive(name, value, " or 'auto'")
 
 
 def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def _is_number(value: Any) -> bool:
-    return hasattr(value, "__float__")
-
-
-def _positive(name: str, value: Any, otherwise: str = "") -> float:
+def _positive(name: str, value: Any, alternative: str = "") -> float:
     try:
         if 0 < float(value) < math.inf:
             return float(value)
     except (TypeError, ValueError):
         pass
-    raise InputError(f"{_flag(name)} must be a positive number{otherwise}, and not {value!r}")
+    raise InputError(f"{_flag(name)} must be a positive number{alternative}, and not {value!r}")
+
+
+def _check_choice(name: str, value: Any, allowed: Collection[str | None]) -> None:
+    if value not in allowed:
+        listed = ", ".join(choice for choice in allowed if choice is not None)
+        raise InputError(f"{_flag(name)} cannot be {value!r}; choose from {listed}")
+
+
+def _check_count(name: str, value: Any) -> None:
+    if not isinstance(value, numbers.Integral) or int(value) < 0:
+        raise InputError(f"{_flag(name)} must be a whole number, 0 or more, and not {value!r}")
+
+
+def _check_tolerance(value: Any) -> None:
+    if not (isinstance(value, numbers.Real) and 0 <= float(value) < math.inf):
+        raise InputError(f"--tol must be a number, 0 or more, and not {value!r}")
+
+
+def _check_scale_range(bounds: Any) -> None:
+    numeric = isinstance(bounds, Collection) and all(hasattr(x, "__float__") for x in bounds)
+    if not numeric:
+        raise InputError(f"--scale-range needs two numbers, LO and HI, not {bounds!r}")
+    if not (len(bounds) == 2 and 0 <= bounds[0] <= bounds[1] and bounds[1] > 0):
+        raise InputError(f"--scale-range needs 0 <= LO <= HI and HI > 0, not {tuple(bounds)}")
+    if bounds[0] != 0:
+        _positive("scale_range", bounds[0])  # only HI may be infinite
