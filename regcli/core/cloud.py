@@ -12,14 +12,12 @@ from regcli.core.fields import Fields, mapped, vectors
 from regcli.core.sim3 import Sim3
 from regcli.core.splats import moved_splats
 
-_NORMALS = [
-    *(
-        (stem, "xyz")
-        for stem in ("n", "nor", "norm", "normal", "normals", "vertexnormals", "pointnormals")
-    ),
-    *((stem, "012") for stem in ("normal", "normals", "vertexnormals", "pointnormals")),
-]
-_ROUNDING_ALLOWED = 1e-6  # of the cloud's extent
+# How files name normals: a stem, and the endings of its three components.
+_NORMAL_STEMS = ("normal", "normals", "vertexnormals", "pointnormals")
+_NORMAL_NAMES = [(stem, "xyz") for stem in ("n", "nor", "norm", *_NORMAL_STEMS)]
+_NORMAL_NAMES += [(stem, "012") for stem in _NORMAL_STEMS]
+
+_MAX_ROUNDING = 1e-6  # the most that float32 may move a point, as a share of the cloud's extent
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,63 +28,73 @@ class Cloud:
     grid: tuple[int, ...] = ()  # the (H, W) or (B, H, W) of a point map
     single: bool = False  # whether the file declared float32 coordinates or narrower
     native: Any = None  # what only the same format's writer can keep
-    native_parts: tuple[str, ...] = ()  # the same, in words
+    native_parts: tuple[str, ...] = ()  # what `native` holds, in words for the user
     notes: tuple[str, ...] = ()  # warnings for the user, from reading or moving it
 
     def __len__(self) -> int:
         return len(self.points)
 
     def moved(self, transform: Sim3) -> Cloud:
-        """Points are transformed in float64. Fields follow, and so does `native` if it has a `moved` of its own."""
+        """The points transformed in float64, with the fields that depend on the pose.
+
+        `native` follows too, if it has a `moved` method of its own.
+        """
         points = np.empty(self.points.shape)
         for rows in blocks(len(self)):
             points[rows] = transform.apply(self.points[rows])
         fields, notes = moved_fields(self.fields, transform)
         native = self.native.moved(transform) if hasattr(self.native, "moved") else self.native
-        return replace(
-            self, points=points, fields=fields, native=native, notes=(*self.notes, *notes)
-        )
+        all_notes = (*self.notes, *notes)
+        return replace(self, points=points, fields=fields, native=native, notes=all_notes)
 
     def storage_type(self) -> np.dtype[Any]:
-        """float32 if the file had it and it still holds these points well; far from the origin it does not."""
-        if self.single and not np.can_cast(self.points.dtype, np.float32):
-            low, high, count = bounds(self.points)
-            farthest, limits = float(np.abs([low, high]).max()), np.finfo(np.float32)
-            if count and farthest > float(limits.max):
-                return np.dtype("f8")
-            rounding = farthest * float(limits.eps) / 2
-            return np.dtype(
-                "f4"
-                if count == 0 or rounding <= _ROUNDING_ALLOWED * np.linalg.norm(high - low)
-                else "f8"
-            )
-        return np.dtype("f4" if self.single else "f8")
+        """float32 if the file had it and it is still precise enough, else float64."""
+        return np.dtype("f4" if self.single and _fits_float32(self.points) else "f8")
+
+
+def _fits_float32(points: Array) -> bool:
+    """False for points far from the origin, such as a cloud moved to map coordinates."""
+    if np.can_cast(points.dtype, np.float32):
+        return True
+    low, high, count = bounds(points)
+    if count == 0:
+        return True
+    limits = np.finfo(np.float32)
+    farthest = float(np.abs([low, high]).max())
+    if farthest > float(limits.max):
+        return False
+    rounding = farthest * float(limits.eps) / 2
+    return bool(rounding <= _MAX_ROUNDING * np.linalg.norm(high - low))
 
 
 def moved_fields(fields: Fields, transform: Sim3) -> tuple[Fields, list[str]]:
-    """Normals turn, viewpoints move, and splats turn and grow. Also returns warnings about what could not follow."""
-    turns = transform.degrees > 1e-12
-    changed, notes = moved_splats(fields, transform, turns)
+    """Rotate normals, move viewpoints, and rotate and scale splats.
+
+    Also returns warnings about fields that should follow the transform and cannot.
+    """
+    rotates = transform.degrees > 1e-12
+    changed, notes = moved_splats(fields, transform, rotates)
     for names in vectors(fields, "vp", "xyz"):
         changed |= mapped(fields, names, transform.apply)
-    if turns:
-        for stem, endings in _NORMALS:
+    if rotates:
+        for stem, endings in _NORMAL_NAMES:
             for names in vectors(fields, stem, endings):
                 changed |= mapped(fields, names, lambda rows: rows @ transform.rotation.T)
-        notes += _unnamed_normals(fields)
+        notes += _warn_of_unnamed_normals(fields)
     return fields | changed, notes
 
 
-def _unnamed_normals(fields: Fields) -> list[str]:
+def _warn_of_unnamed_normals(fields: Fields) -> list[str]:
+    """A warning if three neighbouring columns without a header hold unit vectors."""
     unnamed = [
         name for name, values in fields.items() if name.startswith("column_") and values.ndim == 1
     ]
     for names in zip(unnamed, unnamed[1:], unnamed[2:], strict=False):
-        if all(fields[name].dtype.kind == "f" for name in names):
-            with np.errstate(all="ignore"):
-                sizes = lengths(np.column_stack([fields[name][:1000] for name in names]))
-            if np.mean(np.abs(sizes - 1) < 0.01) > 0.9:
-                return [
-                    f"{', '.join(names)} look like normals but were not rotated; name them nx, ny, nz"
-                ]
+        if any(fields[name].dtype.kind != "f" for name in names):
+            continue
+        with np.errstate(all="ignore"):
+            norms = lengths(np.column_stack([fields[name][:1000] for name in names]))
+        if np.mean(np.abs(norms - 1) < 0.01) > 0.9:
+            listed = ", ".join(names)
+            return [f"{listed} look like normals but were not rotated; name them nx, ny, nz"]
     return []

@@ -9,22 +9,30 @@ from regcli.core.arrays import Array
 
 @np.errstate(all="ignore")
 def rotations_of(xyzw: Array) -> Array:
+    """(N, 3, 3) matrices from (N, 4) quaternions of any length. A zero quaternion gives NaN."""
     unit = xyzw / np.linalg.norm(xyzw, axis=1, keepdims=True)
-    k = np.cross(np.eye(3), unit[:, None, :3])
-    return np.eye(3) + 2 * unit[:, 3, None, None] * k + 2 * k @ k
+    skew = np.cross(np.eye(3), unit[:, None, :3])
+    return np.eye(3) + 2 * unit[:, 3, None, None] * skew + 2 * skew @ skew
 
 
 def quaternions_of(rotations: Array) -> Array:
-    """With w >= 0. Read from the largest row of 4 q q^T, which is stable at every angle."""
-    r, trace, each = rotations, np.trace(rotations, axis1=1, axis2=2), np.arange(len(rotations))
-    outer = np.empty((len(r), 4, 4))
-    outer[:, :3, :3] = r + r.swapaxes(1, 2) + (1 - trace)[:, None, None] * np.eye(3)
-    outer[:, 3, :3] = outer[:, :3, 3] = (r - r.swapaxes(1, 2))[:, [2, 0, 1], [1, 2, 0]]
+    """(N, 4) unit quaternions with w >= 0, from (N, 3, 3) matrices."""
+    transposed = rotations.swapaxes(1, 2)
+    trace = np.trace(rotations, axis1=1, axis2=2)
+
+    # Each row of 4 q q^T is a multiple of q. The largest row is accurate at every angle.
+    outer = np.empty((len(rotations), 4, 4))
+    outer[:, :3, :3] = rotations + transposed + (1 - trace)[:, None, None] * np.eye(3)
+    outer[:, 3, :3] = outer[:, :3, 3] = (rotations - transposed)[:, [2, 0, 1], [1, 2, 0]]
     outer[:, 3, 3] = 1 + trace
-    q = outer[each, outer.diagonal(axis1=1, axis2=2).argmax(axis=1)]
-    return q / np.linalg.norm(q, axis=1, keepdims=True) * np.where(q[:, 3:] < 0, -1, 1)
+    largest = outer.diagonal(axis1=1, axis2=2).argmax(axis=1)
+    rows = outer[np.arange(len(rotations)), largest]
+
+    signs = np.where(rows[:, 3:] < 0, -1, 1)
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True) * signs
 
 
 def degrees_of(rotations: Array) -> Array:
-    q = quaternions_of(rotations)
-    return np.degrees(2 * np.arctan2(np.linalg.norm(q[:, :3], axis=1), q[:, 3]))
+    """The angle of each of (N, 3, 3) rotations."""
+    xyzw = quaternions_of(rotations)
+    return np.degrees(2 * np.arctan2(np.linalg.norm(xyzw[:, :3], axis=1), xyzw[:, 3]))

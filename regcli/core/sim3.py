@@ -11,7 +11,8 @@ from regcli.core.arrays import Array
 from regcli.core.errors import InputError
 from regcli.core.quaternions import degrees_of, quaternions_of, rotations_of
 
-_SKEW_ALLOWED = 5e-3  # a rotation typed with three decimals passes; shear or uneven scale does not
+# A rotation typed with three decimals passes this limit; shear or uneven scale does not.
+_MAX_DISTORTION = 5e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,45 +25,48 @@ class Sim3:
 
     @classmethod
     def from_matrix(cls, matrix: ArrayLike) -> Sim3:
-        """From [sR t], 3x4 or 4x4. Rounding in sR is removed; anything that is no similarity is refused."""
-        m = np.asarray(matrix, np.float64)
-        if m.shape not in ((3, 4), (4, 4)):
+        """From [sR t], 3x4 or 4x4. Rounding in sR is removed; any other distortion is refused."""
+        values = np.asarray(matrix, np.float64)
+        if values.shape not in ((3, 4), (4, 4)):
             raise InputError(
-                f"a transform is a 4x4 or 3x4 matrix, and this one has shape {m.shape}"
+                f"a transform is a 4x4 or 3x4 matrix, and this one has shape {values.shape}"
             )
-        if not np.isfinite(m).all():
+        if not np.isfinite(values).all():
             raise InputError("the matrix holds NaN or Inf")
-        if len(m) == 4 and np.abs(m[3] - (0, 0, 0, 1)).max() > 1e-6:
-            hint = "; it looks transposed" if not m[:3, 3].any() else ""
+        translation = values[:3, 3].copy()
+        if len(values) == 4 and np.abs(values[3] - (0, 0, 0, 1)).max() > 1e-6:
+            hint = "" if translation.any() else "; it looks transposed"
             raise InputError(f"the matrix's last row is not 0 0 0 1{hint}")
-        u, stretch, vt = np.linalg.svd(m[:3, :3])
-        scale = float(stretch.mean())
-        if stretch[0] - stretch[2] >= _SKEW_ALLOWED * scale:
+
+        u, singular, vt = np.linalg.svd(values[:3, :3])
+        scale = float(singular.mean())
+        if singular[0] - singular[2] >= _MAX_DISTORTION * scale:
             raise InputError(
                 "the matrix is not a rotation with one scale: it shears, flattens or stretches"
             )
-        if np.linalg.det(u @ vt) < 0:
+        rotation = u @ vt
+        if np.linalg.det(rotation) < 0:
             raise InputError("the matrix is a reflection, not a rotation")
-        return cls(1.0 if abs(scale - 1) < 1e-14 else scale, u @ vt, m[:3, 3].copy())
+        if abs(scale - 1) < 1e-14:  # a rigid matrix stays exactly rigid
+            scale = 1.0
+        return cls(scale, rotation, translation)
 
     @classmethod
     def from_quaternion(cls, scale: float, xyzw: ArrayLike, translation: ArrayLike) -> Sim3:
-        q = np.asarray(xyzw, np.float64)
-        if not (
-            abs(np.linalg.norm(q) - 1) < _SKEW_ALLOWED
-            and 0 < scale < np.inf
-            and np.isfinite(translation).all()
-        ):
+        quaternion = np.asarray(xyzw, np.float64)
+        is_unit = abs(np.linalg.norm(quaternion) - 1) < _MAX_DISTORTION
+        if not (is_unit and 0 < scale < np.inf and np.isfinite(translation).all()):
             raise InputError(
                 "a transform needs a unit quaternion, a positive scale and a finite translation"
             )
-        return cls(float(scale), rotations_of(q[None])[0], np.asarray(translation, np.float64))
+        rotation = rotations_of(quaternion[None])[0]
+        return cls(float(scale), rotation, np.asarray(translation, np.float64))
 
     @classmethod
     def through(
         cls, scale: float, rotation: Array, source_point: Array, target_point: Array
     ) -> Sim3:
-        """The transform with this scale and rotation that takes `source_point` to `target_point`."""
+        """The transform of this scale and rotation that maps `source_point` to `target_point`."""
         return cls(float(scale), rotation, target_point - scale * rotation @ source_point)
 
     @property
@@ -71,9 +75,10 @@ class Sim3:
 
     @property
     def matrix(self) -> Array:
-        m = np.eye(4)
-        m[:3, :3], m[:3, 3] = self.linear, self.translation
-        return m
+        matrix = np.eye(4)
+        matrix[:3, :3] = self.linear
+        matrix[:3, 3] = self.translation
+        return matrix
 
     @property
     def quaternion_xyzw(self) -> Array:
@@ -82,6 +87,7 @@ class Sim3:
 
     @property
     def degrees(self) -> float:
+        """The rotation's angle."""
         return float(degrees_of(self.rotation[None])[0])
 
     def apply(self, points: ArrayLike) -> Array:
@@ -92,9 +98,9 @@ class Sim3:
         return Sim3.through(1 / self.scale, self.rotation.T, self.translation, np.zeros(3))
 
     def __matmul__(self, first: Sim3) -> Sim3:
-        return Sim3(
-            self.scale * first.scale, self.rotation @ first.rotation, self.apply(first.translation)
-        )
+        """The transform that applies `first`, and then this one."""
+        scale = self.scale * first.scale
+        return Sim3(scale, self.rotation @ first.rotation, self.apply(first.translation))
 
 
 def skew(v: Array) -> Array:
@@ -103,7 +109,9 @@ def skew(v: Array) -> Array:
 
 
 def rotation_about(vector: ArrayLike) -> Array:
-    """The rotation about `vector` by its length in radians."""
+    """The rotation about `vector` by its length in radians (Rodrigues' formula)."""
     v = np.asarray(vector, np.float64)
-    k, turns = skew(v), np.linalg.norm(v) / (2 * np.pi)
+    k = skew(v)
+    turns = np.linalg.norm(v) / (2 * np.pi)
+    # sinc(x) is sin(pi x) / (pi x), and needs no special case at an angle of 0.
     return np.eye(3) + np.sinc(2 * turns) * k + 0.5 * np.sinc(turns) ** 2 * k @ k

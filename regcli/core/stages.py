@@ -10,6 +10,8 @@ Listener = Callable[[str], None]
 
 
 class Stages:
+    """`with stages("read", "reading the clouds"):` times a stage and announces it."""
+
     def __init__(self, listener: Listener | None = None) -> None:
         self.seconds: dict[str, float] = {}
         self.tracing = False  # whether loops record every step, for a convergence curve
@@ -17,6 +19,7 @@ class Stages:
 
     @contextmanager
     def __call__(self, name: str, doing: str) -> Iterator[None]:
+        """`name` is the key in `seconds`, and `doing` is what the listener is told."""
         self.tell(doing)
         began = time.perf_counter()
         try:

@@ -26,12 +26,11 @@ class Trajectory:
     rotations: Array  # (N, 3, 3); NaN where the file holds no valid one
     stamps: Array | None = None  # seconds
     format: str = "tum"
-    nanoseconds: tuple[
-        int, ...
-    ] = ()  # the stamps exactly, where the file has more digits than float64
+    # The stamps exactly, where the file has more digits than float64 holds.
+    nanoseconds: tuple[int, ...] = ()
     images: tuple[Image, ...] = ()
-    unread: tuple[str, ...] = ()  # the file's further columns
-    notes: tuple[str, ...] = ()
+    unread: tuple[str, ...] = ()  # the file's columns that are not part of a pose
+    notes: tuple[str, ...] = ()  # warnings for the user
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -45,6 +44,7 @@ class Trajectory:
         )
 
     def delayed(self, seconds: float) -> Trajectory:
+        """With `seconds` added to every stamp."""
         if self.stamps is None or seconds == 0:
             return self
         return replace(self, stamps=self.stamps + seconds, nanoseconds=())
