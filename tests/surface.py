@@ -1,7 +1,7 @@
 """What a user's program can rely on, described as data.
 
-To record a release, run this file with that release installed or on PYTHONPATH. It fills tests/released/VERSION, which
-is never edited afterwards.
+To record a release, run this file with that release installed or on PYTHONPATH. It fills
+tests/released/VERSION, which is never edited afterwards.
 """
 
 import importlib
@@ -52,7 +52,12 @@ SLOW_JOBS = {
 KEPT = ("paired.json", "unpaired.json", "failed.json", "traj.json", "pairs.txt", "results.jsonl")
 KEPT += ("merged/report.json", "merged/poses.npy", "merged/poses.txt", "realigned/camera_poses.txt")
 
-_PAIRS = 'a.npy b.npy\nmirrored.npy b.npy\n# a comment\n{"id": 7, "source": "absent.npy", "target": "b.npy"}\n'
+_PAIRS = """\
+a.npy b.npy
+mirrored.npy b.npy
+# a comment
+{"id": 7, "source": "absent.npy", "target": "b.npy"}
+"""
 _EXPORTING = (
     "regcli",
     *(f"regcli.companions.{name}" for name in ("spline", "xray", "hashtable", "qkan")),

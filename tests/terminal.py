@@ -8,7 +8,7 @@ from contextlib import suppress
 import pytest
 
 
-def on_terminal(command, env, typed=b"", patience=120):
+def on_terminal(command, env, typed=b"", timeout=120):
     """Everything that it wrote to the screen. `typed` is sent once it has written something."""
     pytest.importorskip("termios", reason="needs a pseudo-terminal")
     ours, theirs = os.openpty()
@@ -18,10 +18,13 @@ def on_terminal(command, env, typed=b"", patience=120):
     ) as child:
         os.close(theirs)
         with suppress(OSError):  # how Linux says that the other end is closed
-            while select.select([ours], [], [], patience)[0] and (more := os.read(ours, 1 << 16)):
+            while select.select([ours], [], [], timeout)[0]:
+                chunk = os.read(ours, 1 << 16)
+                if not chunk:
+                    break
                 if not shown:
                     os.write(ours, typed)
-                shown += more
+                shown += chunk
         child.kill()
     os.close(ours)
     return shown.decode()

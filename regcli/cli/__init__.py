@@ -1,1 +1,4 @@
-"""One file per command: parse, call, print. Heavy imports happen inside the command, so that `--help` is quick."""
+"""The command line: one file per command, with its flags, one call to its job, and printing.
+
+`regcli --help` imports every command, so a command imports its job inside its function.
+"""

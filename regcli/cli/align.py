@@ -2,24 +2,39 @@
 
 from __future__ import annotations
 
+import os
+import re
 from typing import Annotated
 
 from typer import Argument, Context
 
-from regcli.cli import flags, startup
+from regcli.cli import flags
 from regcli.cli.common import Device, Json, Quiet, conclude, print_bytes, print_json
-from regcli.cli.flags import FIT, MODEL, ROWS, WRITING, flag
+from regcli.cli.flags import FIT, MODEL, ROWS, WRITING, choice, flag
+from regcli.core.errors import AlignmentError
+from regcli.io.formats import readable_titles
+from regcli.report.plain import Progress
 
-Model = Annotated[
-    str | None,
-    flag(
-        MODEL,
-        flags.MODELS,
-        "With a scale, rigid, or rigid at a held scale.  [default: sim3 for paired rows, else se3]",
-    ),
+_LARGE_FILE = 32 << 20  # bytes; for a larger source, `--device auto` is likely to take the GPU
+
+Source = Annotated[str, Argument(metavar="SOURCE", help="The cloud to move; - for standard input.")]
+Target = Annotated[
+    str,
+    Argument(metavar="TARGET", help=f"The cloud to move it onto. Each is {readable_titles()}."),
 ]
+
+Aligned = Annotated[str | None, flag(WRITING, "FILE", "The moved source.")]
+Residuals = Annotated[
+    str | None, flag(WRITING, "FILE", "A residual per point: .npy .txt .csv .ply.")
+]
+Plot = Annotated[str | None, flag(WRITING, "FILE.png", "The report as one picture.")]
+
+_MODEL_HELP = (
+    "With a scale, rigid, or rigid at a held scale.  [default: sim3 for paired rows, else se3]"
+)
+Model = Annotated[str | None, choice(MODEL, flags.MODEL_NAMES, _MODEL_HELP)]
 Pairing = Annotated[
-    str, flag(FIT, flags.PAIRINGS, "Whether row i matches row i; auto tests it on the data.")
+    str, choice(FIT, flags.PAIRING_NAMES, "Whether row i matches row i; auto tests it on the data.")
 ]
 Init = Annotated[
     str, flag(FIT, flags.STARTS, "The start; auto searches for it, and lsq needs paired rows.")
@@ -28,21 +43,23 @@ Tol = Annotated[
     float | None, flag(FIT, "T", flags.TOL_HELP + "  [default: 1e-7 for paired rows, else 1e-4]")
 ]
 
+Weights = Annotated[str | None, flag(ROWS, "FILE", "A weight per pair: NPY, NPZ or text.")]
+SourceConf = Annotated[str | None, flag(ROWS, "FILE", "The source's confidence map.")]
+TargetConf = Annotated[
+    str | None, flag(ROWS, "FILE", "The target's confidence map; give both or neither.")
+]
+
 
 def align(
     context: Context,
-    source: Annotated[
-        str, Argument(metavar="SOURCE", help="The cloud to move; - for standard input.")
-    ],
-    target: Annotated[str, Argument(metavar="TARGET", help="The cloud to move it onto.")],
+    source: Source,
+    target: Target,
     output: flags.Output = None,
     format: flags.Format = None,
-    aligned: Annotated[str | None, flag(WRITING, "FILE", "The moved source.")] = None,
-    residuals: Annotated[
-        str | None, flag(WRITING, "FILE", "A residual per point: .npy .txt .csv .ply.")
-    ] = None,
+    aligned: Aligned = None,
+    residuals: Residuals = None,
     report: flags.Report = None,
-    plot: Annotated[str | None, flag(WRITING, "FILE.png", "The report as one picture.")] = None,
+    plot: Plot = None,
     model: Model = None,
     scale: flags.Scale = None,
     scale_range: flags.ScaleRange = None,
@@ -56,13 +73,9 @@ def align(
     max_iters: flags.MaxIters = 50,
     tol: Tol = None,
     seed: flags.Seed = 0,
-    weights: Annotated[
-        str | None, flag(ROWS, "FILE", "A weight per pair: NPY, NPZ or text.")
-    ] = None,
-    source_conf: Annotated[str | None, flag(ROWS, "FILE", "The source's confidence map.")] = None,
-    target_conf: Annotated[
-        str | None, flag(ROWS, "FILE", "The target's confidence map; give both or neither.")
-    ] = None,
+    weights: Weights = None,
+    source_conf: SourceConf = None,
+    target_conf: TargetConf = None,
     method: flags.Method = "gicp",
     voxel: flags.Voxel = "auto",
     max_distance: flags.MaxDistance = "auto",
@@ -78,9 +91,8 @@ def align(
 ) -> None:
     """Find the transform that moves one cloud onto another.
 
-    Prints the 4x4 matrix of target = s R source + t, or exits with 3 and the reason. The clouds need no matching rows
-    and no start. Reads PLY, PCD, LAS, LAZ, E57, NPY, NPZ (FILE:KEY picks an array), text, .bin, meshes and depth
-    images.
+    Prints the 4x4 matrix of target = s R source + t, or exits with 3 and the reason. The clouds
+    need no matching rows and no start. FILE:KEY picks an array of an NPZ.
 
     \b
     Examples:
@@ -88,26 +100,41 @@ def align(
       regcli align src.ply tgt.ply --json | jq .scale
       regcli align scan_a.ply scan_b.ply --report check.html
     """
-    startup.wake_gpu(device, source)
+    _start_cuda_early(device, source)
     from regcli import api
-    from regcli.core.errors import AlignmentError
     from regcli.report import document, outputs
-    from regcli.report.plain import Progress
 
-    output, printed = flags.transform_outputs(output, format, json)
-    keywords = {key: value for key, value in context.params.items() if key not in ("json", "quiet")}
-    keywords |= {"output": output, "scale_range": scale_range}
+    output, stdout_format = flags.transform_outputs(output, format, json)
+    # Every flag but --json and --quiet is a keyword of `regcli.align`. The context holds the
+    # parser's own values, in which an absent --scale-range may be () and not None.
+    keywords = context.params | {"output": output, "scale_range": scale_range}
+    del keywords["json"], keywords["quiet"]
     try:
         with Progress(quiet) as progress:
             result = api.align(**keywords, progress=progress)
     except AlignmentError as refusal:
         result = refusal.result
+
     if json:
         print_json(document.as_dict(result))
     elif result.transform:
-        print_bytes(outputs.encode_transform(result, printed))
+        print_bytes(outputs.encode_transform(result, stdout_format))
     if result.transform and not quiet:
         from regcli.report.terminal import print_summary
 
         print_summary(result)
     conclude(result.warnings, result.reason)
+
+
+def _start_cuda_early(device: str | None, source: str) -> None:
+    """CUDA is the slowest thing to start, so it starts in the background while NumPy loads."""
+    device = device or os.environ.get("REGCLI_DEVICE") or "auto"
+    if match := re.fullmatch(r"cuda(?::([0-9]{1,4}))?", device):
+        index = int(match[1] or 0)
+    elif device == "auto" and os.path.isfile(source) and os.path.getsize(source) > _LARGE_FILE:
+        index = 0
+    else:
+        return
+    from regcli_kernels.runtime.driver import wake
+
+    wake(index)

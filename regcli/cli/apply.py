@@ -10,21 +10,21 @@ from regcli.cli import flags
 from regcli.cli.common import Json, Quiet
 from regcli.cli.convert import Destination, Encoding, Format, Output, Source, rewrite
 
+Transform = Annotated[
+    str,
+    Argument(
+        metavar="TRANSFORM", help="Anything that `align` prints or writes; - for standard input."
+    ),
+]
+Inverse = Annotated[bool, Option("--inverse", help="Move the other way: target onto source.")]
+
 
 def apply(
     context: Context,
-    transform: Annotated[
-        str,
-        Argument(
-            metavar="TRANSFORM",
-            help="Anything that `align` prints or writes; - for standard input.",
-        ),
-    ],
+    transform: Transform,
     source: Source,
     out: Destination = None,
-    inverse: Annotated[
-        bool, Option("--inverse", help="Move the other way: target onto source.")
-    ] = False,
+    inverse: Inverse = False,
     output: Output = None,
     format: Format = None,
     encoding: Encoding = None,

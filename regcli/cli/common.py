@@ -11,7 +11,10 @@ from regcli.cli.flags import flag
 from regcli.core.errors import AlignmentError, InputError
 from regcli.report.plain import say
 
-DEVICE_HELP = "Where to compute. auto takes a usable GPU if the job repays its start; numba and numpy force one CPU path."
+DEVICE_HELP = (
+    "Where to compute. auto takes a usable GPU if the job repays its start; "
+    "numba and numpy force one CPU path."
+)
 DEVICE_DEFAULT = "  [default: REGCLI_DEVICE, else auto]"
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
@@ -23,9 +26,10 @@ Device = Annotated[
 
 def share_stdout(json: bool, *outputs: str | None) -> None:
     """Refuse two results on standard output."""
-    if json + outputs.count("-") > 1:
-        both = "--json and the output '-' both" if json else "two outputs"
-        raise InputError(f"{both} need standard output; name a file")
+    if json and "-" in outputs:
+        raise InputError("--json and the output '-' both need standard output; name a file")
+    if outputs.count("-") > 1:
+        raise InputError("two outputs need standard output; name a file")
 
 
 def print_bytes(content: bytes) -> None:
@@ -42,6 +46,7 @@ def print_json(content: Any) -> None:
 
 
 def print_facts(rows: Iterable[tuple[str, str]]) -> None:
+    """Labelled lines on standard output."""
     from regcli.report import terminal
 
     console = terminal.console(stderr=False)
@@ -56,7 +61,7 @@ def warn(warnings: Iterable[str]) -> None:
 
 
 def conclude(warnings: Iterable[str], reason: str | None) -> None:
-    """An alignment's last words. `reason` is that of a refusal."""
+    """Print the warnings. If there is the `reason` of a refusal, print it and exit with 3."""
     warn(warnings)
     if reason:
         say("failed", reason)

@@ -8,7 +8,11 @@ from typer import Argument, Context
 
 from regcli.cli import flags
 from regcli.cli.common import Json, Quiet, print_json, share_stdout, warn
-from regcli.cli.flags import WRITING, flag
+from regcli.cli.flags import WRITING, choice, flag
+from regcli.core.errors import InputError
+from regcli.io import formats
+from regcli.io.pose_formats import TRAJECTORY_FORMATS
+from regcli.report.plain import Progress
 
 Source = Annotated[
     str, Argument(metavar="IN", help="The cloud or trajectory to read; - for standard input.")
@@ -19,17 +23,19 @@ Destination = Annotated[
 Output = Annotated[str | None, flag(WRITING, "FILE", "Another way to give OUT.", "--output", "-o")]
 Format = Annotated[
     str | None,
-    flag(
+    choice(
         WRITING,
-        f"{flags.CLOUD_FORMATS}|{flags.POSE_FORMATS}",
-        "OUT's format, if not its extension's. The last five are for trajectories.",
+        (*formats.WRITABLE, *TRAJECTORY_FORMATS),
+        f"OUT's format, if not its extension's. Those from {TRAJECTORY_FORMATS[0]} on are for "
+        "trajectories.",
+        unlisted=[""],  # as if the flag were absent
     ),
 ]
 Encoding = Annotated[
     str | None,
-    flag(
+    choice(
         WRITING,
-        "ascii|binary|big-endian|compressed",
+        formats.ENCODING_NAMES,
         "For PLY (not compressed) and PCD (not big-endian).  [default: as IN has it, else binary]",
     ),
 ]
@@ -53,7 +59,8 @@ def convert(
 ) -> None:
     """Rewrite a cloud or a trajectory in another format.
 
-    Rows keep their order and their fields. A trajectory written in a cloud's format gives its positions.
+    Rows keep their order and their fields. A trajectory written in a cloud's format gives its
+    positions.
 
     \b
     Examples:
@@ -64,27 +71,37 @@ def convert(
 
 
 def rewrite(context: Context, transform: str | None = None, inverse: bool = False) -> None:
-    """`context` holds the parameters of `convert`, which `apply` has too."""
-    from regcli.core.errors import InputError
+    """Run `convert` or `apply`. The flags that both have come from `context`."""
     from regcli.io.hints import Hints
     from regcli.jobs.rewrite import rewrite_cloud
-    from regcli.report.plain import Progress
 
-    told, hints = context.params, Hints(**flags.reading(context))
-    named = [told[name] for name in ("out", "output") if told[name] is not None]
-    if len(named) != 1:
-        cause = (
-            "OUT and -o both name the file to write; keep one"
-            if named
-            else "missing argument 'OUT'"
+    params = context.params
+    hints = Hints(**flags.reading(context))
+    out = _destination(context)
+    share_stdout(params["json"], out)
+    with Progress(params["quiet"]) as progress:
+        report = rewrite_cloud(
+            source=params["source"],
+            out=out,
+            format=params["format"],
+            encoding=params["encoding"],
+            transform=transform,
+            inverse=inverse,
+            progress=progress,
+            hints=hints,
+            kind=params["kind"],
         )
-        raise InputError(f"{cause}; see `{context.command_path} --help`")
-    share_stdout(told["json"], *named)
-    with Progress(told["quiet"]) as progress:
-        form = told["format"], told["encoding"]
-        summary = rewrite_cloud(
-            told["source"], named[0], *form, transform, inverse, progress, hints, told["kind"]
-        )
-    warn(summary["warnings"])
-    if told["json"]:
-        print_json(summary)
+    warn(report["warnings"])
+    if params["json"]:
+        print_json(report)
+
+
+def _destination(context: Context) -> str:
+    """The file that either OUT or -o names."""
+    argument, option = context.params["out"], context.params["output"]
+    advice = f"see `{context.command_path} --help`"
+    if argument is None and option is None:
+        raise InputError(f"missing argument 'OUT'; {advice}")
+    if argument is not None and option is not None:
+        raise InputError(f"OUT and -o both name the file to write; keep one; {advice}")
+    return str(option if argument is None else argument)

@@ -19,6 +19,9 @@ from typer import Context, Option
 from typer._types import TyperChoice
 
 from regcli.core.errors import InputError
+from regcli.core.options import CHOICES, NAMED_STARTS, READER_FLAGS
+from regcli.io import formats
+from regcli.io.pose_formats import TRAJECTORY_FORMATS, TRANSFORM_FORMATS
 
 # The titles of the sections of `--help`. A flag with no section is listed under "Options".
 MODEL = "The transform"
@@ -29,26 +32,19 @@ WRITING = "Files to write"
 READING = "Where a file leaves something open"
 CLUSTER = "On several processes"
 
-MODEL_NAMES = ("sim3", "se3", "scale+se3")
-LOSS_NAMES = ("auto", "l2", "huber", "cauchy", "tukey", "gm")
-PAIRING_NAMES = ("auto", "rows", "none")
-METHOD_NAMES = ("gicp", "plane", "point")
-CLOUD_FORMAT_NAMES = (
-    "ply",
-    "pcd",
-    "las",
-    "laz",
-    "npy",
-    "npz",
-    "xyz",
-    "csv",
-    "txt",
-    "pts",
-    "bin",
-    "pcd.bin",
-)
-POSE_FORMAT_NAMES = ("tum", "kitti", "euroc", "colmap", "da3")
-STARTS = "auto|lsq|identity|FILE"
+
+def _names(option: str) -> tuple[str, ...]:
+    """The choices of a field of `Options`, without the None that stands for its default."""
+    return tuple(name for name in CHOICES[option] if name is not None)
+
+
+MODEL_NAMES = _names("model")
+LOSS_NAMES = _names("loss")
+PAIRING_NAMES = _names("pairing")
+METHOD_NAMES = _names("method")
+CLOUD_FORMAT_NAMES = formats.WRITABLE
+POSE_FORMAT_NAMES = TRAJECTORY_FORMATS
+STARTS = "|".join([*NAMED_STARTS, "FILE"])
 
 # The same lists as metavars, for flags that are not declared with `choice`.
 MODELS = "|".join(MODEL_NAMES)
@@ -107,12 +103,10 @@ Scale = Annotated[float | None, flag(MODEL, "S", "Hold the scale at S; implies -
 ScaleRange = Annotated[tuple[float, float] | None, flag(MODEL, "LO HI", "Bound the scale.")]
 ScaleRule = Annotated[
     str,
-    choice(
-        MODEL, ("symmetric", "umeyama"), "The ratio of RMS radii, or least squares as evo has it."
-    ),
+    choice(MODEL, _names("scale_rule"), "The ratio of RMS radii, or least squares as evo has it."),
 ]
 YawOnly = Annotated[bool, flag(MODEL, None, "Rotate about the up axis only.", "--yaw-only")]
-Up = Annotated[str, choice(MODEL, ("x", "y", "z"), "The up axis, for --yaw-only and for pictures.")]
+Up = Annotated[str, choice(MODEL, _names("up"), "The up axis, for --yaw-only and for pictures.")]
 
 Loss = Annotated[
     str, choice(FIT, LOSS_NAMES, "The loss; auto rejects outliers fully, and l2 is least squares.")
@@ -140,7 +134,7 @@ Format = Annotated[
     str | None,
     choice(
         WRITING,
-        ("matrix", "json", "npy", "colmap", "pdal"),
+        TRANSFORM_FORMATS,
         "The form of -o, if not its extension's; without -o, of stdout.",
     ),
 ]
@@ -160,7 +154,10 @@ Workers = Annotated[
 Columns = Annotated[
     str | None, flag(READING, "X,Y,Z", "Text clouds: the coordinates' columns, by name or from 1.")
 ]
-Decimal = Annotated[str | None, flag(READING, ".|,", "Text files: the decimal mark.")]
+Decimal = Annotated[
+    str | None,
+    flag(READING, ".|,", "Text files: the decimal mark.", autocompletion=lambda: [".", ","]),
+]
 BinColumns = Annotated[int | None, flag(READING, "N", ".bin clouds: float32 values to a point.")]
 Intrinsics = Annotated[str | None, flag(READING, "FX,FY,CX,CY|FILE", "Depth images: the camera.")]
 DepthScale = Annotated[
@@ -172,18 +169,17 @@ Kind = Annotated[
 
 
 def given(context: Context, *names: str) -> dict[str, Any]:
+    """The values of these parameters of the running command."""
     return {name: context.params[name] for name in names}
 
 
 def reading(context: Context) -> dict[str, Any]:
     """The readers' flags, as keywords of `Hints`."""
-    from regcli.core.options import READER_FLAGS
-
     return given(context, *READER_FLAGS)
 
 
 def transform_outputs(output: str | None, format: str | None, json: bool) -> tuple[str | None, str]:
-    """The file for the transform, if any, and the form that standard output gets without --json."""
+    """The transform's file, if any, and the format that standard output gets without --json."""
     if output not in (None, "-"):
         return output, "matrix"
     if json and format not in (None, "json"):

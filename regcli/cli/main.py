@@ -1,23 +1,121 @@
-"""The entry point, and how every way of failing ends."""
+"""The entry point: the table of commands, and the exit code of each kind of failure."""
 
 from __future__ import annotations
 
 import errno
 import gc
+import importlib
 import os
 import signal
 import sys
-from typing import Annotated, NoReturn
+from collections.abc import Callable
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 import regcli
-from regcli.cli.commands import Commands
-from regcli.core.errors import RegcliError
+from regcli.cli import help
+from regcli.core.errors import InputError, RegcliError
 from regcli.report.plain import say
 
+# By their section in `--help`. The command `ml-loss` is the function `ml_loss` in `cli/ml_loss.py`.
+SECTIONS = {
+    "Aligning": ("align", "traj", "merge", "chunks", "batch"),
+    "Files": ("apply", "convert", "info", "view"),
+    "This machine": ("bench", "doctor"),
+    "Companion kernels": ("spline", "ml-loss", "hash", "qkan"),
+}
+COMMANDS = [name for names in SECTIONS.values() for name in names]
+
+_COMPLETION_FLAGS = ("--complete", "--show-completion", "--install-completion")
+
+# As a shell reports a death by signal: 128 plus the signal's number.
+_EXIT_INTERRUPTED = 130
+_EXIT_BROKEN_PIPE = 141
+
+
+# Contexts and formatters are typed `Any`, because Click's classes move between versions of Typer.
+class Command(TyperCommand):
+    """A command with plain help and one-line usage errors."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return help.usage(self.params)
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        help.write(formatter, help.sections(self.get_params(ctx)))
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        with help.one_line_errors(ctx, args):
+            return super().parse_args(ctx, list(args))  # the parser empties the list that it gets
+
+
+class LazyGroup(TyperGroup):
+    """`regcli` itself. Only the command that runs is imported and given a parser."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return COMMANDS
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in COMMANDS:
+            return None
+        single = typer.Typer(add_completion=False, rich_markup_mode=None)
+        single.command(cmd_name, cls=Command)(_import_command(cmd_name))
+        return typer.main.get_command(single)
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        commands = {
+            title: [(name, _summary(name)) for name in names] for title, names in SECTIONS.items()
+        }
+        help.write(formatter, commands | help.sections(self.get_params(ctx)))
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing:  # a shell is completing a line that is still being typed
+            return super().parse_args(ctx, args)
+        if args and args[0] in _COMPLETION_FLAGS:
+            from regcli.cli import completion
+
+            completion.run(ctx, args[0], args[1:])
+            raise typer.Exit
+        with help.one_line_errors(ctx, args):
+            return super().parse_args(ctx, _command_first(args))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        name = args[0]
+        if name in COMMANDS or ctx.resilient_parsing:
+            return super().resolve_command(ctx, args)
+        if os.path.isfile(name):
+            advice = "the command goes first, as in `regcli align SOURCE TARGET`"
+        else:
+            advice = help.did_you_mean(name, COMMANDS) or "see `regcli --help`"
+        raise InputError(f"there is no command '{name}'; {advice}")
+
+
+def _import_command(name: str) -> Callable[..., None]:
+    name = name.replace("-", "_")
+    return getattr(importlib.import_module(f"regcli.cli.{name}"), name)
+
+
+def _summary(name: str) -> str:
+    """The first line of a command's docstring."""
+    return (_import_command(name).__doc__ or "").partition("\n")[0]
+
+
+def _command_first(words: list[str]) -> list[str]:
+    """Turn `help align` and `--help align` into `align --help`; refuse other flags in front."""
+    if not words:
+        return []
+    first = words[0]
+    command = next((word for word in words if word in COMMANDS), None)
+    if first == "help" or (command and first in ("-h", "--help")):
+        return [*words[1:2], "--help"]
+    if command and first.startswith("-") and first not in ("--", "--version"):
+        raise InputError(f"flags follow the command, as in `regcli {command} ... {first}`")
+    return list(words)
+
+
 app = typer.Typer(
-    cls=Commands,
+    cls=LazyGroup,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
@@ -35,60 +133,68 @@ def _root(
     Example:
       regcli align src.ply tgt.ply > transform.txt
 
-    `regcli COMMAND --help` has each command's flags and examples. The examples' files are in the folder sample_data of
-    regcli's source. The two completion flags also take a shell's name: bash, zsh or fish.
+    `regcli COMMAND --help` has each command's flags and examples. The examples' files are in the
+    folder sample_data of regcli's source. The two completion flags also take a shell's name: bash,
+    zsh or fish.
 
-    Exit codes: 0 a trusted result, 1 a bug or a machine failure, 2 bad usage or input, 3 no trustworthy alignment.
+    Exit codes: 0 a trusted result, 1 a bug or a machine failure, 2 bad usage or input, 3 no
+    trustworthy alignment.
     """
     if version:
         print(f"regcli {regcli.__version__}")
         raise typer.Exit
     if context.invoked_subcommand is None:
         print(context.get_help(), file=sys.stderr)
-        raise typer.Exit(2)
+        raise typer.Exit(InputError.exit_code)
 
 
 def main() -> NoReturn:
-    # Our matrices are tiny and our threads are our own: a BLAS pool would only cost start-up time and contend.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Or Numba starts colorama, which sends a terminal a reset code on exit, whatever NO_COLOR and TERM say.
-    os.environ.setdefault("NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING", "1")
-    gc.set_threshold(50_000)  # imports make many objects and little garbage
-    signal.signal(
-        signal.SIGTERM, lambda number, _: sys.exit(128 + number)
-    )  # unwinds, which removes draft files
-    for name in ("stdout", "stderr"):
-        if getattr(sys, name) is None:  # the caller closed it
-            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+    _set_up_process()
     code = 0
     try:
         code = _run()
         sys.stdout.flush()
     except OSError as error:
-        if error.errno not in (errno.EPIPE, errno.ENOSPC):
+        if error.errno == errno.EPIPE:
+            code = _EXIT_BROKEN_PIPE
+        elif error.errno == errno.ENOSPC:
+            if code == 0:  # otherwise the command has printed its own error
+                name = error.filename or "standard output"
+                say("error", f"{name}: cannot be written: {error.strerror}")
+            code = 1
+        else:
             raise
-        if error.errno == errno.ENOSPC and not code:
-            say(
-                "error",
-                f"{error.filename or 'standard output'}: cannot be written: {error.strerror}",
-            )
-        code = 141 if error.errno == errno.EPIPE else 1
-        os.dup2(
-            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
-        )  # or Python complains again on exit
+        # Python flushes standard output again on exit, and would report the same error.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(code)
 
 
+def _set_up_process() -> None:
+    # The matrices are tiny and the kernels have their own threads, so a BLAS thread pool would
+    # only cost start-up time and compete for cores.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Otherwise Numba starts colorama, which sends a terminal a reset code on exit, whatever
+    # NO_COLOR and TERM say.
+    os.environ.setdefault("NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING", "1")
+    gc.set_threshold(50_000)  # imports make many objects and little garbage
+    # SystemExit unwinds the stack, which removes half-written temporary files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # the caller closed it
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+
+
 def _run() -> int:
+    """Run the command in `sys.argv`, and return its exit code."""
     try:
         return int(app(prog_name="regcli", standalone_mode=False) or 0)
     except (KeyboardInterrupt, typer.Abort):
-        return 130
+        return _EXIT_INTERRUPTED
     except SystemExit as stop:
-        if isinstance(
-            stop.__context__, BrokenPipeError
-        ):  # Typer's own handling, which exits with 1
-            return 141
+        if isinstance(stop.__context__, BrokenPipeError):  # Typer catches it, and exits with 1
+            return _EXIT_BROKEN_PIPE
+        if stop.code == 0:  # how Typer ends after completion
+            return 0
         raise
     except RegcliError as error:
         say("error", str(error))

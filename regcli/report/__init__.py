@@ -1,1 +1,1 @@
-"""A result as users see it: on the terminal, as JSON and in files."""
+"""What all jobs share to show a result: JSON, the terminal, files, the HTML page and the plot."""

@@ -1,54 +1,296 @@
-"""What the page and the still both say, and their colours, apart from how either is drawn."""
+"""What the HTML page and the PNG plot both show, apart from how either is drawn.
+
+That is a sample of each cloud before and after (`Scene`), the texts, the colours, and the data of
+the histogram and the convergence curves.
+"""
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from regcli.core.arrays import Array
+from regcli.core.arrays import Array, lengths
 from regcli.core.result import Residuals, Result
 from regcli.core.sim3 import Sim3
 from regcli.report import wording
 from regcli.report.plain import printable
-from regcli.report.scene import Scene
 
-SOURCE, TARGET, BACKDROP = "#e69f00", "#0072b2", "#b8bec6"
-GOOD, BAD, UNMEASURED = "#1a7f4b", "#c62828", "#d98cc0"
-RUNS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
-NO_FIT, NO_RESIDUALS, NO_STEPS = (
-    "No transform was found.",
-    "No residuals were measured.",
-    "No step was taken.",
-)
-MOVES, RESIDUAL = "RMS move, in target units", "residual, in target units"
+SOURCE = "#e69f00"
+TARGET = "#0072b2"
+BACKDROP = "#b8bec6"  # the target, behind a source that is coloured by residual
+GOOD = "#1a7f4b"
+BAD = "#c62828"
+UNMEASURED = "#d98cc0"
+CURVE_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00")
 
-_LONGEST = 1500  # characters of one text
-_MOST_STEPS = 400  # drawn for one run
+NO_FIT = "No transform was found."
+NO_RESIDUALS = "No residuals were measured."
+NO_STEPS = "No step was taken."
+MOVE_LABEL = "RMS move, in target units"
+RESIDUAL_LABEL = "residual, in target units"
+
+MAX_POINTS = 30_000  # drawn of each cloud
+_MAX_STEPS = 400  # drawn of each convergence curve
+_MAX_CHARACTERS = 1500  # of one text
+_MAX_COORDINATE = 1e30  # larger ones are not drawn
+_TRIMMED = 0.02  # this share of the points, at each end of an axis, does not set the bounding box
+_MAX_GAP = 4.0  # clouds further apart than this many of their sizes would be drawn as two dots
+
+
+# The points
+
+
+@dataclass(frozen=True)
+class View:
+    """Two clouds in float32, and the limits of the axes.
+
+    All are relative to `origin`, since float32 would round map coordinates to decimetres.
+    """
+
+    source: Array
+    target: Array
+    origin: Array
+    low: Array
+    high: Array
+    shift_note: str = ""  # for the user, if the source is not drawn where it lies
+
+    @classmethod
+    def of(cls, source: Array, target: Array) -> View:
+        source_low, source_high = robust_bounds(source)
+        target_low, target_high = robust_bounds(target)
+
+        cloud_size = max((source_high - source_low).max(), (target_high - target_low).max())
+        gap = (source_low + source_high - target_low - target_high) / 2
+        distance = float(lengths(gap))
+        shift_note = ""
+        if 0 < _MAX_GAP * cloud_size < distance:
+            shift = gap * (cloud_size / distance - 1)
+            source = source + shift
+            source_low = source_low + shift
+            source_high = source_high + shift
+            shift_note = f"The source lies {distance:,.7g} away, and is drawn nearer."
+
+        low = np.minimum(target_low, source_low)
+        high = np.maximum(target_high, source_high)
+        size = float((high - low).max()) or 1.0
+        centre = (low + high) / 2
+        half = np.maximum(high - low, 0.1 * size) / 2
+
+        # The origin moves only along axes where the clouds are far from 0, and to a round number.
+        step = 10.0 ** math.floor(math.log10(size))
+        origin = np.where(np.abs(centre) > 20 * size, np.round(centre / step) * step, 0.0)
+        with np.errstate(over="ignore"):
+            source = (source - origin).astype(np.float32)
+            target = (target - origin).astype(np.float32)
+        centre = centre - origin
+        return cls(source, target, origin, centre - half, centre + half, shift_note)
+
+    @property
+    def axis_labels(self) -> list[str]:
+        """Such as `x - 512345`, where the origin is not 0."""
+        labels = []
+        for name, offset in zip("xyz", self.origin, strict=True):
+            sign = "-" if offset > 0 else "+"
+            labels.append(f"{name} {sign} {abs(offset):.15g}" if offset else name)
+        return labels
+
+    @property
+    def proportions(self) -> Array:
+        """The length of each axis, as a share of the longest."""
+        return (self.high - self.low) / (self.high - self.low).max()
+
+    @property
+    def note(self) -> str:
+        hidden = sum(np.count_nonzero(~self.shows(points)) for points in (self.source, self.target))
+        hidden_note = f"Points beyond the axes: {hidden:,}." if hidden else ""
+        return f"{self.shift_note} {hidden_note}".strip()
+
+    def shows(self, points: Array) -> Array:
+        """A mask of the points that lie within the axes."""
+        return np.asarray(((points >= self.low) & (points <= self.high)).all(axis=1))
+
+
+@dataclass(frozen=True)
+class Scene:
+    """A sample of each cloud, before and after the transform."""
+
+    transform: Sim3 | None
+    before: View
+    after: View | None
+    residuals: Array  # of the source's sample; NaN where there is none
+    totals: tuple[int, int]  # the points in the whole source and the whole target
+
+    @classmethod
+    def of(
+        cls, source: Array, target: Array, transform: Sim3 | None, residuals: Array | None
+    ) -> Scene:
+        rows = _sample_rows(source)
+        source_sample = source[rows].astype(np.float64)
+        target_sample = target[_sample_rows(target)].astype(np.float64)
+        before = View.of(source_sample, target_sample)
+        after = View.of(transform.apply(source_sample), target_sample) if transform else None
+        if residuals is None:
+            sampled_residuals = np.full(len(rows), np.nan, np.float32)
+        else:
+            sampled_residuals = residuals[rows].astype(np.float32)
+        return cls(transform, before, after, sampled_residuals, (len(source), len(target)))
+
+    @property
+    def sampling_note(self) -> str:
+        source_total, target_total = self.totals
+        return (
+            f"Drawn: {len(self.before.source):,} of {source_total:,} source points "
+            f"and {len(self.before.target):,} of {target_total:,} target points."
+        )
+
+
+def drawable(points: Array) -> Array:
+    """A mask of the finite rows, without the (0, 0, 0) that sensors write for no return.
+
+    A single (0, 0, 0) counts as a real point.
+    """
+    sizes = np.abs(points.astype(np.float64)).max(axis=1)
+    zero_is_a_point = np.count_nonzero(sizes == 0) == 1
+    return (sizes < _MAX_COORDINATE) & ((sizes > 0) | zero_is_a_point)
+
+
+def robust_bounds(points: Array) -> tuple[Array, Array]:
+    """A padded bounding box that ignores a few far outliers."""
+    if len(points) == 0:
+        return np.zeros(3), np.zeros(3)
+    low, high = np.quantile(points, [_TRIMMED, 1 - _TRIMMED], axis=0, method="nearest")
+    size = (high - low).max()
+    near = points[((points >= low - size / 4) & (points <= high + size / 4)).all(axis=1)]
+    return near.min(axis=0) - size / 50, near.max(axis=0) + size / 50
+
+
+def _sample_rows(points: Array) -> Array:
+    """At most `MAX_POINTS` drawable rows.
+
+    They are random, since a fixed stride would alias with a LiDAR's rings or an image's columns.
+    """
+    rng = np.random.default_rng(0)
+    count = MAX_POINTS
+    while True:
+        rows = np.sort(rng.choice(len(points), min(count, len(points)), replace=False))
+        rows = rows[drawable(points[rows])]
+        if 2 * len(rows) >= MAX_POINTS or count >= len(points):
+            return np.sort(rng.permutation(rows)[:MAX_POINTS])
+        count *= 4
+
+
+# The texts
+
+
+def text(value: object, longest: int = _MAX_CHARACTERS) -> str:
+    """Printable, and cut in the middle if long."""
+    whole = printable(str(value))
+    if len(whole) <= longest:
+        return whole
+    half = longest // 2
+    return f"{whole[:half]}...{whole[3 - half :]}"
+
+
+def verdict(result: Result) -> tuple[str, str]:
+    """The headline and its colour."""
+    return ("Aligned", GOOD) if result.ok else ("Refused: not trustworthy", BAD)
+
+
+def names(result: Result, longest: int = _MAX_CHARACTERS) -> str:
+    source = text(result.settings.get("source") or "source", longest)
+    target = text(result.settings.get("target") or "target", longest)
+    return f"{source} onto {target}"
+
+
+def after_title(result: Result) -> str:
+    return "After" if result.ok else "Best attempt (refused)"
+
+
+def facts(result: Result, transform: Sim3 | None) -> wording.Rows:
+    pairing = "paired rows" if result.pairing == "rows" else "shape"
+    model = f"{result.model} by {pairing}, {result.backend} on {text(result.device)}"
+    return [("model", model), *wording.of_transform(transform), *wording.of_fit(result)]
+
+
+# The colours of the moved source
+
+
+class Group(NamedTuple):
+    """Points of the source's sample that share one colour."""
+
+    name: str
+    colour: str
+    mask: Array
 
 
 class Shading(NamedTuple):
-    """Inliers are coloured by the logarithm of their residual; the other groups have one colour each."""
+    """Inliers are coloured by the logarithm of their residual, and the others by their group."""
 
     inliers: Array  # a mask
-    logs: Array  # of the inliers
-    low: float
+    logs: Array  # log10 of the inliers' residuals, clipped to the colour scale
+    low: float  # the ends of the colour scale
     high: float
-    others: list[tuple[str, str, Array]]  # a name, a colour and a mask
+    others: list[Group]
 
     @property
     def ticks(self) -> tuple[list[float], list[str]]:
-        places = np.linspace(self.low, self.high, 5).tolist()
-        return places, [f"{10**place:.2g}" for place in places]
+        """The positions and labels on the colour bar."""
+        positions = np.linspace(self.low, self.high, 5).tolist()
+        return positions, [f"{10**position:.2g}" for position in positions]
+
+
+def shading(result: Result, scene: Scene) -> Shading:
+    values = scene.residuals.astype(np.float64)
+    threshold = result.residuals.threshold if result.residuals else np.inf
+    inliers = values <= threshold
+    floor = min(threshold, 1.0) * 1e-9 or 1e-300  # a residual of 0 has no logarithm
+    logs = np.log10(np.maximum(values[inliers], floor))
+    low, high = np.quantile(logs, [0.02, 1.0]).tolist() if len(logs) else (-1.0, 0.0)
+    low = max(min(low, high - 0.5), high - 3)  # the scale spans from half a decade to three
+
+    unmeasured = "left out" if result.pairing == "rows" else "no neighbour"
+    groups = [
+        Group(f"beyond {threshold:.3g}", BAD, values > threshold),
+        Group(unmeasured, UNMEASURED, np.isnan(values)),
+    ]
+    others = [group for group in groups if group.mask.any()]
+    return Shading(inliers, np.clip(logs, low, high), low, high, others)
+
+
+# The histogram and the convergence curves
 
 
 class Bars(NamedTuple):
-    """Bar i spans i to i + 1, so that the first, which starts at 0, is as wide as the others."""
+    """Bar i spans x = i to i + 1, so that the first, which starts at 0, is as wide as the rest."""
 
     counts: list[int]
     colours: list[str]
-    edges: list[str]
-    threshold: float | None  # its place, if it lies among the bars
+    edges: list[str]  # the label of each whole x
+    threshold: float | None  # the x of the inlier threshold, if it lies among the bars
+
+    @property
+    def centres(self) -> Array:
+        return np.arange(len(self.counts)) + 0.5
+
+    @property
+    def ticks(self) -> tuple[list[int], list[str]]:
+        """The positions and labels on the x axis."""
+        every = 2 if len(self.edges) > 8 else 1
+        return list(range(0, len(self.edges), every)), self.edges[::every]
+
+
+def bars(residuals: Residuals) -> Bars:
+    edges, counts = residuals.histogram.edges, residuals.histogram.counts
+    threshold = None
+    if residuals.threshold < residuals.max:
+        threshold = float(np.interp(residuals.threshold, edges, range(len(edges))))
+    colours = [
+        TARGET if threshold is None or bar + 0.5 <= threshold else BAD for bar in range(len(counts))
+    ]
+    return Bars(counts, colours, [f"{edge:.2g}" for edge in edges], threshold)
 
 
 class Curve(NamedTuple):
@@ -58,82 +300,32 @@ class Curve(NamedTuple):
     moves: list[float]
 
 
-def text(value: object, longest: int = _LONGEST) -> str:
-    """Printable, and cut in the middle if long."""
-    whole = printable(str(value))
-    return (
-        whole if len(whole) <= longest else f"{whole[: longest // 2]}...{whole[3 - longest // 2 :]}"
-    )
-
-
-def verdict(result: Result) -> tuple[str, str]:
-    return ("Aligned", GOOD) if result.ok else ("Refused: not trustworthy", BAD)
-
-
-def names(result: Result, longest: int = _LONGEST) -> str:
-    source, target = (
-        text(result.settings.get(role) or role, longest) for role in ("source", "target")
-    )
-    return f"{source} onto {target}"
-
-
-def after_title(result: Result) -> str:
-    return "After" if result.ok else "Best attempt (refused)"
-
-
-def facts(result: Result, transform: Sim3 | None) -> list[tuple[str, str]]:
-    by = "paired rows" if result.pairing == "rows" else "shape"
-    model = f"{result.model} by {by}, {result.backend} on {text(result.device)}"
-    return [("model", model), *wording.of_transform(transform), *wording.of_fit(result)]
-
-
-def sampling(scene: Scene) -> str:
-    source, target = len(scene.before.source), len(scene.before.target)
-    return f"Drawn: {source:,} of {scene.rows[0]:,} source points and {target:,} of {scene.rows[1]:,} target points."
-
-
-def shading(result: Result, scene: Scene) -> Shading:
-    values = scene.residuals.astype(np.float64)
-    threshold = result.residuals.threshold if result.residuals else np.inf
-    inliers = values <= threshold
-    logs = np.log10(np.maximum(values[inliers], min(threshold, 1.0) * 1e-9 or 1e-300))
-    low, high = np.quantile(logs, [0.02, 1.0]).tolist() if len(logs) else (-1.0, 0.0)
-    low = max(min(low, high - 0.5), high - 3)
-    others = [
-        (f"beyond {threshold:.3g}", BAD, values > threshold),
-        ("left out" if result.pairing == "rows" else "no neighbour", UNMEASURED, np.isnan(values)),
-    ]
-    return Shading(
-        inliers, np.clip(logs, low, high), low, high, [group for group in others if group[2].any()]
-    )
-
-
-def bars(residuals: Residuals) -> Bars:
-    edges, threshold = residuals.histogram.edges, residuals.threshold
-    place = (
-        float(np.interp(threshold, edges, range(len(edges)))) if threshold < residuals.max else None
-    )
-    colours = [
-        TARGET if place is None or bar + 0.5 <= place else BAD for bar in range(len(edges) - 1)
-    ]
-    return Bars(residuals.histogram.counts, colours, [f"{edge:.2g}" for edge in edges], place)
-
-
 def curves(result: Result) -> list[Curve]:
-    """The steps are numbered on through the runs."""
-    drawn: list[Curve] = []
-    first = 1
+    """A curve for each run of the solver. Step numbers continue from one run to the next."""
+    found: list[Curve] = []
+    first_step = 1
     for run in result.convergence:
-        if count := len(run.moves):
-            kept = np.linspace(0, count - 1, min(count, _MOST_STEPS)).round().astype(int).tolist()
-            colour = RUNS[len(drawn) % len(RUNS)]
-            drawn.append(
-                Curve(run.name, colour, [first + i for i in kept], [run.moves[i] for i in kept])
-            )
-            first += count
-    return drawn
+        count = len(run.moves)
+        if count == 0:
+            continue
+        kept = np.linspace(0, count - 1, min(count, _MAX_STEPS)).round().astype(int).tolist()
+        colour = CURVE_COLOURS[len(found) % len(CURVE_COLOURS)]
+        steps = [first_step + index for index in kept]
+        moves = [run.moves[index] for index in kept]
+        found.append(Curve(run.name, colour, steps, moves))
+        first_step += count
+    return found
 
 
-def logarithmic(drawn: list[Curve]) -> bool:
-    """A step of exactly 0 has no place on a logarithmic axis."""
-    return all(move > 0 for curve in drawn for move in curve.moves)
+def log_range(curves: list[Curve]) -> tuple[float, float] | None:
+    """The exponents at the ends of a logarithmic axis for the moves. None if a move is 0."""
+    moves = [move for curve in curves for move in curve.moves]
+    if not all(move > 0 for move in moves):
+        return None
+    logs = np.log10(moves)
+    return np.floor(logs.min()) - 0.1, np.ceil(logs.max()) + 0.1
+
+
+def step_spacing(curves: list[Curve]) -> int:
+    """The steps between ticks, for at most twelve ticks."""
+    return math.ceil(curves[-1].steps[-1] / 12)

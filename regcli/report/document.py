@@ -17,29 +17,35 @@ SCHEMA = 1
 
 
 def as_dict(result: Result) -> dict[str, Any]:
-    plain = ("pairing", "model", "backend", "device", "iterations", "converged", "pairs", "dropped")
-    return {
+    """The report of an alignment."""
+    report = {
         "schema": SCHEMA,
         "status": result.status,
         "reason": result.reason,
         "warnings": result.warnings,
         **transforms.as_dict(result.transform),
-        **{key: getattr(result, key) for key in plain},
-        "residuals": result.residuals and asdict(result.residuals),
-        **(
-            {"fitness": result.fitness, "information": result.information}
-            if result.pairing == "none"
-            else {}
-        ),
-        "evidence": result.evidence,
-        "settings": result.settings,
-        "timings": result.timings,
+        "pairing": result.pairing,
+        "model": result.model,
+        "backend": result.backend,
+        "device": result.device,
+        "iterations": result.iterations,
+        "converged": result.converged,
+        "pairs": result.pairs,
+        "dropped": result.dropped,
+        "residuals": asdict(result.residuals) if result.residuals else None,
     }
+    if result.pairing == "none":
+        report["fitness"] = result.fitness
+        report["information"] = result.information
+    report["evidence"] = result.evidence
+    report["settings"] = result.settings
+    report["timings"] = result.timings
+    return report
 
 
 def encode(document: Any) -> bytes:
-    """Strict JSON on one line. What JSON cannot say (NaN, Inf) becomes null."""
-    return (json.dumps(_strict(document), allow_nan=False) + "\n").encode()
+    """Strict JSON on one line. NaN and Inf, which JSON lacks, become null."""
+    return (json.dumps(_jsonable(document), allow_nan=False) + "\n").encode()
 
 
 def write(path: PathLike, document: Any) -> None:
@@ -47,11 +53,13 @@ def write(path: PathLike, document: Any) -> None:
         file.write(encode(document))
 
 
-def _strict(value: Any) -> Any:
+def _jsonable(value: Any) -> Any:
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, dict):
-        return {key: _strict(item) for key, item in value.items()}
+        return {key: _jsonable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_strict(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+        return [_jsonable(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value

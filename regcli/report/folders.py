@@ -1,4 +1,4 @@
-"""What the commands that fill a folder have in common."""
+"""The output folder of jobs that write several files."""
 
 from __future__ import annotations
 
@@ -20,9 +20,8 @@ def prepare(folder: str, names: Iterable[str], inputs: Iterable[str]) -> None:
     try:
         os.makedirs(folder, exist_ok=True)
     except OSError as error:
-        raise InputError(
-            f"{folder}: cannot be made a folder: {error.strerror or error}; choose another -o"
-        ) from None
+        cause = error.strerror or error
+        raise InputError(f"{folder}: cannot be made a folder: {cause}; choose another -o") from None
     check_outputs([os.path.join(folder, name) for name in names], inputs)
 
 
@@ -32,13 +31,11 @@ def leftovers(folder: str, names: Iterable[str], written: Iterable[str]) -> list
     stale = [
         name for name in names if name not in fresh and os.path.exists(os.path.join(folder, name))
     ]
-    return (
-        [f"{folder}: left from an earlier run, and not part of this result: {', '.join(stale)}"]
-        if stale
-        else []
-    )
+    if not stale:
+        return []
+    return [f"{folder}: left from an earlier run, and not part of this result: {', '.join(stale)}"]
 
 
 def rows_of(values: Iterable[Array]) -> bytes:
-    """Each array on a line."""
+    """Each array as one line of numbers. Adding 0.0 turns -0.0 into 0.0."""
     return "".join(numbers(row.ravel() + 0.0) + "\n" for row in values).encode()

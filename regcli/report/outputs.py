@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from regcli.core.arrays import Array
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
 from regcli.core.result import Result
@@ -16,12 +17,12 @@ from regcli.io.files import PathLike, check_outputs, suffix, writing
 from regcli.io.values import write_values_as_text
 from regcli.report import document
 
-_RESIDUAL_FORMS = (".npy", ".txt", ".csv", ".ply")
-_PAGE_FORMS = (".html", ".htm")
+_RESIDUAL_SUFFIXES = (".npy", ".txt", ".csv", ".ply")
+_PAGE_SUFFIXES = (".html", ".htm")
 
 
 def encode_transform(result: Result, format: str, report: dict[str, Any] | None = None) -> bytes:
-    """As JSON, the transform is the whole report: `report`, or else the result's own."""
+    """The format `json` gives the whole report: `report`, or else the result's own."""
     assert result.transform is not None
     if format == "json":
         return document.encode(report or document.as_dict(result))
@@ -30,6 +31,8 @@ def encode_transform(result: Result, format: str, report: dict[str, Any] | None 
 
 @dataclass(frozen=True)
 class Outputs:
+    """The values of the flags of the same names."""
+
     output: PathLike | None = None
     format: str | None = None
     report: PathLike | None = None
@@ -39,37 +42,42 @@ class Outputs:
 
     @property
     def pictures(self) -> bool:
-        """Pictures need both clouds, the residual of each point, and the steps traced."""
+        """Whether any is wanted. They need both clouds, each point's residual and traced steps."""
         return self.plot is not None or self.page
 
     @property
     def page(self) -> bool:
-        return suffix(self.report or "") in _PAGE_FORMS
+        """Whether the report is HTML."""
+        return suffix(self.report or "") in _PAGE_SUFFIXES
 
     @property
     def need_source(self) -> bool:
+        """Whether `write` needs the source cloud."""
         return self.pictures or self.aligned is not None or suffix(self.residuals or "") == ".ply"
 
     def check(self, inputs: Sequence[PathLike], of_cloud: bool = True) -> None:
-        """Refuse now what could not be written at the end. `of_cloud` says that `aligned` is to hold a cloud."""
+        """Refuse before any work what could not be written at the end.
+
+        `of_cloud` says that `aligned` is to hold a cloud, and not a trajectory.
+        """
         named = (self.output, self.report, self.residuals, self.aligned, self.plot)
         paths = [path for path in named if path is not None]
         if "-" in paths:
             raise InputError(
-                "standard output carries the transform, so an output file cannot be '-'; name a file"
+                "standard output carries the transform, so an output file cannot be '-'; "
+                "name a file"
             )
         check_outputs(paths, inputs)
         transforms.output_format(self.output, self.format)
-        if self.report is not None and suffix(self.report) not in (".json", "", *_PAGE_FORMS):
+        if self.report is not None and suffix(self.report) not in (".json", "", *_PAGE_SUFFIXES):
             raise InputError(
                 f"{self.report}: --report writes JSON or a page; end the name in .json or .html"
             )
         if self.plot is not None and suffix(self.plot) != ".png":
             raise InputError(f"{self.plot}: --plot writes PNG; end the name in .png")
-        if self.residuals is not None and suffix(self.residuals) not in _RESIDUAL_FORMS:
-            raise InputError(
-                f"{self.residuals}: --residuals writes {', '.join(_RESIDUAL_FORMS)}; end the name in one"
-            )
+        if self.residuals is not None and suffix(self.residuals) not in _RESIDUAL_SUFFIXES:
+            listed = ", ".join(_RESIDUAL_SUFFIXES)
+            raise InputError(f"{self.residuals}: --residuals writes {listed}; end the name in one")
         if self.aligned is not None and of_cloud:
             clouds.output_format(self.aligned)
 
@@ -81,41 +89,46 @@ class Outputs:
         target: Cloud | None = None,
         attempt: Sim3 | None = None,
     ) -> None:
-        """Without a transform, only the report and the plot are written. They show `attempt`, the refused fit."""
+        """Write every file, and add the writers' warnings to `result`.
+
+        Without a transform there are only the report and the plot, which show `attempt`, the
+        refused fit.
+        """
         if result.transform and (self.aligned or self.residuals):
             with stages("write", "writing"):
-                moved = source and source.moved(result.transform)
-                result.warnings += [
-                    note for note in (moved.notes if moved else ()) if note not in result.warnings
-                ]
-                if self.aligned and moved:
-                    result.warnings += clouds.write_cloud(self.aligned, moved)
-                if self.residuals:
-                    _write_residuals(self.residuals, result, moved)
+                moved = source.moved(result.transform) if source else None
+                self._write_per_point_files(result, moved)
         if self.output or self.report:
             self.write_documents(result, document.as_dict(result))
         if self.pictures:
             assert source is not None and target is not None
             with stages("draw", "drawing"):
-                self._draw(result, source, target, attempt or result.transform)
+                self._write_pictures(result, source, target, attempt or result.transform)
 
     def write_documents(self, result: Result, report: dict[str, Any]) -> None:
         """The transform and the JSON report."""
         if result.transform and self.output:
+            format = transforms.output_format(self.output, self.format)
             with writing(self.output) as file:
-                file.write(
-                    encode_transform(
-                        result, transforms.output_format(self.output, self.format), report
-                    )
-                )
+                file.write(encode_transform(result, format, report))
         if self.report and not self.page:
             document.write(self.report, report)
 
-    def _draw(self, result: Result, source: Cloud, target: Cloud, attempt: Sim3 | None) -> None:
-        from regcli.report import page, still
-        from regcli.report.scene import Scene
+    def _write_per_point_files(self, result: Result, moved: Cloud | None) -> None:
+        if moved:
+            result.warnings += [note for note in moved.notes if note not in result.warnings]
+        if self.aligned and moved:
+            result.warnings += clouds.write_cloud(self.aligned, moved)
+        if self.residuals:
+            assert result.point_residuals is not None
+            result.warnings += _write_residuals(self.residuals, result.point_residuals, moved)
 
-        scene = Scene.of(source.points, target.points, attempt, result.point_residuals)
+    def _write_pictures(
+        self, result: Result, source: Cloud, target: Cloud, transform: Sim3 | None
+    ) -> None:
+        from regcli.report import content, page, still
+
+        scene = content.Scene.of(source.points, target.points, transform, result.point_residuals)
         if self.report and self.page:
             with writing(self.report) as file:
                 file.write(page.render(result, scene))
@@ -124,16 +137,14 @@ class Outputs:
                 file.write(still.render(result, scene))
 
 
-def _write_residuals(path: PathLike, result: Result, moved: Cloud | None) -> None:
-    values = result.point_residuals
-    assert values is not None
+def _write_residuals(path: PathLike, values: Array, moved: Cloud | None) -> list[str]:
+    """Returns the writer's warnings. A PLY holds the moved cloud, with a field `residual`."""
     if suffix(path) == ".ply" and moved:
-        result.warnings += clouds.write_cloud(
-            path, replace(moved, fields=moved.fields | {"residual": values})
-        )
-        return
+        return clouds.write_cloud(path, replace(moved, fields=moved.fields | {"residual": values}))
     with writing(path) as file:
         if suffix(path) == ".npy":
             npy.write_array(file, values)
         else:
-            write_values_as_text(file, values, "residual" if suffix(path) == ".csv" else None)
+            header = "residual" if suffix(path) == ".csv" else None
+            write_values_as_text(file, values, header)
+    return []

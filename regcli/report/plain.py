@@ -1,4 +1,4 @@
-"""Single plain lines on standard error, and progress on long work. Nothing heavy is imported for them."""
+"""Messages and progress on standard error. Rich is imported only once a spinner shows."""
 
 from __future__ import annotations
 
@@ -9,46 +9,47 @@ from typing import Any, Self
 
 from regcli_kernels.runtime import compiling
 
-_PATIENCE = 0.7  # seconds before a job shows its progress
+_SPINNER_DELAY = 0.7  # seconds before a job shows its progress
 
 
 def printable(text: str) -> str:
-    """Control characters spelled out, so that a file name cannot steer the terminal or break the line."""
+    """Escape control characters, so that a file name cannot steer the terminal or break a line."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def say(kind: str, message: str) -> None:
-    """In one write, so that the lines of commands that share a log do not mix."""
+    """Print one line in one write, so that commands that share a log do not mix their lines."""
     print(f"regcli: {kind}: {printable(message)}\n", end="", file=sys.stderr, flush=True)
 
 
 class Progress:
     """A spinner with the current stage, on a terminal and once the job has run for a moment.
 
-    Anywhere else there is one line, if kernels have to be compiled.
+    Call it with what the job is doing. If standard error is no terminal, it prints only one note,
+    and only if kernels have to be compiled.
     """
 
     def __init__(self, quiet: bool = False) -> None:
-        self._wanted = not quiet and sys.stderr.isatty()
-        self._owes_line = not quiet and not self._wanted
+        self._wants_spinner = not quiet and sys.stderr.isatty()
+        self._wants_note = not quiet and not sys.stderr.isatty()
         self._exits = ExitStack()
-        self._timer = threading.Timer(_PATIENCE, self._show)
+        self._timer = threading.Timer(_SPINNER_DELAY, self._start_spinner)
         self._doing = "starting"
-        self._status: Any = None
+        self._live: Any = None
 
     def __enter__(self) -> Self:
-        self._exits.enter_context(compiling.heard_by(self._compiling))
-        if self._wanted:
+        self._exits.enter_context(compiling.heard_by(self._on_compile))
+        if self._wants_spinner:
             self._timer.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._exits.close()
-        if self._wanted:
+        if self._wants_spinner:
             self._timer.cancel()
             self._timer.join()
-        if self._status:
-            self._status.stop()
+        if self._live:
+            self._live.stop()
 
     def __call__(self, doing: str) -> None:
         self._doing = doing
@@ -58,19 +59,18 @@ class Progress:
 
         return Text(printable(self._doing))
 
-    def _compiling(self, kernel: str) -> None:
+    def _on_compile(self, kernel: str) -> None:
         self(compiling.in_words(kernel))
-        if self._owes_line:
-            self._owes_line = False
+        if self._wants_note:
+            self._wants_note = False
             say("note", compiling.in_words("kernels for this machine"))
 
-    def _show(self) -> None:
+    def _start_spinner(self) -> None:
         from rich.console import Console
         from rich.live import Live
         from rich.spinner import Spinner
 
         spinner = Spinner("line", self)
-        self._status = Live(
-            spinner, console=Console(stderr=True), transient=True, redirect_stdout=False
-        )
-        self._status.start()
+        console = Console(stderr=True)
+        self._live = Live(spinner, console=console, transient=True, redirect_stdout=False)
+        self._live.start()

@@ -1,4 +1,8 @@
-"""The report as one PNG. Matplotlib is used without pyplot, so no display or global state is involved."""
+"""The report as one PNG plot.
+
+Matplotlib is used without pyplot, so no display or global state is involved. Positions are shares
+of the figure's width and height, from its lower left corner.
+"""
 
 from __future__ import annotations
 
@@ -7,187 +11,199 @@ import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from regcli.core.arrays import Array
 from regcli.core.result import Result
 from regcli.report import content
-from regcli.report.scene import Scene, View
+from regcli.report.content import Scene, View
 
-_INCHES, _DPI = (14.0, 10.5), 110
-_LINE = 165  # characters across the picture
-_MOST_WARNINGS = 3
+_INCHES = (14.0, 10.5)
+_DPI = 110
+_LINE_CHARACTERS = 165
+_LINE_HEIGHT = 0.0165
+_MAX_WARNINGS = 3
+_NOTE_COLOUR = "#57606a"
+_WARNING_COLOUR = "#8a6100"
+
+
+class _Box(NamedTuple):
+    left: float
+    bottom: float
+    width: float
+    height: float
 
 
 @contextmanager
 def sheet(inches: tuple[float, float], dpi: int, result: Result) -> Iterator[Any]:
-    """A figure headed by the verdict and the files' names, whatever the user's Matplotlib settings."""
+    """A figure headed by the verdict and the files' names. It ignores the user's matplotlibrc."""
     from matplotlib import style
     from matplotlib.figure import Figure
 
-    # Without parse_math, a file name with two dollar signs would be read as a formula.
-    with (
-        style.context(["default", {"text.parse_math": False, "font.size": 9.5}]),
-        warnings.catch_warnings(),
-    ):
+    # With parse_math on, a file name with two dollar signs would be read as a formula.
+    settings = {"text.parse_math": False, "font.size": 9.5}
+    with style.context(["default", settings]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure, (verdict, colour) = Figure(inches, dpi), content.verdict(result)
+        figure = Figure(inches, dpi)
+        verdict, colour = content.verdict(result)
         figure.text(0.02, 0.985, verdict, color=colour, size=19, weight="bold", va="top")
         figure.text(0.98, 0.978, content.names(result, 50), size=11, va="top", ha="right")
         yield figure
 
 
 def png(figure: Any) -> bytes:
-    figure.savefig(file := io.BytesIO(), format="png")
+    file = io.BytesIO()
+    figure.savefig(file, format="png")
     return file.getvalue()
 
 
 def render(result: Result, scene: Scene) -> bytes:
     with sheet(_INCHES, _DPI, result) as figure:
-        top = _heading(figure, result, scene)
-        _before(figure, (0.01, 0.33, 0.45, top - 0.33), result, scene)
-        _after(figure, (0.47, 0.33, 0.45, top - 0.33), result, scene)
-        _histogram(figure.add_axes((0.07, 0.075, 0.40, 0.2)), result)
-        _convergence(figure.add_axes((0.56, 0.075, 0.41, 0.2)), result)
-        figure.text(0.02, 0.01, content.sampling(scene), color="#57606a")
+        top = _draw_notes(figure, result)
+        top = _draw_facts(figure, top, result, scene)
+        _draw_before(figure, _Box(0.01, 0.33, 0.45, top - 0.33), result, scene)
+        _draw_after(figure, _Box(0.47, 0.33, 0.45, top - 0.33), result, scene)
+        _draw_histogram(figure.add_axes(_Box(0.07, 0.075, 0.40, 0.2)), result)
+        _draw_convergence(figure.add_axes(_Box(0.56, 0.075, 0.41, 0.2)), result)
+        figure.text(0.02, 0.01, scene.sampling_note, color=_NOTE_COLOUR)
         return png(figure)
 
 
-def _heading(figure: Any, result: Result, scene: Scene) -> float:
-    """Returns the height at which the text ends."""
-    colour, line = content.verdict(result)[1], 0.0165
-    notes = [(result.reason, colour)] if result.reason else []
-    notes += [(f"Warning: {warning}", "#8a6100") for warning in result.warnings[:_MOST_WARNINGS]]
-    if (more := len(result.warnings) - _MOST_WARNINGS) > 0:
-        notes.append((f"and {more} more", "#8a6100"))
+def _draw_notes(figure: Any, result: Result) -> float:
+    """A refusal's reason and the first warnings. Returns the height at which they end."""
+    notes = [(result.reason, content.BAD)] if result.reason else []
+    for warning in result.warnings[:_MAX_WARNINGS]:
+        notes.append((f"Warning: {warning}", _WARNING_COLOUR))
+    if len(result.warnings) > _MAX_WARNINGS:
+        notes.append((f"and {len(result.warnings) - _MAX_WARNINGS} more", _WARNING_COLOUR))
     top = 0.945
-    for note, ink in notes:
-        for part in textwrap.wrap(content.text(note), _LINE, max_lines=3):
-            figure.text(0.02, top, part, color=ink, va="top")
-            top -= line
+    for note, colour in notes:
+        for line in textwrap.wrap(content.text(note), _LINE_CHARACTERS, max_lines=3):
+            figure.text(0.02, top, line, color=colour, va="top")
+            top -= _LINE_HEIGHT
+    return top
+
+
+def _draw_facts(figure: Any, top: float, result: Result, scene: Scene) -> float:
+    """The result's figures and the matrix. Returns the height at which the 3D views may start."""
     facts = content.facts(result, scene.transform)
     for row, (label, value) in enumerate(facts):
-        figure.text(0.02, top - row * line, label, weight="bold", va="top")
-        figure.text(0.09, top - row * line, value, va="top")
+        height = top - row * _LINE_HEIGHT
+        figure.text(0.02, height, label, weight="bold", va="top")
+        figure.text(0.09, height, value, va="top")
     if scene.transform:
-        matrix = "\n".join(
-            "".join(f"{value:17.10g}" for value in row) for row in scene.transform.matrix
-        )
+        rows = ["".join(f"{value:17.10g}" for value in row) for row in scene.transform.matrix]
+        matrix = "\n".join(rows)
         figure.text(0.98, top, matrix, family="monospace", va="top", ha="right", linespacing=1.6)
-    return top - len(facts) * line - 0.035
+    return top - len(facts) * _LINE_HEIGHT - 0.035
 
 
-def _space(figure: Any, box: tuple[float, ...], title: str, view: View, result: Result) -> Any:
+def _draw_before(figure: Any, box: _Box, result: Result, scene: Scene) -> None:
+    view = scene.before
+    axes = _axes_3d(figure, box, "Before", view, result)
+    _scatter(axes, view, view.target, 1.2, color=content.TARGET, label="target")
+    _scatter(axes, view, view.source, 1.2, color=content.SOURCE, label="source")
+    _draw_legend(axes)
+
+
+def _draw_after(figure: Any, box: _Box, result: Result, scene: Scene) -> None:
+    view = scene.after
+    if view is None:
+        _draw_placeholder(figure.add_axes(box), content.NO_FIT)
+        return
+    axes = _axes_3d(figure, box, content.after_title(result), view, result)
+    shading = content.shading(result, scene)
+    _scatter(axes, view, view.target, 1.0, color=content.BACKDROP, label="target")
+    for group in shading.others:
+        _scatter(axes, view, view.source[group.mask], 1.0, color=group.colour, label=group.name)
+    if len(shading.logs):
+        inliers = view.source[shading.inliers]
+        dots = _scatter(axes, view, inliers, 1.8, shading.logs, vmin=shading.low, vmax=shading.high)
+        bar_box = _Box(0.93, box.bottom + 0.15 * box.height, 0.01, 0.65 * box.height)
+        bar = figure.colorbar(dots, cax=figure.add_axes(bar_box))
+        positions, labels = shading.ticks
+        bar.set_ticks(positions, labels=labels)
+        bar.ax.set_title("residual", size=9.5)
+    _draw_legend(axes)
+
+
+def _axes_3d(figure: Any, box: _Box, title: str, view: View, result: Result) -> Any:
     axes = figure.add_axes(box, projection="3d", computed_zorder=False)
-    figure.text(
-        box[0] + box[2] / 2, box[1] + box[3] + 0.008, title, size=12, weight="bold", ha="center"
-    )
-    figure.text(box[0] + 0.01, box[1] - 0.015, view.note, color="#57606a")
+    middle = box.left + box.width / 2
+    top = box.bottom + box.height
+    figure.text(middle, top + 0.008, title, size=12, weight="bold", ha="center")
+    figure.text(box.left + 0.01, box.bottom - 0.015, view.note, color=_NOTE_COLOUR)
+
     up = result.settings.get("up", "z")
     axes.view_init(30, -58, vertical_axis=up)
-    axes.set_box_aspect(view.proportions, zoom=1.05 - 0.25 * view.proportions["xyz".index(up)] ** 2)
-    for name, label, low, high, share in zip(
-        "xyz", view.axes, view.low, view.high, view.proportions, strict=True
-    ):
-        axes.set(**{f"{name}lim": (low, high), f"{name}label": label})
-        axes.locator_params(axis=name, nbins=max(round(6 * share), 2))
+    tallness = view.proportions["xyz".index(up)]
+    axes.set_box_aspect(view.proportions, zoom=1.05 - 0.25 * tallness**2)
+    for index, name in enumerate("xyz"):
+        limits = view.low[index], view.high[index]
+        axes.set(**{f"{name}lim": limits, f"{name}label": view.axis_labels[index]})
+        axes.locator_params(axis=name, nbins=max(round(6 * view.proportions[index]), 2))
     axes.patch.set_alpha(0)
     return axes
 
 
-def _dots(
+def _scatter(
     axes: Any, view: View, points: Array, size: float, values: Array | None = None, **style: Any
 ) -> Any:
+    """Draw the points that lie within the axes, coloured by `values` if there are any."""
     shown = view.shows(points)
+    if values is not None:
+        style["c"] = values[shown]
+    # Sparse clouds get larger markers.
     size *= float(np.clip(12_000 / max(len(view.source), 1), 0.6, 12))
-    style |= {} if values is None else {"c": values[shown]}
     return axes.scatter(*points[shown].T, s=size, linewidths=0, depthshade=False, **style)
 
 
-def _legend(axes: Any) -> None:
-    for handle in axes.legend(
-        loc="upper center", ncols=4, frameon=False, borderaxespad=0
-    ).legend_handles:
+def _draw_legend(axes: Any) -> None:
+    legend = axes.legend(loc="upper center", ncols=4, frameon=False, borderaxespad=0)
+    for handle in legend.legend_handles:
         handle.set_sizes([30])
 
 
-def _before(figure: Any, box: tuple[float, ...], result: Result, scene: Scene) -> None:
-    view = scene.before
-    axes = _space(figure, box, "Before", view, result)
-    _dots(axes, view, view.target, 1.2, color=content.TARGET, label="target")
-    _dots(axes, view, view.source, 1.2, color=content.SOURCE, label="source")
-    _legend(axes)
-
-
-def _after(figure: Any, box: tuple[float, ...], result: Result, scene: Scene) -> None:
-    if (view := scene.after) is None:
-        return _absent(figure.add_axes(box), content.NO_FIT)
-    axes, shading = (
-        _space(figure, box, content.after_title(result), view, result),
-        content.shading(result, scene),
-    )
-    _dots(axes, view, view.target, 1.0, color=content.BACKDROP, label="target")
-    for name, colour, mask in shading.others:
-        _dots(axes, view, view.source[mask], 1.0, color=colour, label=name)
-    if len(shading.logs):
-        dots = _dots(
-            axes,
-            view,
-            view.source[shading.inliers],
-            1.8,
-            shading.logs,
-            vmin=shading.low,
-            vmax=shading.high,
-        )
-        bar = figure.colorbar(
-            dots, cax=figure.add_axes((0.93, box[1] + 0.15 * box[3], 0.01, 0.65 * box[3]))
-        )
-        places, labels = shading.ticks
-        bar.set_ticks(places, labels=labels)
-        bar.ax.set_title("residual", size=9.5)
-    _legend(axes)
-
-
-def _absent(axes: Any, words: str) -> None:
+def _draw_placeholder(axes: Any, message: str) -> None:
     axes.set_axis_off()
-    axes.text(0.5, 0.5, words, ha="center", color="#57606a", size=12)
+    axes.text(0.5, 0.5, message, ha="center", color=_NOTE_COLOUR, size=12)
 
 
-def _histogram(axes: Any, result: Result) -> None:
+def _draw_histogram(axes: Any, result: Result) -> None:
     if result.residuals is None:
-        return _absent(axes, content.NO_RESIDUALS)
-    counts, colours, edges, threshold = content.bars(result.residuals)
-    axes.bar(np.arange(len(counts)) + 0.5, counts, 0.94, color=colours)
-    every = 2 if len(edges) > 8 else 1
-    axes.set_xticks(range(0, len(edges), every), edges[::every])
-    axes.set(xlabel=content.RESIDUAL, ylabel="points")
+        _draw_placeholder(axes, content.NO_RESIDUALS)
+        return
+    bars = content.bars(result.residuals)
+    axes.bar(bars.centres, bars.counts, 0.94, color=bars.colours)
+    axes.set_xticks(*bars.ticks)
+    axes.set(xlabel=content.RESIDUAL_LABEL, ylabel="points")
     axes.set_title("Residuals", weight="bold")
-    if threshold is not None:
-        axes.axvline(
-            threshold,
-            color="black",
-            linestyle=":",
-            label=f"inliers: within {result.residuals.threshold:.3g}",
-        )
+    if bars.threshold is not None:
+        label = f"inliers: within {result.residuals.threshold:.3g}"
+        axes.axvline(bars.threshold, color="black", linestyle=":", label=label)
         axes.legend(frameon=False)
 
 
-def _convergence(axes: Any, result: Result) -> None:
-    if not (curves := content.curves(result)):
-        return _absent(axes, content.NO_STEPS)
-    for name, colour, steps, moves in curves:
-        axes.plot(steps, moves, "o-", color=colour, markersize=4, label=name)
-    if content.logarithmic(curves):
+def _draw_convergence(axes: Any, result: Result) -> None:
+    curves = content.curves(result)
+    if not curves:
+        _draw_placeholder(axes, content.NO_STEPS)
+        return
+    for curve in curves:
+        axes.plot(
+            curve.steps, curve.moves, "o-", color=curve.colour, markersize=4, label=curve.name
+        )
+    exponents = content.log_range(curves)
+    if exponents is not None:
         axes.set_yscale("log")
-        logs = np.log10([move for curve in curves for move in curve.moves])
-        axes.set_ylim(10 ** (np.floor(logs.min()) - 0.1), 10 ** (np.ceil(logs.max()) + 0.1))
+        axes.set_ylim(10 ** exponents[0], 10 ** exponents[1])
         axes.yaxis.set_major_formatter("{x:.0e}")
         axes.minorticks_off()
-    last = curves[-1].steps[-1]
-    axes.set_xticks(range(1, last + 1, -(-last // 12)))
-    axes.set(xlabel="step", ylabel=content.MOVES, xlim=(0.5, last + 0.5))
+    last_step = curves[-1].steps[-1]
+    axes.set_xticks(range(1, last_step + 1, content.step_spacing(curves)))
+    axes.set(xlabel="step", ylabel=content.MOVE_LABEL, xlim=(0.5, last_step + 0.5))
     axes.set_title("Convergence", weight="bold")
     axes.grid(alpha=0.3)
     axes.legend(frameon=False)

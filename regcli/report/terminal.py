@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Iterable
 from typing import Literal
@@ -23,17 +24,17 @@ def console(stderr: bool = True) -> Console:
 
 
 def block(screen: Console) -> str:
-    """What bars are drawn with."""
+    """The character that bars are drawn with."""
     return "#" if screen.options.ascii_only else "\N{FULL BLOCK}"
 
 
 def verdict(ok: bool, detail: str = "") -> Text:
     word = ("aligned", "bold green") if ok else ("not trustworthy", "bold red")
-    return Text.assemble(word, (detail and f" {detail}", "dim"))
+    return Text.assemble(word, (f" {detail}" if detail else "", "dim"))
 
 
 def facts(rows: Iterable[tuple[str, str]]) -> Text:
-    """Labelled lines. Values are users' text as often as ours, so nothing in them is markup."""
+    """Labelled lines. The values may hold users' text, so they are never read as markup."""
     rows = list(rows)
     width = max(len(label) for label, _ in rows) + 2
     return Text("\n").join(
@@ -42,26 +43,22 @@ def facts(rows: Iterable[tuple[str, str]]) -> Text:
 
 
 def print_summary(result: Result) -> None:
+    """An alignment's verdict, figures and histogram, on standard error."""
     if result.transform is None or result.residuals is None:
         return
-    screen, seconds = console(), sum(result.timings.values())
-    screen.print(
-        verdict(result.ok, f"{result.model}, {result.backend} on {result.device}, {seconds:.3f} s")
-    )
+    screen = console()
+    seconds = sum(result.timings.values())
+    detail = f"{result.model}, {result.backend} on {result.device}, {seconds:.3f} s"
+    screen.print(verdict(result.ok, detail))
     screen.print(facts(wording.of_transform(result.transform) + wording.of_fit(result)))
     screen.print(_histogram(result.residuals, block(screen)))
 
 
-def _histogram(residuals: Residuals, block: str) -> Text:
+def _histogram(residuals: Residuals, character: str) -> Text:
     edges, counts = residuals.histogram.edges, residuals.histogram.counts
     lines = [Text("residual under", "bold")]
     for low, high, count in zip(edges, edges[1:], counts, strict=False):
-        bar = block * -(-_BAR_WIDTH * count // max(counts))
-        lines.append(
-            Text.assemble(
-                f"{high:>11.3g}  ",
-                (bar, "green" if low < residuals.threshold else "red"),
-                f" {count:,}",
-            )
-        )
+        bar = character * math.ceil(_BAR_WIDTH * count / max(counts))
+        colour = "green" if low < residuals.threshold else "red"
+        lines.append(Text.assemble(f"{high:>11.3g}  ", (bar, colour), f" {count:,}"))
     return Text("\n").join(lines)

@@ -4,6 +4,7 @@ import io
 import json
 import os
 import runpy
+import shlex
 import shutil
 import signal
 import subprocess
@@ -34,10 +35,8 @@ def test_the_sample_aligns_and_stdout_is_only_the_matrix():
     assert miss(found, read_transform(SAMPLES / "truth.txt"), read_cloud(SOURCE).points) < 0.005
     assert (run.returncode, run.stdout.splitlines()[3]) == (0, "0 0 0 1")
     assert "residual under" in run.stderr and "\x1b" not in run.stderr
-    assert (
-        cli("align", "-", TARGET, "-q", input=SOURCE.read_bytes(), text=False).stdout.decode()
-        == run.stdout
-    )
+    piped = cli("align", "-", TARGET, "-q", input=SOURCE.read_bytes(), text=False)
+    assert piped.stdout.decode() == run.stdout
 
 
 def test_the_script_makes_the_committed_samples(tmp_path):
@@ -54,24 +53,10 @@ def test_the_script_makes_the_committed_samples(tmp_path):
 
 
 def test_every_output_tells_the_same_story():
-    flags = [
-        "-o",
-        "t.npy",
-        "--report",
-        "r.json",
-        "--residuals",
-        "r.csv",
-        "--aligned",
-        "moved.ply",
-        "--json",
-    ]
+    flags = shlex.split("-o t.npy --report r.json --residuals r.csv --aligned moved.ply --json")
     report = strict(cli("align", SOURCE, TARGET, *flags).stdout)
-    assert (report["schema"], report["status"], report["pairing"], report["model"]) == (
-        1,
-        "ok",
-        "rows",
-        "sim3",
-    )
+    assert (report["schema"], report["status"]) == (1, "ok")
+    assert (report["pairing"], report["model"]) == ("rows", "sim3")
     assert report["pairs"] + sum(report["dropped"].values()) == 12288
     np.testing.assert_array_equal(np.load("t.npy"), report["matrix"])
     residuals = np.loadtxt("r.csv", skiprows=1)
@@ -84,7 +69,8 @@ def test_every_output_tells_the_same_story():
 
 def test_a_refusal_writes_no_transform_unless_forced():
     source, target = pair()
-    np.save("a.npy", source * (1, 1, -1)), np.save("b.npy", target)
+    np.save("a.npy", source * (1, 1, -1))
+    np.save("b.npy", target)
     run = cli("align", "a.npy", "b.npy", "-o", "t.txt", "--aligned", "m.ply", "--report", "r.json")
     assert (run.returncode, run.stdout, run.stderr.count("\n")) == (3, "", 1)
     assert sorted(os.listdir()) == ["a.npy", "b.npy", "r.json"]
@@ -115,14 +101,13 @@ def test_a_refusal_writes_no_transform_unless_forced():
     ],
 )
 def test_bad_usage_is_one_line_and_loses_nothing(arguments, words):
-    shutil.copy(SOURCE, "a.ply"), os.symlink("a.ply", "link.ply")
+    shutil.copy(SOURCE, "a.ply")
+    os.symlink("a.ply", "link.ply")
     run = cli(*arguments)
     assert (run.returncode, run.stdout, run.stderr.count("\n")) == (2, "", 1)
     assert words in run.stderr
-    assert (
-        sorted(os.listdir()) == ["a.ply", "link.ply"]
-        and os.path.getsize("a.ply") == SOURCE.stat().st_size
-    )
+    assert sorted(os.listdir()) == ["a.ply", "link.ply"]
+    assert os.path.getsize("a.ply") == SOURCE.stat().st_size
 
 
 def test_a_forced_gpu_never_falls_back():
@@ -198,12 +183,8 @@ def test_help_needs_no_numpy():
 def test_doctor_explains():
     run = cli("doctor", "--json", "--device", "cuda:99")
     checks = strict(run.stdout)["checks"]
-    assert (run.returncode, checks["numpy"]["ok"], checks["numba"]["ok"], checks["cuda"]["ok"]) == (
-        1,
-        True,
-        True,
-        False,
-    )
+    assert run.returncode == 1
+    assert [checks[name]["ok"] for name in ("numpy", "numba", "cuda")] == [True, True, False]
     assert released_keys("doctor") <= keys_of(run.stdout)
     assert "driver" in checks["cuda"]["detail"] or "cuda:99" in checks["cuda"]["detail"]
 

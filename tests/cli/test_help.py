@@ -14,16 +14,12 @@ from unittest import mock
 import pytest
 
 import surface
-from regcli.cli.completion import choices
 from surface import run_here
 from terminal import on_terminal
 
 COMMANDS = surface.commands()
-ONLY_PARSED = (
-    "view",
-    "bench",
-    "doctor",
-)  # they need a display, a GPU or minutes; other tests run them
+# These need a display, a GPU or minutes; other tests run them.
+ONLY_PARSED = ("view", "bench", "doctor")
 
 
 @pytest.fixture
@@ -48,7 +44,9 @@ def run_stage(words, given):
         mock.patch("sys.stdin", stdin),
         open(os.dup(0)) as kept,
     ):
-        stdin.write(given), stdin.seek(0), os.dup2(stdin.fileno(), 0)
+        stdin.write(given)
+        stdin.seek(0)
+        os.dup2(stdin.fileno(), 0)
         try:
             run = run_here(*(each for word in words[1:] for each in sorted(glob(word)) or [word]))
         finally:
@@ -93,33 +91,35 @@ def test_help_explains_every_flag_within_the_screen(name, monkeypatch):
 def test_a_flag_is_the_same_in_every_command():
     flags, seen = surface.flags(), {}
     for key, facts in flags.items():
-        if (spelling := key.split()[-1]).startswith("-"):
+        spelling = key.split()[-1]
+        if spelling.startswith("-"):
             shape = facts["values"], facts["type"], {*facts["same as"]} - {"--out"}
             assert seen.setdefault(spelling, shape) == shape, key
     names = [name for name in COMMANDS if name]
     assert [name for name in names if f"{name} --json" not in flags] == []
-    assert [name for name in names if f"{name} --device" not in flags] == [
-        "apply",
-        "convert",
-        "info",
-        "view",
-    ]
+    without_device = [name for name in names if f"{name} --device" not in flags]
+    assert without_device == ["apply", "convert", "info", "view"]
     assert [name for name in names if f"{name} -q" not in flags] == []
 
 
 def test_the_choices_in_help_are_those_of_the_code():
-    from regcli.bench.suite import NAMES
     from regcli.core.options import CHOICES, NAMED_STARTS
-    from regcli.io import clouds, trajectories, transforms
+    from regcli.io import formats, pose_formats
 
-    def offered(command, name):
-        return set(choices(next(each for each in COMMANDS[command].params if each.name == name)))
+    def listed(command, name):
+        parameter = next(each for each in COMMANDS[command].params if each.name == name)
+        return set(parameter.metavar.split("|")) - {"FILE"}
 
-    for name, allowed in (CHOICES | {"init": NAMED_STARTS, "format": transforms.FORMATS}).items():
-        assert offered("align", name) == set(allowed) - {None}
-    assert offered("convert", "format") == {*clouds.FORMATS, *trajectories.FORMATS}
-    assert offered("convert", "encoding") == set().union(*clouds.ENCODINGS.values())
-    assert offered("bench", "names") == set(NAMES)
+    others = {"init": NAMED_STARTS, "format": pose_formats.TRANSFORM_FORMATS}
+    for name, allowed in (CHOICES | others).items():
+        assert listed("align", name) == set(allowed) - {None}
+    assert listed("convert", "format") == {*formats.WRITABLE, *pose_formats.TRAJECTORY_FORMATS}
+    assert listed("convert", "encoding") == set().union(*formats.ENCODINGS.values())
+
+
+def test_an_empty_format_leaves_it_to_the_extension(samples):
+    run = run_here("convert", "src.ply", "new.npy", "--format", "", "--json")
+    assert json.loads(run.stdout)["format"] == "npy"
 
 
 @pytest.mark.parametrize(
@@ -134,6 +134,8 @@ def test_the_choices_in_help_are_those_of_the_code():
         ("align a b --max", "did you mean --max-iters or --max-distance?"),
         ("align a b -json", "no flag -json; did you mean --json?"),
         ("align a b --model sim", "choose from sim3, se3"),
+        ("convert a b --format PLY", "--format cannot be 'PLY'; choose from ply, pcd"),
+        ("info a --as mesh", "--as cannot be 'mesh'; choose from cloud, tum"),
         ("align a b c", "`regcli align SOURCE TARGET"),
         ("align a b -o", "`regcli align --help`"),
         ("merge a b", "`regcli merge SCAN... -o DIR"),
@@ -164,7 +166,8 @@ def test_output_and_quiet_are_spelled_alike(job, samples):
 
 
 def test_a_merge_names_what_an_earlier_one_left(samples):
-    os.mkdir("out"), shutil.copy("src.ply", "out/merged.pcd")
+    os.mkdir("out")
+    shutil.copy("src.ply", "out/merged.pcd")
     report = json.loads(
         run_here("merge", "scan_a.ply", "scan_b.ply", "-o", "out", "--loops", 0, "--json").stdout
     )
@@ -178,7 +181,7 @@ _EVERY_PRINTER = """
 import shlex, sys
 from regcli.cli.main import main
 from regcli.report import plain
-plain._PATIENCE = 0
+plain._SPINNER_DELAY = 0
 for job in sys.argv[1:]:
     sys.argv[1:] = shlex.split(job)
     try:
@@ -192,13 +195,12 @@ _PRINTING = [
     surface.JOBS["chunks"] + " --no-loops",
     "info src.ply",
 ]
-_PLAIN = {key: value for key, value in os.environ.items() if not re.search("COLOR|^TTY_", key)} | {
-    "TERM": "xterm"
-}
+_PLAIN = {key: value for key, value in os.environ.items() if not re.search("COLOR|^TTY_", key)}
+_PLAIN["TERM"] = "xterm"
 
 
-def on_screen(jobs, **told):
-    shown = on_terminal([sys.executable, "-c", _EVERY_PRINTER, *jobs], _PLAIN | told)
+def on_screen(jobs, **variables):
+    shown = on_terminal([sys.executable, "-c", _EVERY_PRINTER, *jobs], _PLAIN | variables)
     assert shown.count("job ended with 0") == len(jobs)
     return shown
 

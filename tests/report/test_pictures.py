@@ -27,16 +27,16 @@ from regcli.registration.align import align_pair
 from regcli.registration.inputs import Inputs
 from regcli.registration.paired.irls import irls
 from regcli.report import content, page, still
-from regcli.report.figures import figures
-from regcli.report.scene import MOST_POINTS, Scene
+from regcli.report.content import MAX_POINTS, Scene
+from regcli.report.page import figures
 
 MAP = np.array([512_345.0, 5_412_345.0, 310.0])
 NAME = "a <img src=x onerror=alert(1)> & $\\b$ \N{CJK UNIFIED IDEOGRAPH-70B9}.npy"
 
 
 @pytest.fixture(autouse=True)
-def compress_the_library_once(monkeypatch, packed=cache(page._packed)):  # noqa: B008
-    monkeypatch.setattr(page, "_packed", packed)
+def compress_the_library_once(monkeypatch, packed=cache(page._gzip_base64)):  # noqa: B008
+    monkeypatch.setattr(page, "_gzip_base64", packed)
 
 
 def traced(source, target, tracing=True, **options):
@@ -57,11 +57,10 @@ def numbers(packed):
 
 def pixels(png, colour=None):
     image = np.asarray(Image.open(io.BytesIO(png)).convert("RGB")).astype(int)
-    return (
-        image
-        if colour is None
-        else (np.abs(image - list(bytes.fromhex(colour[1:]))).max(axis=2) < 25).sum()
-    )
+    if colour is None:
+        return image
+    difference = np.abs(image - list(bytes.fromhex(colour[1:]))).max(axis=2)
+    return (difference < 25).sum()
 
 
 @pytest.mark.parametrize("names", [("src.ply", "tgt.ply"), ("scan_a.ply", "scan_b.ply")])
@@ -91,10 +90,8 @@ def test_a_move_is_an_rms_in_target_units():
         Sim3(translation=np.array([3.0, 4, 0])),
         Sim3(2.0, translation=np.array([3.0, 4, 0])),
     ]
-    assert Descended.along("run", path, np.array([[1.0, 0, 0], [0, 7, 0]]), 2.0).moves == [
-        10.0,
-        10.0,
-    ]
+    points = np.array([[1.0, 0, 0], [0, 7, 0]])
+    assert Descended.along("run", path, points, 2.0).moves == [10.0, 10.0]
 
 
 def test_the_page_stays_small_and_keeps_residuals_with_their_points():
@@ -102,12 +99,10 @@ def test_the_page_stays_small_and_keeps_residuals_with_their_points():
     source = scene(rng, 400_000)
     source[::3] = np.nan
     result = traced(*pair())
-    result.warnings, result.convergence = (
-        ["<" * 100_000] * 1000,
-        [Descended("refits", rng.random(100_000).tolist())],
-    )
+    result.warnings = ["<" * 100_000] * 1000
+    result.convergence = [Descended("refits", rng.random(100_000).tolist())]
     seen = Scene.of(source, scene(rng, 400_000), Sim3(), source[:, 2] / 1000)
-    assert len(seen.before.target) == MOST_POINTS and len(seen.before.source) > MOST_POINTS / 2
+    assert len(seen.before.target) == MAX_POINTS and len(seen.before.source) > MAX_POINTS / 2
     np.testing.assert_allclose(seen.residuals * 1000, seen.after.source[:, 2], 1e-6)
     full = Scene.of(scene(rng, 400_000), scene(rng, 400_000), RIGID, rng.uniform(0, 0.005, 400_000))
     assert len(page.render(result, full)) < 4_500_000
@@ -144,12 +139,8 @@ def test_a_refusal_is_marked_on_the_page_and_the_plot(tmp_path):
         )
     html, png = (tmp_path / "r.html").read_text(), (tmp_path / "p.png").read_bytes()
     assert refusal.value.result.transform is None
-    assert (
-        "<h1>Refused" in html
-        and "Aligned" not in html
-        and 'id="reason"' in html
-        and "do not rely" in html
-    )
+    assert "<h1>Refused" in html and "Aligned" not in html
+    assert 'id="reason"' in html and "do not rely" in html
     assert pixels(png, content.BAD) > 1000 and pixels(png, content.GOOD) < 50
 
 
@@ -159,9 +150,8 @@ def test_a_refusal_is_marked_on_the_page_and_the_plot(tmp_path):
 def test_clouds_with_no_shape_still_have_figures(points):
     seen = Scene.of(points, points, None, None)
     assert list(figures(Result(reason="no shape"), seen)) == ["before"]
-    assert (
-        np.isfinite(seen.before.proportions).all() and seen.before.shows(seen.before.source).all()
-    )
+    assert np.isfinite(seen.before.proportions).all()
+    assert seen.before.shows(seen.before.source).all()
 
 
 def test_the_plot_shows_both_clouds_whatever_their_names():
@@ -193,8 +183,9 @@ def tab():
         "--enable-unsafe-swiftshader",
         "--disable-quic",
         "--disable-sync",
+        "--disable-background-networking",
+        "--disable-component-update",
     ]
-    flags += ["--disable-background-networking", "--disable-component-update"]
     with (
         playwright.sync_playwright() as driver,
         driver.chromium.launch(executable_path=program, args=flags) as browser,
@@ -212,15 +203,10 @@ def test_the_page_draws_offline_and_turns(tmp_path, tab):
     tab.on("pageerror", lambda error: faults.append(error))
     tab.on("console", lambda message: message.type == "error" and faults.append(message.text))
     tab.goto((tmp_path / "r.html").as_uri())
-    assert (
-        tab.wait_for_selector("body[data-state]", timeout=120_000).get_attribute("data-state")
-        == "drawn"
-    )
-    assert (
-        tab.inner_text("h1") == "Aligned"
-        and NAME in tab.inner_text("#names")
-        and not tab.locator("img").count()
-    )
+    body = tab.wait_for_selector("body[data-state]", timeout=120_000)
+    assert body.get_attribute("data-state") == "drawn"
+    assert tab.inner_text("h1") == "Aligned"
+    assert NAME in tab.inner_text("#names") and not tab.locator("img").count()
     np.testing.assert_array_equal(np.loadtxt(io.StringIO(tab.inner_text("#matrix"))), result.matrix)
     assert tab.locator("#histogram .point").count() == len(result.residuals.histogram.counts)
     assert tab.locator("#convergence .scatterlayer .point").count() == result.iterations
@@ -237,6 +223,5 @@ def test_the_page_draws_offline_and_turns(tmp_path, tab):
     eye = embedded((tmp_path / "r.html").read_text())["after"]["layout"]["scene"]["camera"]["eye"]
     tab.wait_for_function("x => Math.abs(after.layout.scene.camera.eye.x - x) > 0.1", arg=eye["x"])
     assert (np.abs(pixels(first) - pixels(tab.screenshot(clip=box))).max(axis=2) > 60).sum() > 2000
-    assert faults == [] and [url for url in requests if not url.startswith(("blob:", "data:"))] == [
-        tab.url
-    ]
+    assert faults == []
+    assert [url for url in requests if not url.startswith(("blob:", "data:"))] == [tab.url]

@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import time
@@ -10,7 +11,7 @@ from PIL import ImageGrab
 
 from helpers import COMMAND, SAMPLES, TRUTH, cli, open3d, pair
 from regcli.core.sim3 import Sim3
-from regcli.report.viewer import placed
+from regcli.jobs.view import centred
 
 CLOUDS = SAMPLES / "scan_a.ply", SAMPLES / "scan_b.ply"
 HEADLESS = {name: value for name, value in os.environ.items() if not name.endswith("DISPLAY")}
@@ -37,9 +38,10 @@ def test_bad_input_is_named_first(arguments, words):
 
 
 def test_map_coordinates_survive_float32():
-    (source, target), far = pair(noise=0), Sim3(translation=np.array([5e5, 5e6, 0]))
+    source, target = pair(noise=0)
+    far = Sim3(translation=np.array([5e5, 5e6, 0]))
     source[0] = target[0] = np.nan
-    (moved, _), fixed = placed(source, far.apply(target), far @ TRUTH)
+    (moved, _), fixed = centred(source, far.apply(target), far @ TRUTH)
     assert len(fixed) == len(target) - 1
     np.testing.assert_allclose(moved.astype("f4"), fixed, 0, 1e-5)
 
@@ -48,17 +50,7 @@ def test_map_coordinates_survive_float32():
 def screen():
     if not (shutil.which("Xvfb") and shutil.which("xdotool")):
         pytest.skip("Xvfb or xdotool is not on PATH")
-    command = [
-        "Xvfb",
-        "-displayfd",
-        "1",
-        "-screen",
-        "0",
-        "1400x900x24",
-        "-nolisten",
-        "tcp",
-        "-noreset",
-    ]
+    command = shlex.split("Xvfb -displayfd 1 -screen 0 1400x900x24 -nolisten tcp -noreset")
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
     ) as server:
@@ -73,14 +65,10 @@ def test_the_window_shows_both_clouds_and_obeys_its_keys(screen):
     def orange_once(ready):
         for _ in range(600):
             assert viewer.poll() is None
-            red, _, blue = (
-                np.asarray(ImageGrab.grab(xdisplay=screen)).astype(int).transpose(2, 0, 1)
-            )
-            if (
-                (blue - red > 120).sum() > 2000
-                and (orange := red - blue > 120).sum() > 2000
-                and ready(orange)
-            ):
+            image = np.asarray(ImageGrab.grab(xdisplay=screen)).astype(int)
+            red, _, blue = image.transpose(2, 0, 1)
+            orange = red - blue > 120
+            if (blue - red > 120).sum() > 2000 and orange.sum() > 2000 and ready(orange):
                 return orange
             time.sleep(0.1)
         pytest.fail("the window never showed it")
