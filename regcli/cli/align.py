@@ -1,7 +1,5 @@
 """`regcli align`."""
 
-from __future__ import annotations
-
 import os
 import re
 from typing import Annotated

@@ -1,7 +1,5 @@
 """`regcli convert`."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
 from typer import Argument, Context

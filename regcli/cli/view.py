@@ -1,7 +1,5 @@
 """`regcli view`."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
 from typer import Argument, Context, Option
