@@ -105,7 +105,8 @@ def align(
     output, stdout_format = flags.transform_outputs(output, format, json)
     # Every flag but --json and --quiet is a keyword of `regcli.align`. The context holds the
     # parser's own values, in which an absent --scale-range may be () and not None.
-    keywords = context.params | {"output": output, "scale_range": scale_range}
+    keywords = dict(context.params)
+    keywords.update(output=output, scale_range=scale_range)
     del keywords["json"], keywords["quiet"]
     try:
         with Progress(quiet) as progress:

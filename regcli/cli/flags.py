@@ -6,7 +6,7 @@ A flag that takes one of a list of names is declared with `choice`, and any othe
     Voxel = Annotated[str, flag(SHAPES, "auto|V", "The voxel of ICP's last stage.")]
 
 Either way the command gets a plain `str`. Pass `choice` the list that the job itself reads, from a
-module that does not import NumPy, since `--help` imports every command. An argument takes
+module that does not import NumPy, so that `--help` stays fast. An argument takes
 `Argument(click_type=Choice(names))`.
 """
 

@@ -19,12 +19,32 @@ from regcli.cli import help
 from regcli.core.errors import InputError, RegcliError
 from regcli.report.plain import say
 
-# By their section in `--help`. The command `ml-loss` is the function `ml_loss` in `cli/ml_loss.py`.
+# The commands and their summaries, by their section in `--help`. A summary is the first line of the
+# command's docstring; it is repeated here so that `regcli --help` need not import any command.
 SECTIONS = {
-    "Aligning": ("align", "traj", "merge", "chunks", "batch"),
-    "Files": ("apply", "convert", "info", "view"),
-    "This machine": ("bench", "doctor"),
-    "Companion kernels": ("spline", "ml-loss", "hash", "qkan"),
+    "Aligning": {
+        "align": "Find the transform that moves one cloud onto another.",
+        "traj": "Align a trajectory to its reference, and measure ATE and RPE.",
+        "merge": "Bring many scans into the first one's frame.",
+        "chunks": "Re-align a DA3-Streaming or VGGT-Long run.",
+        "batch": "Align many pairs in one process, or on a Dask cluster.",
+    },
+    "Files": {
+        "apply": "Move a cloud or a trajectory by a transform.",
+        "convert": "Rewrite a cloud or a trajectory in another format.",
+        "info": "Describe a cloud or a trajectory.",
+        "view": "Show two clouds in a 3D window.",
+    },
+    "This machine": {
+        "bench": "Measure speed and accuracy on this machine.",
+        "doctor": "Say what this machine can run, and why not.",
+    },
+    "Companion kernels": {
+        "spline": "Evaluate many piecewise polynomials at once.",
+        "ml-loss": "Score X-ray amplitudes by maximum likelihood.",
+        "hash": "Put integer keys in a hash table, and look keys up.",
+        "qkan": "Evaluate QKAN's one-qubit activations and their gradients.",
+    },
 }
 COMMANDS = [name for names in SECTIONS.values() for name in names]
 
@@ -64,9 +84,7 @@ class LazyGroup(TyperGroup):
         return typer.main.get_command(single)
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
-        commands = {
-            title: [(name, _summary(name)) for name in names] for title, names in SECTIONS.items()
-        }
+        commands = {title: list(summaries.items()) for title, summaries in SECTIONS.items()}
         help.write(formatter, commands | help.sections(self.get_params(ctx)))
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -92,13 +110,9 @@ class LazyGroup(TyperGroup):
 
 
 def _import_command(name: str) -> Callable[..., None]:
+    """The command `ml-loss` is the function `ml_loss` in `cli/ml_loss.py`."""
     name = name.replace("-", "_")
     return getattr(importlib.import_module(f"regcli.cli.{name}"), name)
-
-
-def _summary(name: str) -> str:
-    """The first line of a command's docstring."""
-    return (_import_command(name).__doc__ or "").partition("\n")[0]
 
 
 def _command_first(words: list[str]) -> list[str]:

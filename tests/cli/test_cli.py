@@ -180,6 +180,14 @@ def test_help_needs_no_numpy():
     assert "align" in run.stdout and "numpy" not in run.stderr
 
 
+def test_no_command_needs_numpy_for_its_flags():
+    program = "import sys; from regcli.cli import main\n"
+    program += "for name in main.COMMANDS: main._import_command(name)\n"
+    program += "print('numpy' in sys.modules)"
+    run = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert run.stdout == "False\n"
+
+
 def test_doctor_explains():
     run = cli("doctor", "--json", "--device", "cuda:99")
     checks = strict(run.stdout)["checks"]

@@ -125,9 +125,9 @@ def after_tab(shell, lines, home):
     """Each of `lines` after a Tab at its end, in a new shell."""
     if shell == "fish":
         return after_tab_in_fish(lines, home)
-    # Typer's zsh script only registers itself on the first Tab. Ctrl-U clears the line.
-    typed = "regcli --version\t\x15"
-    # Ctrl-A goes to the start of the line, where `echo` then records it.
+    # Typer's zsh script only registers itself on the first Tab, so that one is spent on a line that
+    # does nothing. Ctrl-A goes to the start of a line, where `echo` then records it.
+    typed = "regcli --version\t\x01: \n"
     typed += "".join(f"regcli {line}\t\x01echo >>../lines \n" for line in lines)
     on_terminal([shell, "-i"], os.environ | {"TERM": "xterm"}, f"{typed}exit\n".encode())
     recorded = (home.parent / "lines").read_text().splitlines()

@@ -14,6 +14,7 @@ from unittest import mock
 import pytest
 
 import surface
+from regcli.cli import main
 from surface import run_here
 from terminal import on_terminal
 
@@ -86,6 +87,12 @@ def test_help_explains_every_flag_within_the_screen(name, monkeypatch):
         )
     assert max(map(len, text.splitlines())) <= 100 and text.isascii()
     assert text == run_here("help", *name.split()).stdout == run_here("-h", *name.split()).stdout
+
+
+def test_the_list_of_commands_has_the_summary_of_each():
+    for summaries in main.SECTIONS.values():
+        for name, summary in summaries.items():
+            assert COMMANDS[name].help.partition("\n")[0] == summary
 
 
 def test_a_flag_is_the_same_in_every_command():
