@@ -16,7 +16,7 @@ from regcli.io import decimals
 from regcli.io.files import Buffer
 from regcli.io.limits import LONGEST_LINE
 from regcli.io.pcd.header import Field, Header, record_type, too_much_data, truncated
-from regcli.io.text import printed_number
+from regcli.io.text import printf_number
 
 
 def _records(text: bytes, dtype: np.dtype[Any]) -> Array:
@@ -95,7 +95,7 @@ def _by_line(lines: list[str], first_line: int, fields: tuple[Field, ...]) -> li
             continue
         if len(words) != needed:
             for word in words[:needed]:
-                printed_number(word, where, "PCD")
+                printf_number(word, where, "PCD")
             raise InputError(
                 f"line {where} has {len(words)} values, and the header's fields need {needed}; "
                 "the file is damaged or truncated, or its header is wrong"
@@ -108,7 +108,7 @@ def _by_line(lines: list[str], first_line: int, fields: tuple[Field, ...]) -> li
 
 
 def _value(word: str, field: Field, line: int) -> float:
-    value = printed_number(word, line, "PCD")
+    value = printf_number(word, line, "PCD")
     if field.type.kind == "f":
         return value
     if value.is_integer():

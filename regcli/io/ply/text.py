@@ -13,7 +13,7 @@ from regcli.core.errors import InputError
 from regcli.io import decimals
 from regcli.io.files import Buffer
 from regcli.io.ply.header import Element, Header, Lists, Property, too_much_data, truncated
-from regcli.io.text import printed_number
+from regcli.io.text import printf_number
 
 _CHUNK = 1 << 22
 
@@ -123,7 +123,7 @@ def _columns_by_line(text: bytes, numbers: Array, element: Element) -> dict[str,
     for line, where in zip(lines, numbers, strict=True):
         values, at = (
             [
-                printed_number(word.decode("utf-8", "replace"), where, "PLY")
+                printf_number(word.decode("utf-8", "replace"), where, "PLY")
                 for word in line.split()
             ],
             0,
