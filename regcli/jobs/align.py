@@ -1,4 +1,4 @@
-"""One alignment as a job: files or arrays in, a result and its files out. This is `regcli.align`."""
+"""`regcli.align`: files or arrays in, a result and its files out."""
 
 from __future__ import annotations
 
@@ -35,45 +35,45 @@ def align(
 ) -> Result:
     """Find the transform with `target = s R source + t`.
 
-    Clouds are paths, NumPy arrays, torch tensors (not copied if on the GPU) or Open3D clouds. The keywords are the
-    flags of `regcli align`. `residuals=True` fills `Result.point_residuals` and writes no file. `progress` is called
-    with a few words as each stage begins.
+    Clouds are paths, NumPy arrays, torch tensors (not copied if on the GPU) or Open3D clouds. The
+    keywords are the flags of `regcli align`. `residuals=True` fills `Result.point_residuals` and
+    writes no file. `progress` is called with a few words as each stage begins.
 
-    Raises `InputError` for bad input, and `AlignmentError` when no transform can be trusted. With `force`, such a
-    result is returned instead, with `ok` false and the best transform found.
+    Raises `InputError` for bad input, and `AlignmentError` when no transform can be trusted. With
+    `force`, such a result is returned instead, with `ok` false and the best transform found.
     """
     hints = Hints(**{name: options.pop(name) for name in READER_FLAGS if name in options})
-    settings, stages = Options(**options), Stages(progress)
+    settings = Options(**options)
     inputs = Inputs(source, target, weights, source_conf, target_conf)
-    outputs = Outputs(
-        output, format, report, None if isinstance(residuals, bool) else residuals, aligned, plot
-    )
+    residuals_file = None if isinstance(residuals, bool) else residuals
+    outputs = Outputs(output, format, report, residuals_file, aligned, plot)
     read = *vars(inputs).values(), settings.named_start or settings.init, hints.intrinsics
     outputs.check([value for value in read if is_path(value)])
+    stages = Stages(progress)
     stages.tracing = outputs.pictures
-    wanted = {"source": outputs.need_source, "target": outputs.pictures}
+
+    # The outputs need these clouds with all their fields. A pipe can be read only once, so the
+    # alignment gets the same copy.
+    needed = {"source": outputs.need_source, "target": outputs.pictures}
+    given = {role: getattr(inputs, role) for role in needed if needed[role]}
     with stages("read", "reading the clouds"):
-        clouds = {
-            role: load_cloud(getattr(inputs, role), role, hints=hints)
-            for role in wanted
-            if wanted[role]
-        }
-    files = {
-        role: cloud for role, cloud in clouds.items() if is_path(getattr(inputs, role))
-    }  # a pipe is read once
-    result = align_pair(
-        replace(inputs, **files), settings, stages, bool(residuals) or outputs.pictures, hints
-    )
-    result.settings |= {role: str(getattr(inputs, role)) for role in files}
-    result.settings |= {name: getattr(hints, name) for name in READER_FLAGS}
+        clouds = {role: load_cloud(value, role, hints=hints) for role, value in given.items()}
+    paths = {role: str(value) for role, value in given.items() if is_path(value)}
+    inputs = replace(inputs, **{role: clouds[role] for role in paths})
+
+    found = align_pair(inputs, settings, stages, bool(residuals) or outputs.pictures, hints)
+    reading = {name: getattr(hints, name) for name in READER_FLAGS}
     if is_path(hints.intrinsics):
-        result.settings["intrinsics"] = str(hints.intrinsics)
-    attempt = result.transform
-    if not (result.ok or force):
-        result.transform = None
-    outputs.write(
-        result, clouds.get("source"), stages, target=clouds.get("target"), attempt=attempt
+        reading["intrinsics"] = str(hints.intrinsics)
+    answered = found.ok or force
+    result = replace(
+        found,
+        transform=found.transform if answered else None,
+        settings=found.settings | paths | reading,
     )
-    if not result.ok and not force:
+    outputs.write(
+        result, clouds.get("source"), stages, target=clouds.get("target"), attempt=found.transform
+    )
+    if not answered:
         raise AlignmentError(result)
     return result

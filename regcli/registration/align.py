@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from regcli.backends import device as choice
 from regcli.backends import tensors
+from regcli.backends.device import Request
 from regcli.core.errors import InputError
 from regcli.core.options import Options
 from regcli.core.result import Result
@@ -32,29 +31,22 @@ def align_pair(
     per_point: bool = False,
     hints: Hints | None = None,
 ) -> Result:
+    request = tensors.follow_tensors(Request.parse(options.device), inputs.source, inputs.target)
     notes: list[str] = []
-    request = tensors.follow_tensors(
-        choice.Request.parse(options.device), inputs.source, inputs.target
-    )
     with stages("read", "reading the clouds"):
         start = load_start(options)
-        source, target = (
-            load_points(getattr(inputs, role), role, request, hints, notes.append)
-            for role in ("source", "target")
-        )
+        source = load_points(inputs.source, "source", request, hints, notes.append)
+        target = load_points(inputs.target, "target", request, hints, notes.append)
         options = replace(options, pairing=_pairing(inputs, options, len(source), len(target)))
         weights = load_weights(inputs, len(source), request)
     job = Job(source, target, weights, options, start, request, stages, per_point, notes)
-    ways: dict[str, Callable[[], Result]] = {
-        "rows": job.by_rows,
-        "none": job.by_shape,
-        "auto": job.by_either,
-    }
-    result = ways[options.pairing]()
-    result.warnings[:0] = dict.fromkeys(job.notes)
-    result.timings = stages.seconds
-    result.settings = _settings(inputs, job.resolved(result.pairing), start) | result.settings
-    return result
+    result = job.run()
+    return replace(
+        result,
+        warnings=[*dict.fromkeys(notes), *result.warnings],
+        timings=stages.seconds,
+        settings=_settings(inputs, job.resolved(result.pairing, start), start) | result.settings,
+    )
 
 
 def _pairing(inputs: Inputs, options: Options, source_rows: int, target_rows: int) -> str:
@@ -66,25 +58,29 @@ def _pairing(inputs: Inputs, options: Options, source_rows: int, target_rows: in
         "--init lsq": options.named_start == "lsq",
     }
     flag = next((flag for flag, given in needs_rows.items() if given), None)
-    if flag and options.pairing == "none":
+    if flag is None:
+        return options.pairing if source_rows == target_rows else "none"
+    if options.pairing == "none":
         raise InputError(
-            f"{flag} is for paired rows, and --pairing none says that there are none; drop one of them"
+            f"{flag} is for paired rows, and --pairing none says that there are none; "
+            "drop one of them"
         )
-    if flag and source_rows != target_rows:
+    if source_rows != target_rows:
         raise InputError(
-            f"{name_of(inputs.source, 'source')} and {name_of(inputs.target, 'target')} have different numbers of "
-            f"rows ({source_rows:,} and {target_rows:,}), so they cannot be paired; filter both with one mask, "
-            f"or drop {flag}"
+            f"{name_of(inputs.source, 'source')} and {name_of(inputs.target, 'target')} have "
+            f"different numbers of rows ({source_rows:,} and {target_rows:,}), so they cannot be "
+            f"paired; filter both with one mask, or drop {flag}"
         )
-    return "rows" if flag else "none" if source_rows != target_rows else options.pairing
+    return "rows"
 
 
 def _settings(inputs: Inputs, options: Options, start: Sim3 | None) -> dict[str, Any]:
-    given = {
+    """What was asked for, as the report gives it."""
+    names = {
         role: None if value is None else name_of(value, "(in memory)")
         for role, value in vars(inputs).items()
     }
     init = (
-        start.matrix.tolist() if start and not is_path(options.init) else name_of(options.init, "")
+        name_of(options.init, "") if is_path(options.init) or not start else start.matrix.tolist()
     )
-    return given | vars(options) | {"init": init}
+    return names | vars(options) | {"init": init}

@@ -70,12 +70,8 @@ def load_points(
     hints: Hints | None = None,
     warn: Listener = lambda _: None,
 ) -> Data:
-    if (
-        tensors.stays_on_gpu(value, request)
-        and value.ndim >= 2
-        and value.shape[-1] == 3
-        and value.numel()
-    ):
+    on_gpu = tensors.stays_on_gpu(value, request)
+    if on_gpu and value.ndim >= 2 and value.shape[-1] == 3 and value.numel():
         return tensors.borrow(value, (-1, 3))
     cloud = load_cloud(value, role, False, hints)
     for note in cloud.notes:
@@ -85,29 +81,27 @@ def load_points(
 
 def load_weights(inputs: Inputs, rows: int, request: Request) -> Data | None:
     def load(value: Any, flag: str, noun: str, may_borrow: bool = False) -> Any:
+        values: Any
         if may_borrow and tensors.stays_on_gpu(value, request):
             values = tensors.borrow(value, (-1,))
+        elif is_path(value):
+            values = read_values(value).reshape(-1)
         else:
-            values = (
-                read_values(value) if is_path(value) else tensors.to_host(value, flag)
-            ).reshape(-1)
+            values = tensors.to_host(value, flag).reshape(-1)
         if math.prod(values.shape) != rows or values.dtype.names:
             raise InputError(
-                f"{name_of(value, flag)}: the number of {noun} ({len(values):,}) is not the number of rows ({rows:,}); "
-                "give one plain number per row"
+                f"{name_of(value, flag)}: the number of {noun} ({len(values):,}) is not the "
+                f"number of rows ({rows:,}); give one plain number per row"
             )
         return values
 
     if inputs.source_conf is not None:
         source_conf = load(inputs.source_conf, "--source-conf", "confidences")
-        return confidence.combine(
-            source_conf, load(inputs.target_conf, "--target-conf", "confidences")
-        )
-    return (
-        None
-        if inputs.weights is None
-        else load(inputs.weights, "--weights", "weights", may_borrow=True)
-    )
+        target_conf = load(inputs.target_conf, "--target-conf", "confidences")
+        return confidence.combine(source_conf, target_conf)
+    if inputs.weights is None:
+        return None
+    return load(inputs.weights, "--weights", "weights", may_borrow=True)
 
 
 def load_start(options: Options) -> Sim3 | None:

@@ -1,22 +1,70 @@
-"""Aligning by rows, by shape, or by whichever the data calls for."""
+"""Aligning by rows, by shape, or by whichever the data calls for.
+
+Rows that agree are not always pairs. Two sweeps of one sensor share their rays but not their
+points, and after a small motion their rows pass for pairs. Wrong feature matches come in patches,
+which agree with each other far more often than chance would have it. Then the shapes decide.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from regcli.backends import device as choice
+import numpy as np
+
+from regcli.backends import device as devices
 from regcli.backends.device import Device, Request
-from regcli.backends.paired.base import Data, Pairs
+from regcli.backends.paired.base import Data, PairBackend, Pairs
+from regcli.core.arrays import Array, lengths
+from regcli.core.errors import Refusal
 from regcli.core.options import Options
 from regcli.core.result import Result
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
-from regcli.registration import second_opinion
-from regcli.registration.paired.fit import Consensus, align_rows, find_consensus
-from regcli.registration.paired.sample import SMALL_SET
+from regcli.registration.paired.consensus import Consensus, find_consensus, search_harder
+from regcli.registration.paired.fit import fit_rows
+from regcli.registration.paired.inliers import InlierSet
+from regcli.registration.paired.sample import Sample
+from regcli.registration.paired.verdict import Evidence
 
-_RIGID_ENOUGH = 1e-3  # a start whose scale is nearer to 1 than this is a rounded rigid one
+if TYPE_CHECKING:
+    from regcli.registration.unpaired.register import Registration
+
+T = TypeVar("T")
+
+_CONTROL_POINTS = 33  # so few rows have no shape, and are always pairs
+_FEWEST_ROWS = 500  # fewer make no surface to check the rows against
+_RIGID_START = 1e-3  # a start whose scale is nearer to 1 than this is a rounded rigid one
+_RIGID_ROWS = 0.8, 1.25  # outside these scales of the rows' fit, the shapes get a free scale too
+
+# Two sweeps of one sensor.
+_RAY_ROWS = 256
+_RAY_DEGREES = 3
+_RAY_SHARE = 0.5
+_SENSOR_RANGE = 30  # spreads; an origin further from the cloud is no sensor
+_EXACT_ROUNDINGS = 4
+_MOSTLY_INLIERS = 0.7
+_ERROR_QUERIES, _ERROR_ROWS = 48, 1024
+_SMOOTH_ERRORS = 0.45  # the mean cosine between neighbouring points' errors
+_CLEAN_SHAPES = 0.8  # the surface consistency that may overrule the rows
+_FAR_MORE_HITS = 1.5
+_FEWER_MISSES = 0.6, 0.01  # a factor, less a share; enough where the rows share their rays
+
+# Patches of wrong matches.
+_PATCH_QUERIES = 256
+_PATCH_RADIUS = 0.15  # of the spread
+_PATCH_EXCESS = 2, 0.03  # over chance: a factor, and a share on top
+_PLAUSIBLE_SHAPES = 0.75, 0.3  # the least surface consistency and overlap
+_BEYOND_PATCHES = 80  # a significance that few patches between real scans reach
+
+
+class _Shapes(NamedTuple):
+    registration: Registration
+    result: Result
+    # The share of the overlap that each pose fails to hit, if a fit of the rows was compared.
+    misses: float = 0.0
+    misses_by_rows: float = 0.0
 
 
 @dataclass
@@ -30,104 +78,214 @@ class Job:
     stages: Stages
     per_point: bool
     notes: list[str] = field(default_factory=list)  # about the files and the device
-    _found: Consensus | None = None
 
-    def resolved(self, pairing: str) -> Options:
+    def run(self) -> Result:
+        pairing = self.options.pairing
+        if pairing == "none":
+            return self._by_shape(self.start).result
+        if pairing == "rows" or len(self.source) <= _CONTROL_POINTS:
+            return self._by_rows(None)
+        return self._by_either()
+
+    def resolved(self, pairing: str, start: Sim3 | None) -> Options:
         """Without pairs the default model is rigid, and keeps the scale of a start that has one."""
-        options, start = self.options, self.start
-        if (
-            pairing == "none"
-            and options.model is None
-            and start
-            and abs(start.scale - 1) > _RIGID_ENOUGH
-        ):
+        options = self.options
+        scaled_start = start is not None and abs(start.scale - 1) > _RIGID_START
+        if pairing == "none" and options.model is None and start and scaled_start:
             options = replace(options, scale=start.scale)
         return options.for_pairing(pairing)
 
-    def by_rows(self, utmost: bool = True) -> Result:
-        pairs, options = Pairs(self.source, self.target, self.weights), self.resolved("rows")
+    def _by_either(self) -> Result:
+        """Fits the rows at most once and searches the shapes at most once, then compares."""
+        consensus, rows = self._on_rows(self._fit_if_paired)
+        if rows is None:
+            return self._shapes_first(consensus)
+        rows = self._confirmed(consensus, rows)
+        sample, inliers = consensus.sample, consensus.verdict.inliers
+        if not rows.ok:
+            shapes = self._by_shape(self.start).result if share_rays(sample) else rows
+            return shapes if shapes.ok else rows
+        if inliers is None or not maybe_two_sweeps(sample, inliers):
+            return rows
+        compared = self._by_shape(self.start, rows.transform)
+        if not _overrules_rows(compared, sample):
+            return rows
+        warning = (
+            "the rows agree roughly, as two sweeps of one sensor do, but the shapes fit far better "
+            "at another pose, which was used; to settle it, give --pairing none or --pairing rows"
+        )
+        return replace(compared.result, warnings=[*compared.result.warnings, warning])
 
-        def work(place: Device) -> Result:
-            backend = place.pairs(pairs)
+    def _shapes_first(self, consensus: Consensus) -> Result:
+        """For rows that show no sign of being pairs.
+
+        The graph search for a few right pairs costs as much as the search by shape, and is needed
+        far less often, so it waits until the shapes have failed.
+        """
+        shapes = self._by_shape(self.start).result
+        if shapes.refusal is None:
+            return shapes
+        if consensus.weak or not consensus.verdict.unpaired:
+            rows = self._by_rows(consensus)
+            if rows.ok or not consensus.verdict.unpaired:
+                return rows
+        cause = f"the rows do not correspond, and by shape, {shapes.refusal.cause}"
+        return shapes.refused(shapes.refusal._replace(cause=cause))
+
+    def _by_rows(self, quick: Consensus | None) -> Result:
+        """`quick` is what random triples found, if they have been tried."""
+        options = self.resolved("rows", self.start)
+
+        def work(device: Device, backend: PairBackend) -> tuple[Consensus, Result]:
             with self.stages("consensus", "searching for pairs that agree"):
-                found = find_consensus(backend, options, self.start)
-                if found.weak and (utmost or found.verdict.reason is None):
-                    harder = find_consensus(backend, options, self.start, place.scans())
-                    found = (
-                        found if harder.verdict.unpaired and not found.verdict.unpaired else harder
-                    )
-            self._found = found
-            if (
-                found.verdict.unpaired and not utmost
-            ):  # the shapes come next, so a fit of these rows would be wasted
-                return Result(reason=found.verdict.reason)
-            return align_rows(backend, found, options, self.start, self.stages, self.per_point)
+                found = quick or find_consensus(backend, options, self.start)
+                if found.weak:
+                    found = search_harder(found, backend, options, self.start, device.scans())
+            return found, self._fit(device, backend, found, options)
 
-        result = self._run(work, len(pairs) >= choice.LARGE_ROWS)
-        assert self._found is not None
-        sample, _, verdict = self._found
-        if (
-            result.ok
-            and verdict.support
-            and verdict.slender
-            and second_opinion.patchy(sample, verdict.support)
-        ):
-            shapes = replace(self, start=result.transform).by_shape(result.transform)
-            result.evidence |= {key: shapes.evidence.get(key) for key in ("purity", "overlap")}
-            result.reason = second_opinion.unconfirmed(result, shapes)
-        return result
+        return self._confirmed(*self._on_rows(work))
 
-    def by_shape(self, rows_say: Sim3 | None = None) -> Result:
-        """With `rows_say`, the evidence also tells how well that transform lays the surfaces on each other."""
+    def _fit_if_paired(
+        self, device: Device, backend: PairBackend
+    ) -> tuple[Consensus, Result | None]:
+        options = self.resolved("rows", self.start)
+        with self.stages("consensus", "searching for pairs that agree"):
+            found = find_consensus(backend, options, self.start)
+            if found.weak and not found.verdict.refusal:
+                found = search_harder(found, backend, options, self.start, device.scans())
+        if found.verdict.unpaired or (found.verdict.refusal and share_rays(found.sample)):
+            return found, None
+        return found, self._fit(device, backend, found, options)
+
+    def _fit(
+        self, device: Device, backend: PairBackend, found: Consensus, options: Options
+    ) -> Result:
+        result = fit_rows(backend, found, options, self.start, self.stages, self.per_point)
+        return replace(result, device=device.name)
+
+    def _confirmed(self, consensus: Consensus, rows: Result) -> Result:
+        """A fit to what may be a patch of wrong matches must also lay the surfaces together."""
+        inliers, evidence = consensus.verdict.inliers, consensus.verdict.evidence
+        if not (rows.ok and inliers and evidence and evidence.rough_minority):
+            return rows
+        if not patchy(consensus.sample, inliers):
+            return rows
+        shapes = self._by_shape(rows.transform, rows.transform)
+        figures = {key: shapes.result.evidence.get(key) for key in ("purity", "overlap")}
+        rows = replace(rows, evidence=rows.evidence | figures)
+        refusal = _unconfirmed(evidence, shapes.registration)
+        return rows.refused(refusal) if refusal else rows
+
+    def _by_shape(self, start: Sim3 | None, by_rows: Sim3 | None = None) -> _Shapes:
+        """`by_rows` is a fit of the rows, to be tried and compared."""
+        from regcli.registration.unpaired import register as shapes
         from regcli.registration.unpaired.pyramid import Scan
-        from regcli.registration.unpaired.register import align_scans
 
-        options = self.resolved("none")
-        if rows_say and self.options.model is None and not 0.8 < rows_say.scale < 1.25:
+        options = self.resolved("none", start)
+        low, high = _RIGID_ROWS
+        if by_rows and self.options.model is None and not low < by_rows.scale < high:
             options = replace(options, model="sim3", scale=None)
 
-        def work(place: Device) -> Result:
-            backend = place.scans()
+        def work(device: Device) -> _Shapes:
+            backend = device.scans()
             with self.stages("load", "loading the clouds"):
                 source, target = Scan(backend, self.source), Scan(backend, self.target)
-            return align_scans(source, target, options, self.start, self.stages, rows_say)
+            found = shapes.register(source, target, start, options, self.stages, by_rows)
+            result = shapes.as_result(found, options, backend.name, device.name, self.per_point)
+            if not (by_rows and found.fit):
+                return _Shapes(found, result)
+            with self.stages("verify", "checking the fit"):
+                own, other = shapes.misses(found.fit, by_rows)
+            evidence = result.evidence | {"misfit": own, "misfit_by_rows": other}
+            return _Shapes(found, replace(result, evidence=evidence), own, other)
 
-        result = self._run(work, True)  # even a small job repays the GPU's start
-        if not self.per_point:
-            result.point_residuals = None
-        return result
+        return self._run(work, large=True)  # even a small job by shape repays the GPU's start
 
-    def by_either(self) -> Result:
-        """Rows that agree are used, unless they are only two sweeps of one sensor and the shapes say otherwise."""
-        if len(self.source) <= SMALL_SET // 3:
-            return self.by_rows()
-        rows = self.by_rows(utmost=False)
-        assert self._found is not None
-        sample, _, verdict = self._found
-        if rows.ok and verdict.support:
-            if not second_opinion.maybe_two_sweeps(sample, verdict.support):
-                return rows
-            shapes = self.by_shape(rows.transform)
-            if not (shapes.ok and second_opinion.overruled(shapes.evidence, sample)):
-                return rows
-            shapes.warnings.append(
-                "the rows agree roughly, as two sweeps of one sensor do, but the shapes fit far better at another "
-                "pose, which was used; to settle it, give --pairing none or --pairing rows"
-            )
-            return shapes
-        if not (verdict.unpaired or second_opinion.share_rays(sample)):
-            return rows
-        shapes = self.by_shape()
-        if not shapes.ok and self._found.weak and (rows := self.by_rows()).ok:
-            return rows
-        if not shapes.ok:
-            shapes.reason = f"the rows do not correspond, and by shape, {shapes.reason}"
-        return shapes if shapes.ok or verdict.unpaired else rows
+    def _on_rows(self, work: Callable[[Device, PairBackend], T]) -> T:
+        pairs = Pairs(self.source, self.target, self.weights)
+        large = len(pairs) >= devices.LARGE_ROWS
+        return self._run(lambda device: work(device, device.pairs(pairs)), large)
 
-    def _run(self, work: Callable[[Device], Result], large: bool) -> Result:
-        def placed(place: Device) -> Result:
-            result = work(place)
-            result.device = place.name
-            return result
+    def _run(self, work: Callable[[Device], T], large: bool) -> T:
+        return devices.run(work, self.request, large, self.stages.tell, self.notes.append)
 
-        return choice.run(placed, self.request, large, self.stages.tell, self.notes.append)
+
+def share_rays(sample: Sample) -> bool:
+    """Whether each row lies in the same direction from both origins, as in a sensor's own frame."""
+    far_off = np.linalg.norm(sample.target_origin) > _SENSOR_RANGE * sample.spread
+    if len(sample) < _FEWEST_ROWS or far_off:
+        return False
+    some = sample[:_RAY_ROWS]
+    cosines = _cosines(some.source + sample.source_origin, some.target + sample.target_origin)
+    return bool(np.mean(cosines > np.cos(np.radians(_RAY_DEGREES))) > _RAY_SHARE)
+
+
+def maybe_two_sweeps(sample: Sample, inliers: InlierSet) -> bool:
+    """Exact pairs are not, and nor are pairs whose errors are plain noise."""
+    errors = sample.target - inliers.transform.apply(sample.source)
+    within = lengths(errors) <= inliers.threshold
+    exact = inliers.median <= _EXACT_ROUNDINGS * sample.rounding(inliers.transform.scale)
+    if len(sample) < _FEWEST_ROWS or (exact and within.all()):
+        return False
+    if share_rays(sample) or within.mean() < _MOSTLY_INLIERS:
+        return True
+    errors = errors[within][:_ERROR_ROWS]
+    neighbours = _nearest_others(sample.target[within][:_ERROR_ROWS], _ERROR_QUERIES)
+    alike = _cosines(errors[:_ERROR_QUERIES], errors[neighbours])
+    return bool(not exact and alike.mean() > _SMOOTH_ERRORS)
+
+
+def patchy(sample: Sample, inliers: InlierSet) -> bool:
+    """Whether the outliers among neighbouring source points often have neighbouring targets."""
+    outliers = sample[~inliers.mask]
+    if len(outliers) < _FEWEST_ROWS:
+        return False
+    own = outliers.target[:_PATCH_QUERIES]
+    neighbours = outliers.target[_nearest_others(outliers.source, _PATCH_QUERIES)]
+    strangers = outliers.target[-_PATCH_QUERIES:]
+    radius = _PATCH_RADIUS * sample.spread
+    observed = np.mean(lengths(own - neighbours) < radius)
+    by_chance = np.mean(lengths(own - strangers) < radius)
+    factor, share = _PATCH_EXCESS
+    return bool(observed > share + factor * by_chance)
+
+
+def _unconfirmed(rows: Evidence, shapes: Registration) -> Refusal | None:
+    """`shapes` is what refining the rows' transform by shape came to."""
+    if not (shapes.refusal or shapes.warnings):
+        return None
+    plausible = shapes.fit and shapes.fit.contact.reaches(_PLAUSIBLE_SHAPES)
+    if plausible and not shapes.degenerate and rows.significance >= _BEYOND_PATCHES:
+        return None
+    return Refusal(
+        "unconfirmed",
+        f"only {rows.agreeing / rows.sampled:.1%} of the pairs agree, as a patch of wrong matches "
+        "can, and the clouds' shapes do not confirm the fit",
+        "give more or better matches, or the whole clouds with --pairing none",
+    )
+
+
+def _overrules_rows(shapes: _Shapes, sample: Sample) -> bool:
+    """Whether the pose found by shape fits cleanly, and clearly better than that of the rows.
+
+    ICP always fits drifting pairs a little better than their rows do, so a small gain counts only
+    where the rows share their rays.
+    """
+    fit = shapes.registration.fit
+    if shapes.registration.refusal or fit is None or fit.contact.consistency < _CLEAN_SHAPES:
+        return False
+    if 1 - shapes.misses > _FAR_MORE_HITS * (1 - shapes.misses_by_rows):
+        return True
+    factor, share = _FEWER_MISSES
+    return shapes.misses < factor * shapes.misses_by_rows - share and share_rays(sample)
+
+
+def _cosines(one: Array, other: Array) -> Array:
+    return (one * other).sum(axis=1) / np.maximum(lengths(one) * lengths(other), 1e-300)
+
+
+def _nearest_others(points: Array, count: int) -> Array:
+    """For each of the first `count` points, the row of its nearest neighbour."""
+    distances = (points * points).sum(axis=1) - 2 * points[:count] @ points.T
+    np.fill_diagonal(distances, np.inf)
+    return distances.argmin(axis=1)

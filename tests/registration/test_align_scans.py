@@ -1,4 +1,4 @@
-"""Clouds without pairs, end to end on simulated scenes: on the CPU, and on the GPU where there is one."""
+"""Clouds without pairs, end to end on simulated scenes, on the CPU and on the GPU."""
 
 import functools
 import json

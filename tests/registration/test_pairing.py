@@ -8,9 +8,8 @@ from helpers import RIGID, TRUTH, miss, pair
 from regcli.backends.unpaired.cpu import NumbaScans
 from regcli.bench.scenes import World, camera, lidar, room_pair, terrain
 from regcli.core.stages import Stages
-from regcli.registration.unpaired.correspondences import Matching
-from regcli.registration.unpaired.level import Level
-from regcli.registration.unpaired.pyramid import Scan
+from regcli.registration.unpaired.correspondences import Correspondences
+from regcli.registration.unpaired.pyramid import Level, Scan
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -73,9 +72,8 @@ def test_no_right_row_at_all(device):
 
 def feature_matches(source, target):
     a, b = Scan(NumbaScans(), source), Scan(NumbaScans(), target)
-    table = Matching(
-        Level.of(a, b, a.unit / b.unit, 3000), np.random.default_rng(0), Stages()
-    )._matches.T
+    level = Level.of(a, b, a.unit / b.unit, 3000)
+    table = Correspondences(level, np.random.default_rng(0), Stages()).table.T
     return a.to_world.apply(table[:, :3]), b.to_world.apply(table[:, 6:9])
 
 

@@ -1,4 +1,4 @@
-"""The work of a merge that one process does: summing up a scan, and registering two."""
+"""The work of a merge that one process does: summarising a scan, and registering two."""
 
 from __future__ import annotations
 
@@ -7,29 +7,23 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from regcli.backends import device as choice
+from regcli.backends.device import Device
 from regcli.backends.unpaired import poses as pose_rows
 from regcli.core.arrays import Array
-from regcli.core.options import Options
-from regcli.core.result import Result
+from regcli.core.options import ICP_METHODS, Options
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
 from regcli.io.clouds import read_cloud
 from regcli.io.hints import Hints
-from regcli.jobs.merge.shared_scan import LoopSearch, SharedScan
+from regcli.jobs.merge.shared_scan import SharedScan
 from regcli.registration.pose_graph import Stiffness
-from regcli.registration.unpaired import verdict
-from regcli.registration.unpaired.hypotheses import COARSE_POINTS, Search
-from regcli.registration.unpaired.register import Finished, finish, local_model, not_held, to_local
-from regcli.registration.unpaired.verdict import Choice
-from regcli_kernels import layout
+from regcli.registration.unpaired.pyramid import COARSE_POINTS
+from regcli.registration.unpaired.register import Fit, Policy, register, shapeless
 
-_HELD_ROWS = (
-    100_000_000  # a process keeps scans up to this many points, and then lets the least recent go
-)
-_SAMPLED = 1500
+_CACHED_ROWS = 100_000_000  # beyond this many points, a process drops its least recent scans
+_SUMMARY_POINTS = 1500
 _ANCHORS = 200
-_EXACT = 1e-3  # of a voxel: no fit counts as surer than one with such residuals
+_LEAST_NOISE = 1e-3  # of a voxel: no fit counts as surer than one with such residuals
 
 
 @dataclass(frozen=True)
@@ -38,7 +32,7 @@ class Setup:
     paths: tuple[str, ...]
     hints: Hints
     options: Options
-    ladder: float | None = None
+    ladder: float | None = None  # the voxel that all scans share; see `SharedScan`
 
 
 @dataclass(frozen=True)
@@ -60,7 +54,7 @@ class ScanSummary:
     outline: Array  # an even sample of the surface, shuffled
     reach: float  # a point on the surface is about this near to the outline, or nearer
     descriptors: Array
-    described: int = 0
+    described: int = 0  # sets of descriptors that were computed for it
 
 
 @dataclass(frozen=True)
@@ -69,9 +63,7 @@ class Attempt:
     target: int
     kind: str  # neighbour, bridge or loop
     start: Sim3 | None = None
-    vouched: bool = (
-        False  # whether the start is the user's, and so may settle what the geometry leaves open
-    )
+    vouched: bool = False  # the start is the user's, and so may settle a degenerate direction
 
 
 @dataclass(eq=False)
@@ -80,7 +72,7 @@ class Link:
     transform: Sim3 | None = None  # None exactly if there is a reason
     reason: str | None = None
     information: Array | None = None
-    anchors: Array | None = None
+    anchors: Array | None = None  # some source points in the overlap
     figures: dict[str, float] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     described: int = 0
@@ -90,121 +82,106 @@ class Link:
 class ScanCache:
     """Holds loaded scans with their descriptors, for all the pairs that they are in."""
 
-    def __init__(self, setup: Setup, place: choice.Device) -> None:
-        self.setup, self._device, self._backend = setup, place.name, place.scans()
-        self._held: OrderedDict[int, tuple[SharedScan, tuple[str, ...]]] = OrderedDict()
+    def __init__(self, setup: Setup, device: Device) -> None:
+        self.setup = setup
+        self._device = device.name
+        self._backend = device.scans()
+        self._scans: OrderedDict[int, SharedScan] = OrderedDict()
+        self._notes: dict[int, tuple[str, ...]] = {}
 
     def scan(self, index: int) -> SharedScan:
-        if index not in self._held:
-            while (
-                len(self._held) > 1
-                and sum(scan.rows for scan, _ in self._held.values()) > _HELD_ROWS
-            ):
-                self._held.popitem(last=False)
+        if index not in self._scans:
+            while len(self._scans) > 1 and self._cached_rows() > _CACHED_ROWS:
+                self._scans.popitem(last=False)
             cloud = read_cloud(self.setup.paths[index], False, self.setup.hints)
-            self._held[index] = SharedScan(self._backend, cloud.points), cloud.notes
-        self._held.move_to_end(index)
-        scan = self._held[index][0]
+            self._scans[index] = SharedScan(self._backend, cloud.points)
+            self._notes[index] = cloud.notes
+        self._scans.move_to_end(index)
+        scan = self._scans[index]
         scan.ladder = self.setup.ladder
         return scan
 
+    def _cached_rows(self) -> int:
+        return sum(scan.rows for scan in self._scans.values())
+
     def size(self, index: int) -> Size:
         scan = self.scan(index)
-        fault = verdict.degenerate(scan, "scan")
-        voxel, spacing = (0.0, 0.0) if fault else (scan.voxel_for(COARSE_POINTS), scan.spacing)
-        lengths = scan.unit, scan.unit * voxel, scan.unit * spacing
+        fault = shapeless(scan, "scan")
         return Size(
-            scan.rows,
-            *lengths,
-            fault and _cause(fault),
-            self._held[index][1],
-            self._backend.name,
-            self._device,
+            rows=scan.rows,
+            radius=scan.unit,
+            voxel=0.0 if fault else scan.unit * scan.voxel_for(COARSE_POINTS),
+            spacing=0.0 if fault else scan.unit * scan.spacing,
+            fault=fault.cause if fault else None,
+            notes=self._notes[index],
+            backend=self._backend.name,
+            device=self._device,
         )
 
     def look(self, index: int) -> ScanSummary:
-        scan, host = self.scan(index), self._backend.host
+        scan = self.scan(index)
         before = scan.described
-        surface = scan.describe(
-            scan.settled(scan.voxel_for(COARSE_POINTS), scan.spacing, COARSE_POINTS)
-        )
-        rows = np.random.default_rng(0).permutation(len(surface))[:_SAMPLED]
-        reach = 2 * scan.unit * surface.voxel * (len(surface) / max(len(rows), 1)) ** 0.5
-        outline = scan.to_world.apply(host(surface.grid.points)[rows, :3])
+        voxel = scan.choose_voxel(scan.voxel_for(COARSE_POINTS), scan.spacing, COARSE_POINTS)
+        surface = scan.describe(voxel)
+        rows = np.random.default_rng(0).permutation(len(surface))[:_SUMMARY_POINTS]
+        sparseness = (len(surface) / max(len(rows), 1)) ** 0.5
         return ScanSummary(
-            outline,
-            reach,
-            host(surface.descriptors)[rows].astype(np.float16),
-            scan.described - before,
+            outline=scan.to_world.apply(self._backend.host(surface.grid.points)[rows, :3]),
+            reach=2 * scan.unit * surface.voxel * sparseness,
+            descriptors=self._backend.host(surface.descriptors)[rows].astype(np.float16),
+            described=scan.described - before,
         )
 
     def link(self, attempt: Attempt) -> Link:
         source, target = self.scan(attempt.source), self.scan(attempt.target)
         before = source.described + target.described
-        link = _register(source, target, attempt, self.setup.options)
+        link = _link(source, target, attempt, self.setup.options)
         link.described = source.described + target.described - before
-        source.tidy()
-        target.tidy()
+        source.drop_undescribed()
+        target.drop_undescribed()
         return link
 
 
-def _register(source: SharedScan, target: SharedScan, attempt: Attempt, options: Options) -> Link:
-    """`align`'s stages, but outlines decide nothing: they travel with the sensor, and would hold it still."""
-    search, chosen = _choose(source, target, attempt, options)
-    if chosen.reason or chosen.pose is None or chosen.level is None:
-        return Link(attempt, reason=_cause(chosen.reason or "no pose was found"))
-    result = Result(warnings=chosen.warnings)
-    if chosen.unheld:
-        if not attempt.vouched or chosen.start is None:
-            return Link(attempt, reason=not_held(chosen))
-        result.warnings.append(f"{not_held(chosen)}, so --poses decided that")
-    finished = finish(result, search, chosen, options, outlines=False)
-    if result.reason or result.residuals is None or result.point_residuals is None:
-        return Link(attempt, reason=_cause(result.reason or "no points meet within --max-distance"))
-    met = np.flatnonzero(np.isfinite(result.point_residuals))
-    anchors = source.to_world.apply(
-        source.backend.host(source.points)[met[:: len(met) // _ANCHORS + 1], :3]
+def _link(source: SharedScan, target: SharedScan, attempt: Attempt, options: Options) -> Link:
+    """Advice is left out of the messages, as it is about `align`'s flags."""
+    policy = Policy(
+        best_attempt=False,
+        use_outlines=False,
+        start_flag="--poses" if attempt.vouched else None,
+        may_drop_start=True,
+        confirming=attempt.kind == "loop",
     )
-    figures = {"fitness": result.fitness or 0.0, "inlier_rmse": result.residuals.inlier_rmse}
-    figures |= {key: result.evidence[key] for key in ("purity", "overlap")}
-    link = Link(attempt, result.transform, None, result.information, anchors, figures)
-    link.warnings, link.stiffness = list(map(_cause, result.warnings)), _stiffness(source, finished)
-    return link
+    found = register(source, target, attempt.start, options, Stages(), policy=policy)
+    if found.refusal:
+        return Link(attempt, reason=found.refusal.cause)
+    fit = found.fit
+    if fit is None or fit.fitness.residuals is None:
+        return Link(attempt, reason="no points meet within --max-distance")
+    overlapping = np.flatnonzero(np.isfinite(fit.fitness.distances))
+    anchor_rows = overlapping[:: len(overlapping) // _ANCHORS + 1]
+    return Link(
+        attempt,
+        transform=fit.transform,
+        information=fit.fitness.information,
+        anchors=source.to_world.apply(source.backend.host(source.points)[anchor_rows, :3]),
+        figures={
+            "fitness": fit.fitness.share,
+            "inlier_rmse": fit.fitness.residuals.inlier_rmse,
+            "purity": fit.contact.consistency,
+            "overlap": fit.contact.overlap,
+        },
+        warnings=[warning.cause for warning in found.warnings],
+        stiffness=_stiffness(fit),
+    )
 
 
-def _choose(
-    source: SharedScan, target: SharedScan, attempt: Attempt, options: Options
-) -> tuple[Search, Choice]:
-    model, no_hints = local_model(options, source, target), np.empty((0, layout.POSE))
-
-    def fresh(kind: type[Search] = Search) -> Search:
-        return kind(source, target, model, np.random.default_rng(options.seed), Stages())
-
-    if attempt.start is None:
-        return (search := fresh()), verdict.globally(
-            search, to_local(Sim3(), source, target, model), no_hints
-        )
-    search = fresh(LoopSearch if attempt.kind == "loop" else Search)
-    chosen = verdict.from_start(search, to_local(attempt.start, source, target, model))
-    if chosen.reason and search.trusted:  # the start has drifted too far
-        return (search := fresh()), verdict.globally(search, None, no_hints)
-    return search, chosen
-
-
-def _stiffness(source: SharedScan, finished: Finished) -> Stiffness:
+def _stiffness(fit: Fit) -> Stiffness:
     """ICP's normal equations at its last pose, over the variance of its residuals."""
-    pose, descent = finished.pose.copy(), finished.descent
-    pose[layout.POSE_STATUS] = layout.RUNNING
-    (sums,) = source.backend.sums(descent, pose, [layout.GICP])
-    system, local = pose_rows.normal_equations(sums), pose_rows.sim3(pose)
-    variance = max(
-        system[7, 7] / max(sums[layout.ICP_WEIGHT], 1), (_EXACT * descent.target.voxel) ** 2
-    )
-    return Stiffness(
-        system[:7, :7] / variance, source.to_world @ Sim3(local.scale, local.rotation).inverse()
-    )
-
-
-def _cause(message: str) -> str:
-    """Without the advice, which is about `align`'s flags."""
-    return message.partition(";")[0]
+    pose = pose_rows.restarted(fit.pose.row, fit.pose.loss_width)
+    (sums,) = fit.level.backend.sums(fit.settings, pose, [ICP_METHODS["gicp"]])
+    system = pose_rows.normal_equations(sums)
+    variance = system[7, 7] / max(pose_rows.total_weight(sums), 1)
+    variance = max(variance, (_LEAST_NOISE * fit.settings.target.voxel) ** 2)
+    local = fit.pose.transform
+    frame = fit.level.source.to_world @ Sim3(local.scale, local.rotation).inverse()
+    return Stiffness(system[:7, :7] / variance, frame)

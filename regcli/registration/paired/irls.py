@@ -21,23 +21,29 @@ def irls(
 ) -> State:
     """Refit up to `max_iters` times, from `start` or else from a least-squares fit.
 
-    The loop stops once a refit moves the points by less than `tolerance` times the target's RMS radius.
-    `path` is given the first transform and that of each refit, at the cost of reading the state after every step.
+    The loop stops once a refit moves the points by less than `tolerance` times the target's RMS
+    radius. `path` is given the first transform and that of each refit, at the cost of reading the
+    state after every step.
     """
     backend.begin(start)
     if start is None:
         backend.step(LOSSES["l2"], 1.0, model, tolerance)
-    left, queued, recorded = max_iters, backend.steps_per_readback if path is None else 1, 0
-    if path is not None and (first := (state := backend.state()).transform):
-        path.append(first)
-        recorded = state.steps
-    while True:
-        for _ in range(min(left, queued)):
-            backend.step(loss, delta, model, tolerance)
-            left -= 1
+    queued = backend.steps_per_readback
+    recorded_step = 0
+    if path is not None:
+        queued = 1
         state = backend.state()
-        if path is not None and state.steps > recorded and (transform := state.transform):
-            path.append(transform)
-            recorded = state.steps
-        if left == 0 or state.status != layout.RUNNING:
+        if state.transform:
+            path.append(state.transform)
+            recorded_step = state.steps
+    remaining = max_iters
+    while True:
+        for _ in range(min(remaining, queued)):
+            backend.step(loss, delta, model, tolerance)
+            remaining -= 1
+        state = backend.state()
+        if path is not None and state.steps > recorded_step and state.transform:
+            path.append(state.transform)
+            recorded_step = state.steps
+        if remaining == 0 or state.status != layout.RUNNING:
             return state

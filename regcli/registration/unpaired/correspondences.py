@@ -1,131 +1,143 @@
-"""Candidate poses from one level: match descriptors, grow groups of compatible matches, refine the best."""
+"""Descriptor correspondences at one level, the poses that they propose, and how they score one."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from regcli.backends.unpaired import poses as pose_rows
 from regcli.backends.unpaired.base import Compatibility, Order
+from regcli.backends.unpaired.poses import Pose
 from regcli.core.arrays import Array
 from regcli.core.procrustes import Model
 from regcli.core.stages import Stages
-from regcli.registration.unpaired.level import Level
+from regcli.registration.unpaired import icp, verdict
+from regcli.registration.unpaired.pyramid import Level
 
-SAME_POSE = 3.0  # voxels
 _SEEDS = 2048
-_REFINED = 10
-_PATCH = 8  # voxels. Descriptors this near each other see the same feature, so their matches are not independent
-_LOPSIDED = 3  # when one surface is this much larger, most of its matches are wrong: they vote, but seed no groups
+_REFINED = 10  # proposals that go through ICP
+_SCALE_SLACK = 0.03  # a seed's guess at a free scale may be this far off
+# When one surface is this much larger, most of its correspondences are wrong. They still vote,
+# but seed no groups.
+_LOPSIDED = 3
+_GOLDEN_RATIO = 0.6180339887
 
 
 @dataclass(frozen=True, eq=False)
-class Candidate:
-    pose: Array
+class Hypothesis:
+    """A pose, and the evidence for it at one level."""
+
+    pose: Pose
     level: Level
-    inliers: Array  # a mask of the level's matches
-    agreeing: int  # how many those are
-    # The same with diminishing returns within each patch, marked down steeply for clashes where there is nonplanarity.
-    standing: float
-    purity: float
-    overlap: float
+    inliers: Array  # a mask of the level's correspondences
+    inlier_count: int
+    score: float
+    contact: verdict.Contact
 
-    def echoes(self, other: Candidate) -> bool:
-        """Whether most of its matches are the other's too, so that it is the same pose, less well refined."""
-        return (
-            self.level is other.level
-            and 2 * int(np.count_nonzero(self.inliers & other.inliers)) > self.agreeing
-        )
+    def duplicates(self, other: Hypothesis) -> bool:
+        """Whether most of its inliers are the other's too: the same pose, less well refined."""
+        if self.level is not other.level:
+            return False
+        return 2 * int(np.count_nonzero(self.inliers & other.inliers)) > self.inlier_count
 
 
-class Matching:
+class Correspondences:
+    """Each point of either surface, paired with the other's point of the nearest descriptor."""
+
     def __init__(self, level: Level, rng: np.random.Generator, stages: Stages) -> None:
-        self.level, self._rng, self._stages, self._backend = (
-            level,
-            rng,
-            stages,
-            level.source.backend,
-        )
-        with stages("thin", "thinning the clouds"):
+        self.level = level
+        self._rng = rng
+        self._stages = stages
+        with stages("thin", "downsampling the clouds"):
             source, target = level.surfaces
         with stages("describe", "describing the surfaces"):
-            source, target = (
-                level.source.describe(source.voxel),
-                level.target.describe(target.voxel),
-            )
+            source = level.source.describe(source.voxel)
+            target = level.target.describe(target.voxel)
         with stages("match", "matching descriptors"):
-            tables = self._backend.match(source, target, *_orders(len(source), len(target), rng))
-            self._matches, self._seeding = tables[0], tables[-1]
-            self._patches = _patches(self._backend.host(self._matches[6:9]), _PATCH * level.voxel)
+            orders = _query_orders(len(source), len(target), rng)
+            tables = level.backend.match(source, target, *orders)
+            self.table = tables[0]
+            self._seed_table = tables[-1]
+            target_points = level.backend.host(self.table[6:9])
+            self._patches = _patch_numbers(target_points, verdict.PATCH_VOXELS * level.voxel)
         self.counts = {
             "source_points": len(source),
             "target_points": len(target),
-            "matches": self._matches.shape[1],
+            "matches": self.table.shape[1],
         }
 
-    def candidates(self, model: Model, band: float, others: Array) -> list[Candidate]:
-        """The distinct poses that the most matches agree with, and then `others`, all refined.
+    def hypotheses(self, model: Model, band: float, others: Sequence[Pose]) -> list[Hypothesis]:
+        """The distinct poses with the most inliers, followed by `others`; all roughly refined.
 
         Each seed tries one scale, within a factor `band` of the level's.
         """
-        level = self.level
-        with self._stages("group", "growing groups of matches"):
-            seeds = min(self._seeding.shape[1], _SEEDS * (1 if band == 1 else 2))
-            scales = np.clip(
-                level.scale * band ** self._rng.uniform(-1, 1, seeds),
-                model.scale_low,
-                model.scale_high,
-            )
-            rule = Compatibility(level.voxel, 0.0 if band == 1 else 0.03)
-            poses, agreeing = self._backend.propose(self._seeding, scales, rule, model)
-            chosen = _distinct(level.places(poses), agreeing)
-        with self._stages("verify", "checking the candidates"):
-            starts = np.concatenate([poses[chosen], others])
-            found = self.judged(level.roughly_refined(starts, model)) if len(starts) else []
-        self.counts |= {
-            "poses": len(chosen),
-            "agreeing": max((one.agreeing for one in found), default=0),
-        }
+        with self._stages("group", "growing groups of correspondences"):
+            proposed = self._propose(model, band)
+        with self._stages("verify", "checking the hypotheses"):
+            starts = [*proposed, *others]
+            found = self.score(icp.refine_roughly(self.level, starts, model, 10)) if starts else []
+        self.counts["poses"] = len(proposed)
+        self.counts["agreeing"] = max((one.inlier_count for one in found), default=0)
         return found
 
-    def judged(self, poses: Array) -> list[Candidate]:
-        inliers = self._backend.agreeing(self._matches, poses, 2 * self.level.voxel)
-        _, purity, overlap, relief_purity = self.level.contact(poses)
+    def score(self, poses: Sequence[Pose]) -> list[Hypothesis]:
+        radius = verdict.INLIER_VOXELS * self.level.voxel
+        masks = self.level.backend.agreeing(self.table, pose_rows.stack(poses), radius)
         found = []
-        for k, mask in enumerate(inliers):
-            votes = np.bincount(self._patches.compress(mask))
-            standing = float(np.sqrt(votes).sum() * relief_purity[k] ** 4)
-            figures = int(votes.sum()), standing, float(purity[k]), float(overlap[k])
-            found.append(Candidate(poses[k], self.level, mask, *figures))
+        for pose, inliers, contact in zip(poses, masks, self.level.contacts(poses), strict=True):
+            votes = np.bincount(self._patches.compress(inliers))
+            score = verdict.score(votes, contact)
+            found.append(Hypothesis(pose, self.level, inliers, int(votes.sum()), score, contact))
         return found
 
+    def _propose(self, model: Model, band: float) -> list[Pose]:
+        level = self.level
+        one_scale = band == 1
+        seeds = min(self._seed_table.shape[1], _SEEDS if one_scale else 2 * _SEEDS)
+        scales = level.scale * band ** self._rng.uniform(-1, 1, seeds)
+        scales = np.clip(scales, model.scale_low, model.scale_high)
+        rule = Compatibility(level.voxel, 0.0 if one_scale else _SCALE_SLACK)
+        poses, votes = level.backend.propose(self._seed_table, scales, rule, model)
+        return pose_rows.unstack(poses[_non_maximum_suppression(level.embed(poses), votes)])
 
-def _patches(columns: Array, size: float) -> Array:
-    """A small number for each point's cell."""
+
+def _patch_numbers(columns: Array, size: float) -> Array:
+    """A small hash of each point's cell."""
     x, y, z = np.floor(np.fmax(columns / np.float32(size), -1e6)).astype(np.int32)
     return ((x + 11 * y + 127 * z) & 1023).astype(np.intp)
 
 
-def _orders(source: int, target: int, rng: np.random.Generator) -> Iterator[Order]:
+def _query_orders(source: int, target: int, rng: np.random.Generator) -> list[Order]:
     """All the queries; then those of the smaller surface alone, if it is far smaller."""
-    smaller = (0, source) if source < target else (source, target)
-    for first, count in ((0, source + target), smaller)[
-        : 1 + (max(source, target) > _LOPSIDED * smaller[1])
-    ]:
-        step = round(count * 0.6180339887)
+    ranges = [(0, source + target)]
+    if target > _LOPSIDED * source:
+        ranges.append((0, source))
+    elif source > _LOPSIDED * target:
+        ranges.append((source, target))
+    orders = []
+    for first, count in ranges:
+        step = round(count * _GOLDEN_RATIO)
         while math.gcd(step, count) != 1:
             step += 1
-        yield Order(first, count, step, int(rng.integers(count)))
+        orders.append(Order(first, count, step, int(rng.integers(count))))
+    return orders
 
 
-def _distinct(places: Array, votes: Array) -> list[int]:
-    """The best-voted poses, each far enough from those before it that ICP is unlikely to merge them."""
-    rows, chosen = np.flatnonzero(votes > 3), list[int]()
-    columns, votes = np.ascontiguousarray(places[rows].T), votes[rows]
+def _non_maximum_suppression(embedded: Array, votes: Array) -> list[int]:
+    """The best-voted poses, each so far from those before it that ICP is unlikely to merge them."""
+    rows = np.flatnonzero(votes > 3)
+    votes = votes[rows]
+    columns = np.ascontiguousarray(embedded[rows].T)
     squares = np.einsum("ij,ij->j", columns, columns)
-    while len(chosen) < min(_REFINED, len(rows)) and votes[best := votes.argmax()]:
+    least_square = (2 * verdict.SAME_POSE_VOXELS) ** 2
+    chosen: list[int] = []
+    while len(chosen) < min(_REFINED, len(rows)):
+        best = votes.argmax()
+        if votes[best] == 0:
+            break
         chosen.append(int(rows[best]))
-        votes *= squares - 2 * columns[:, best] @ columns >= (2 * SAME_POSE) ** 2 - squares[best]
+        votes *= squares - 2 * columns[:, best] @ columns >= least_square - squares[best]
     return chosen

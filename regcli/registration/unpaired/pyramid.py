@@ -1,49 +1,61 @@
-"""A cloud without pairs, made ready: centred, in a unit of its own, and thinned on demand."""
+"""Clouds at several voxel sizes: a `Scan` downsamples itself on demand, and a `Level` is two scans
+at one voxel size."""
 
 from __future__ import annotations
 
 import functools
 import math
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from regcli.backends.paired.base import Data
+from regcli.backends.unpaired import poses as pose_rows
 from regcli.backends.unpaired.base import ScanBackend, Surface
+from regcli.backends.unpaired.poses import Pose
 from regcli.core.arrays import Array, lengths
 from regcli.core.errors import InputError
 from regcli.core.sim3 import Sim3
 from regcli.registration.paired.sample import middle, one_per_stretch
+from regcli.registration.unpaired.verdict import Contact
 from regcli_kernels import layout
+
+COARSE_POINTS = 4000  # in each cloud at the level of the global search
+STRAY_RADIUS = 5.0  # in a scan's unit; points further out would dominate an RMS
 
 _SAMPLE_ROWS = 1024  # or up to four times as many of a large cloud, to tell how crowded it is
 _COUNTED_ROWS = 1 << 17  # occupancy is counted on this many rows at most, or up to twice as many
 _FINEST_VOXEL = 2.0**-13
-_RESOLVED = (
-    0.6  # with more voxels per point than this, a voxel is smaller than the gaps between points
-)
+_RESOLVED = 0.6  # with more voxels per point than this, a voxel is smaller than the point spacing
 _BASE_POINTS = 150_000
 _TOO_MANY_ROWS = 2_000_000_000  # grids number their rows in 32 bits
+_MOST_POINTS = 300_000  # of a large map at the voxel that a small scan asks for
+_PARALLEL_ROWS = 200_000  # from here, two clouds are worth downsampling side by side
+_CONTACT_POINTS = 2500  # of the smaller surface suffice to measure a contact
 
 
 class Scan:
-    """Lengths are in `unit`, the median distance from the median point, and so are free of the input's unit."""
+    """A cloud about its median point.
+
+    Lengths are in `unit`, the median distance from that point, and so are free of the input's unit.
+    """
 
     def __init__(self, backend: ScanBackend, data: Data) -> None:
-        self.backend, self.rows = backend, len(data)
+        self.backend = backend
+        self.rows = len(data)
         if self.rows >= _TOO_MANY_ROWS:
             raise InputError(
-                f"without pairs, a cloud must have under {_TOO_MANY_ROWS:,} points; thin or crop it first"
+                f"without pairs, a cloud must have under {_TOO_MANY_ROWS:,} points; "
+                "thin or crop it first"
             )
         sample, usable_share = _usable_sample(backend, data)
         self.origin, spread = middle(sample)
         self.unit = spread or 1.0
         self.sample = (sample - self.origin) / self.unit
-        self.usable = (
-            usable_share * len(data) if spread else 0.0
-        )  # an estimate, above `_SAMPLE_ROWS`
-        self.points, self._left_out = backend.load(data, self.origin, self.unit)
+        self.usable = usable_share * len(data) if spread else 0.0  # estimated from the sample
+        self.points, self._count_dropped = backend.load(data, self.origin, self.unit)
         self._stride = max(self.rows // _COUNTED_ROWS, 1)
         self._base: Any = None
         self._surfaces: dict[tuple[float, float], Surface] = {}
@@ -52,98 +64,102 @@ class Scan:
     def to_world(self) -> Sim3:
         return Sim3(self.unit, translation=self.origin)
 
+    @functools.cached_property
     def dropped(self) -> dict[str, int]:
-        return dict(zip(("non_finite", "no_return"), self._left_out().tolist(), strict=True))
+        non_finite, no_return = self._count_dropped().tolist()
+        return {"non_finite": non_finite, "no_return": no_return}
 
     def voxel_for(self, count: float) -> float:
         """The voxel that leaves about `count` points, or as many as the cloud resolves."""
         log_counts, counted = self._occupancy
         count = max(min(count, _RESOLVED * counted * self._stride), 1)
+        # Beyond what the counted rows resolve, a surface's count grows with 1 / voxel^2.
         seen = min(count, _RESOLVED * counted)
         log_seen = math.log(seen)
-        octave = min(max(sum(log >= log_seen for log in log_counts), 1), layout.OCTAVES - 1) - 1
-        beyond = (log_counts[octave] - log_seen) / (log_counts[octave] - log_counts[octave + 1])
-        return _FINEST_VOXEL * 2 ** (octave + min(beyond, 1)) * math.sqrt(seen / count)
-
-    def settled(self, voxel: float, least: float, points: float) -> float:
-        """The voxel to use, where a pair asks for `voxel` so as to keep about `points`."""
-        return max(voxel, least)
+        finer_octaves = sum(log_count >= log_seen for log_count in log_counts)
+        octave = min(max(finer_octaves, 1), layout.OCTAVES - 1) - 1
+        fraction = (log_counts[octave] - log_seen) / (log_counts[octave] - log_counts[octave + 1])
+        return _FINEST_VOXEL * 2 ** (octave + min(fraction, 1)) * math.sqrt(seen / count)
 
     def count_at(self, voxel: float) -> float:
         """The inverse of `voxel_for`."""
         log_counts, counted = self._occupancy
         seen = max(voxel, self.spacing * math.sqrt(self._stride))
-        octave, beyond = divmod(
-            min(max(math.log2(seen / _FINEST_VOXEL), 0), layout.OCTAVES - 1.001), 1
-        )
-        count = math.exp(
-            log_counts[int(octave)] * (1 - beyond) + log_counts[int(octave) + 1] * beyond
-        )
+        position = min(max(math.log2(seen / _FINEST_VOXEL), 0), layout.OCTAVES - 1.001)
+        octave = int(position)
+        fraction = position - octave
+        count = math.exp(log_counts[octave] * (1 - fraction) + log_counts[octave + 1] * fraction)
         return min(count * (seen / voxel) ** 2, counted * self._stride)
+
+    def choose_voxel(self, wanted: float, smallest: float, points: float) -> float:
+        """The voxel to use, where a pair wants `wanted` so as to keep about `points`."""
+        return max(wanted, smallest)
 
     @functools.cached_property
     def spacing(self) -> float:
         return self.voxel_for(np.inf)
 
     def surface(self, voxel: float, grain: float = 1.0) -> Surface:
-        """Thinned to `grain` times `voxel`."""
-        if (key := (voxel, grain)) not in self._surfaces:
-            self._surfaces[key] = self.backend.surface(self._thinned(voxel * grain), voxel)
+        """Downsampled to `grain` times `voxel`, with normals at the size of `voxel`."""
+        key = voxel, grain
+        if key not in self._surfaces:
+            self._surfaces[key] = self.backend.surface(self._downsampled(voxel * grain), voxel)
         return self._surfaces[key]
 
     def describe(self, voxel: float) -> Surface:
-        """From now on, `surface` has its descriptors too."""
-        if (surface := self.surface(voxel)).descriptors is None:
+        """The surface with its descriptors, which later calls of `surface` return too."""
+        surface = self.surface(voxel)
+        if surface.descriptors is None:
             descriptors, nonplanarity = self.backend.describe(surface)
-            self._surfaces[voxel, 1.0] = replace(
-                surface, descriptors=descriptors, nonplanarity=nonplanarity
-            )
-        return self.surface(voxel)
+            surface = replace(surface, descriptors=descriptors, nonplanarity=nonplanarity)
+            self._surfaces[voxel, 1.0] = surface
+        return surface
 
     @functools.cached_property
-    def anchors(self) -> Array:
-        """(4, 4) columns such that |(A - B) anchors| is how far apart two 3x4 transforms put the points, as an RMS."""
-        near = lengths(self.sample) <= 5
+    def principal_axes(self) -> Array:
+        """A 4x4 matrix P: the axes times their standard deviations, shortest first, then the mean.
+
+        Two 3x4 transforms A and B put the points |(A - B) P| apart, as an RMS.
+        """
+        near = lengths(self.sample) <= STRAY_RADIUS
         weighted = self.sample.T * (near / np.count_nonzero(near))
         mean = weighted.sum(axis=1)
-        values, vectors = np.linalg.eigh(weighted @ self.sample - np.outer(mean, mean))
-        anchors = np.eye(4)
-        anchors[:3, :3], anchors[:3, 3] = vectors * np.sqrt(np.maximum(values, 0)), mean
-        return anchors
+        variances, directions = np.linalg.eigh(weighted @ self.sample - np.outer(mean, mean))
+        axes = np.eye(4)
+        axes[:3, :3] = directions * np.sqrt(np.maximum(variances, 0))
+        axes[:3, 3] = mean
+        return axes
 
     def crowding(self, cell: float) -> float:
         """How many points share a typical point's cell."""
         keys = np.floor(self.sample / cell) @ [1.0, np.pi * 1e3, np.e * 1e7]
-        sizes = np.diff(np.flatnonzero(np.diff(np.sort(keys), prepend=np.nan, append=np.nan)))
+        run_starts = np.flatnonzero(np.diff(np.sort(keys), prepend=np.nan, append=np.nan))
+        sizes = np.diff(run_starts)
         return float(self.usable * (sizes @ (sizes - 1)) / len(keys) ** 2)
 
-    def _thinned(self, voxel: float) -> Any:
+    def _downsampled(self, voxel: float) -> Any:
         """A large cloud is read once, into a base that all the coarser voxels start from."""
         if self.rows <= 4 * _BASE_POINTS or voxel < 2.5 * self.voxel_for(_BASE_POINTS):
             return self.backend.voxel_downsample(self.points, voxel)
-        if (
-            self._base is None
-        ):  # not a cached property, which in Python 3.11 would make two scans wait for each other
+        # Python 3.11's cached_property has one lock per class, so two scans would take turns.
+        if self._base is None:
             self._base = self.backend.voxel_downsample(self.points, self.voxel_for(_BASE_POINTS))
         return self.backend.voxel_downsample(self._base, voxel)
 
     @functools.cached_property
     def _occupancy(self) -> tuple[list[float], float]:
-        """Logs of the voxel counts by octave, strictly falling; and how many distinct points were counted."""
+        """Logs of the voxel counts by octave, strictly falling, and the distinct points counted."""
         marked = self.backend.occupancy(self.points, self._stride, _FINEST_VOXEL)
-        counts = -layout.OCTAVE_SLOTS * np.log1p(
-            -np.maximum(marked, 1) / layout.OCTAVE_SLOTS
-        )  # undo the collisions
+        # Linear counting: this undoes the collisions in each octave's bitmap.
+        counts = -layout.OCTAVE_SLOTS * np.log1p(-np.maximum(marked, 1) / layout.OCTAVE_SLOTS)
         counts = np.maximum.accumulate(counts[::-1])[::-1]
         return (np.log(counts) - 1e-9 * np.arange(layout.OCTAVES)).tolist(), float(counts[0])
 
 
 def _usable_sample(backend: ScanBackend, data: Data) -> tuple[Array, float]:
     """Some usable rows in float64, and their share of those tried."""
-    rng, tried = (
-        np.random.default_rng(0),
-        min(max(len(data) // 1024, _SAMPLE_ROWS), 4 * _SAMPLE_ROWS),
-    )
+    rng = np.random.default_rng(0)
+    tried = min(max(len(data) // 1024, _SAMPLE_ROWS), 4 * _SAMPLE_ROWS)
     while True:
         rows = backend.take(data, one_per_stretch(len(data), tried, rng)).astype(np.float64)
         sizes = np.abs(rows) @ np.ones(3)
@@ -151,3 +167,91 @@ def _usable_sample(backend: ScanBackend, data: Data) -> tuple[Array, float]:
         if 2 * len(usable) >= _SAMPLE_ROWS or tried >= len(data):
             return usable, len(usable) / len(rows)
         tried *= 8
+
+
+@dataclass(frozen=True)
+class Level:
+    """Two scans, downsampled to voxels of one size."""
+
+    source: Scan
+    target: Scan
+    voxel: float  # in the target's unit
+    scale: float  # at which the source's voxels are as large
+    grain: float = 1.0  # the clouds are downsampled to this share of the voxel
+
+    @classmethod
+    def of(
+        cls, source: Scan, target: Scan, scale: float, points: float, most: float = _MOST_POINTS
+    ) -> Level:
+        """About `points` in each cloud, and no more than `most`.
+
+        Where the clouds' sizes differ, the smaller keeps half of `points`. Against a far larger one
+        it keeps a fifth, so that its descriptors see enough to be unique there.
+        """
+
+        def voxels(count: float) -> list[float]:
+            return [scale * source.voxel_for(count), target.voxel_for(count)]
+
+        smaller, larger = sorted(voxels(points))
+        fewest = points / (5 if larger > 4 * smaller else 2)
+        voxel = min((smaller * larger) ** 0.5, *voxels(fewest))
+        return cls(source, target, target.choose_voxel(voxel, max(voxels(most)), points), scale)
+
+    def resized(self, voxel: float) -> Level:
+        return replace(self, voxel=voxel)
+
+    @property
+    def backend(self) -> ScanBackend:
+        return self.source.backend
+
+    @property
+    def surfaces(self) -> tuple[Surface, Surface]:
+        def source() -> Surface:
+            return self.source.surface(self.voxel / self.scale, self.grain)
+
+        def target() -> Surface:
+            return self.target.surface(self.voxel, self.grain)
+
+        if min(self.source.rows, self.target.rows) < _PARALLEL_ROWS:
+            return source(), target()
+        return self.backend.side_by_side(source, target)
+
+    @property
+    def counts(self) -> tuple[float, float]:
+        """About how many points the surfaces have, without making them."""
+        return self.source.count_at(self.voxel / self.scale), self.target.count_at(self.voxel)
+
+    def contacts(self, poses: Sequence[Pose]) -> list[Contact]:
+        """How the surfaces meet under each pose, measured both ways."""
+        source, target = self.surfaces
+        smaller = max(min(len(source), len(target)), 1)
+        stride = max(smaller // _CONTACT_POINTS, 1)
+        rows = pose_rows.stack(poses)
+        forward = self.backend.contact(source, target, rows, stride)
+        backward = self.backend.contact(target, source, pose_rows.inverse(rows), stride)
+        _, hits, conflicts, nonplanar_hits, nonplanar_conflicts = (forward + backward).T
+        covered = np.minimum(forward[:, layout.COVERED], backward[:, layout.COVERED])
+        columns = (
+            hits * stride / (2 * smaller),
+            hits / np.maximum(hits + conflicts, 1),
+            np.minimum(covered * stride / smaller, 1),
+            nonplanar_hits / (nonplanar_hits + nonplanar_conflicts + 1e-9),
+        )
+        return [Contact(*figures) for figures in np.transpose(columns).tolist()]
+
+    def contact(self, pose: Pose) -> Contact:
+        return self.contacts([pose])[0]
+
+    def embed(self, poses: Array) -> Array:
+        """A vector per packed pose. Two differ by how far apart they put the smaller cloud, as an
+        RMS in voxels."""
+        source_count, target_count = self.counts
+        if source_count <= target_count:
+            return pose_rows.times(poses, self.source.principal_axes) / self.voxel
+        moved = pose_rows.times(pose_rows.inverse(poses), self.target.principal_axes)
+        return moved / (self.voxel / self.scale)
+
+    def distance(self, one: Pose, other: Pose) -> float:
+        """How far apart two poses put the smaller cloud, as an RMS in voxels."""
+        first, second = self.embed(pose_rows.stack([one, other]))
+        return float(np.linalg.norm(first - second))
