@@ -140,7 +140,7 @@ def test_packed_colour(name, kind, word, channels):
     )
     for each in (cloud, *(read(written(cloud, encoding)[0]) for encoding in ENCODINGS)):
         assert [values[0] for values in each.fields.values()] == channels
-        assert each.native.colour_top == cloud.native.colour_top
+        assert each.native.constant_alpha == cloud.native.constant_alpha
 
 
 @pytest.mark.parametrize(
