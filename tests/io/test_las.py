@@ -24,7 +24,9 @@ def survey(path, point_format=7, count=300, scales=(0.001,) * 3, one_channel=Tru
     """Random bytes in every dimension, with extra bytes, a VLR and, from LAS 1.4, an EVLR."""
     rng = np.random.default_rng(point_format)
     header = laspy.LasHeader(point_format=point_format)
-    header.scales, header.offsets, header.system_identifier = np.array(scales), UTM, "a scanner"
+    header.scales = np.array(scales)
+    header.offsets = UTM
+    header.system_identifier = "a scanner"
     header.add_extra_dims([laspy.ExtraBytesParams(f"Normal{axis}", "f4") for axis in "XYZ"])
     header.add_extra_dim(
         laspy.ExtraBytesParams("echo", "i2", "width", offsets=[5.0], scales=[0.25])
@@ -54,9 +56,8 @@ def records_of(las):
 
 @pytest.mark.parametrize("point_format", range(11))
 def test_a_move_keeps_everything_else(tmp_path, point_format):
-    source, out = (
-        tmp_path / name for name in (("a.las", "b.laz"), ("a.laz", "b.las"))[point_format % 2]
-    )
+    source = tmp_path / ("a.laz" if point_format % 2 else "a.las")
+    out = tmp_path / ("b.las" if point_format % 2 else "b.laz")
     before = survey(source, point_format)
     cloud = read_cloud(source)
     np.testing.assert_array_equal(cloud.points, before.xyz)
@@ -112,9 +113,8 @@ def test_scale_and_offset_change_only_when_needed(tmp_path, motion, scales, same
 def test_any_size_and_place_is_stored_to_half_a_step(tmp_path, seed):
     rng = np.random.default_rng(seed)
     size = 10 ** rng.uniform(-4, 7)
-    points = rng.uniform(-size, size, (rng.integers(1, 50), 3)) + rng.normal(
-        size=3
-    ) * size * 10 ** rng.uniform(0, 5)
+    points = rng.uniform(-size, size, (rng.integers(1, 50), 3))
+    points += rng.normal(size=3) * size * 10 ** rng.uniform(0, 5)
     write_cloud(tmp_path / "a.las", Cloud(points))
     data = (tmp_path / "a.las").read_bytes()
     scales, offsets = np.frombuffer(data, "<f8", 6, 131).reshape(2, 3)
@@ -190,12 +190,10 @@ def test_a_waveform_still_starts_at_its_scanner(tmp_path, point_format, slant):
         )
 
     before = survey(tmp_path / "a.las", point_format)
-    before.x_t[:], before.y_t[:], before.z_t[:], before.return_point_wave_location[:] = (
-        slant,
-        0,
-        1.4e-4,
-        1e5,
-    )
+    before.x_t[:] = slant
+    before.y_t[:] = 0
+    before.z_t[:] = 1.4e-4
+    before.return_point_wave_location[:] = 1e5
     before.write(tmp_path / "a.las")
     moved = read_cloud(tmp_path / "a.las").moved(TRUTH)
     assert write_cloud(tmp_path / "b.las", moved) == []
@@ -241,11 +239,9 @@ def test_a_count_of_raw_bytes_is_not_read_as_flags(tmp_path, size):
         laspy.ExtraBytesParams("gain", "f4"),
         laspy.ExtraBytesParams("raw", f"{size}u1"),
     )
-    assert (cloud.notes, cloud.fields["gain"].tolist(), cloud.fields["raw"].shape) == (
-        (),
-        [1, 1, 1],
-        (3, size),
-    )
+    assert cloud.notes == ()
+    assert cloud.fields["gain"].tolist() == [1, 1, 1]
+    assert cloud.fields["raw"].shape == (3, size)
 
 
 def test_waveform_packets_of_several_channels_are_exact_or_refused(tmp_path):
@@ -281,7 +277,9 @@ def test_a_cut_anywhere_is_called_truncated(tmp_path, name, point_format):
 @pytest.mark.parametrize("point_format", [3, 7])
 def test_damaged_compressed_points_print_nothing(tmp_path, capfd, point_format):
     before = survey(tmp_path / "a.laz", point_format, count=20)
-    data, rng, refused = (tmp_path / "a.laz").read_bytes(), np.random.default_rng(0), 0
+    data = (tmp_path / "a.laz").read_bytes()
+    rng = np.random.default_rng(0)
+    refused = 0
     start = before.header.offset_to_point_data
     for at in [*range(start, start + 170, 4), *rng.integers(start, len(data) - 4, 20)]:
         (tmp_path / "b.laz").write_bytes(data[:at] + b"\xff" * 4 + data[at + 4 :])
@@ -297,7 +295,8 @@ def test_chunks_of_varying_size_are_read_and_a_copc_index_is_dropped(tmp_path):
     las = survey(tmp_path / "a.las", 3)
     las.vlrs.append(laspy.VLR("xopc", 1, "", bytes(160)))  # laspy does not write COPC's records
     las.write(tmp_path / "a.laz")
-    data, extra = (tmp_path / "a.laz").read_bytes(), las.point_format.num_extra_bytes
+    data = (tmp_path / "a.laz").read_bytes()
+    extra = las.point_format.num_extra_bytes
     fixed, varying = (
         lazrs.LazVlr.new_for_compression(3, extra, choice) for choice in (False, True)
     )
@@ -330,3 +329,48 @@ def test_laz_goes_through_pipes(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert laspy.read(done.stdout).points.array.tobytes() == before.points.array.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("point_format", "position", "patch"),
+    [
+        pytest.param(1, 25, b"\0", id="LAS 1.0"),
+        pytest.param(1, 26, "Gerät".encode("latin-1").ljust(32, b"."), id="a full system name"),
+        pytest.param(1, 90, struct.pack("<HH", 0, 1), id="day 0 of year 1"),
+        pytest.param(1, 90, bytes(4), id="no date"),
+        pytest.param(7, 6, b"\x10\x80", id="reserved encoding bits"),
+    ],
+)
+def test_headers_that_laspy_would_change_are_kept(tmp_path, point_format, position, patch):
+    survey(tmp_path / "a.las", point_format)
+    data = bytearray((tmp_path / "a.las").read_bytes())
+    data[position : position + len(patch)] = patch
+    assert rewritten(tmp_path, data) == data
+
+
+def test_records_with_full_length_names_are_kept(tmp_path):
+    survey(tmp_path / "a.las")
+    data = (tmp_path / "a.las").read_bytes()
+    data = data.replace(b"vendor".ljust(16, b"\0"), b"\xe9" * 16)
+    data = data.replace(b"private".ljust(32, b"\0"), b"d" * 32)
+    assert rewritten(tmp_path, data) == data
+
+
+def test_the_legacy_counts_of_las_1_4_are_kept(tmp_path):
+    laspy.convert(survey(tmp_path / "a.las", 1), file_version="1.4").write(tmp_path / "a.las")
+    data = bytearray(rewritten(tmp_path, (tmp_path / "a.las").read_bytes()))
+    struct.pack_into("<6I", data, 107, *struct.unpack_from("<6Q", data, 247))
+    assert rewritten(tmp_path, data) == data
+
+
+def rewritten(folder, data):
+    (folder / "in.las").write_bytes(data)
+    assert write_cloud(folder / "out.las", read_cloud(folder / "in.las")) == []
+    return (folder / "out.las").read_bytes()
+
+
+def test_a_laz_is_held_to_the_size_limit(tmp_path, monkeypatch):
+    survey(tmp_path / "a.laz")
+    monkeypatch.setenv("REGCLI_MAX_UNPACKED_GB", "0.00001")
+    with pytest.raises(InputError, match="REGCLI_MAX_UNPACKED_GB"):
+        read_cloud(tmp_path / "a.laz")

@@ -1,10 +1,12 @@
-"""LAS and LAZ as a `Cloud`. laspy describes the records; all that a move does not touch is kept byte for byte."""
+"""LAS and LAZ, through laspy. Whatever a move does not touch is written back byte for byte."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any, BinaryIO, NamedTuple
 
+import laspy
 import numpy as np
 
 from regcli.core.arrays import Array, blocks, bounds
@@ -15,200 +17,257 @@ from regcli.core.sim3 import Sim3
 from regcli.io.arrays import no_points
 from regcli.io.files import Buffer
 from regcli.io.hints import Hints
-from regcli.io.las import dimensions, laz, steps
-from regcli.io.las import layout as parts
-from regcli.io.las.layout import EXTRA_BYTES, LASZIP, Layout, identity
+from regcli.io.las import dimensions, header, laz
+from regcli.io.las.header import EXTRA_BYTES, LASZIP, Layout, Record
 
 _WAVEFORM_DIRECTION = ["x_t", "y_t", "z_t"]
+_MOST_STEPS = 2**31 - 2  # a coordinate is stored as an int32 number of steps from an offset
 
 
 class Original(NamedTuple):
+    """A file as it was read. The writer starts from it and stores only what has changed."""
+
     layout: Layout
-    described: Any  # laspy's point format
+    point_format: Any  # laspy's
     records: Array
     points: Array
-    fields: dict[str, Array]  # as read, to tell which have changed
-    sources: dict[str, str]  # the dimension behind each
+    fields: dict[str, Array]
+    dimension_of: dict[str, str]  # the LAS dimension behind each field
 
 
-class _WithWaveforms(Cloud):
+class _CloudWithWaveforms(Cloud):
     def moved(self, transform: Sim3) -> Cloud:
-        """A waveform's direction is a length per picosecond, so it turns and grows."""
+        """A waveform's direction is a length per picosecond, so it is rotated and scaled."""
         cloud = super().moved(transform)
         if np.array_equal(transform.linear, np.eye(3)):
             return cloud
         fields = dict(cloud.fields)
         for name in _WAVEFORM_DIRECTION:
             fields.setdefault(name, np.zeros(len(cloud), "f4"))
-        turned = mapped(fields, _WAVEFORM_DIRECTION, lambda rows: rows @ transform.linear.T)
-        return replace(cloud, fields=fields | turned)
+        directions = mapped(fields, _WAVEFORM_DIRECTION, lambda rows: rows @ transform.linear.T)
+        return replace(cloud, fields=fields | directions)
 
 
 def read(data: Buffer, hints: Hints) -> Cloud:
-    layout = parts.parse(data)
-    room, notes = layout.body.stop - layout.body.start, []
-    spare = 0 if layout.compressed else room // layout.record_size - layout.count
-    if layout.count == 0:
-        if spare:
-            raise parts.damaged(
-                f"its header declares no points, though there is data for {spare:,}"
-            )
-        raise no_points()
-    if spare < 0:
-        raise parts.truncated(
-            f"it holds {layout.count + spare:,} of the {layout.count:,} points that it declares"
-        )
-    if spare:
+    layout = header.read_layout(data)
+    notes = _check_count(layout)
+    point_format = header.read_point_format(layout)
+    if point_format is None:
+        point_format = laspy.PointFormat(layout.format_id)
         notes.append(
-            f"data for {spare:,} more points than the header declares was not read; export the file again"
+            "the description of the extra bytes is damaged, so they are kept as one field, "
+            "extra_bytes"
         )
-    described, understood = parts.point_format(layout)
-    if not understood:
-        notes.append(
-            "the description of the extra bytes is damaged, so they are kept as one field, extra_bytes"
-        )
-    dtype = parts.record_type(layout, described)
+    dtype = header.record_dtype(layout, point_format)
     if layout.compressed:
         records = laz.decompress(data, layout).view(dtype)
     else:
         records = np.frombuffer(data, dtype, layout.count, layout.body.start)
+
+    scales, offsets = layout.header.scales, layout.header.offsets
     points = np.empty((layout.count, 3))
     for rows in blocks(layout.count):
         for axis, name in enumerate("XYZ"):
-            points[rows, axis] = records[name][rows] * layout.scales[axis] + layout.offsets[axis]
-    if layout.compressed and _outside_its_box(points, layout):
+            points[rows, axis] = records[name][rows] * scales[axis] + offsets[axis]
+    if layout.compressed and _outside_header_bounds(points, layout):
         notes.append(
-            "points lie outside the header's bounds; LAZ has no checksum, so the file may be damaged"
+            "points lie outside the header's bounds; LAZ has no checksum, so the file may be "
+            "damaged"
         )
     cloud = Cloud(points, format="laz" if layout.compressed else "las", notes=tuple(notes))
     if not hints.whole:
         return cloud
-    fields, sources = dimensions.decode(records, described)
-    names = [
-        _name(v) for v in layout.vlrs + layout.evlrs if identity(v) not in (LASZIP, EXTRA_BYTES)
-    ]
-    original = Original(layout, described, records, points, dict(fields), sources)
-    if described.has_waveform_packet and any(
-        sources.get(name) == name for name in _WAVEFORM_DIRECTION
-    ):
-        cloud = _WithWaveforms(**vars(cloud))
-    return replace(cloud, fields=fields, native=original, native_parts=tuple(dict.fromkeys(names)))
+
+    fields, dimension_of = dimensions.to_fields(records, point_format)
+    original = Original(layout, point_format, records, points, dict(fields), dimension_of)
+    titles = [record.title for record in layout.records if record.id not in (LASZIP, EXTRA_BYTES)]
+    has_directions = any(dimension_of.get(name) == name for name in _WAVEFORM_DIRECTION)
+    if point_format.has_waveform_packet and has_directions:
+        cloud = _CloudWithWaveforms(**vars(cloud))
+    return replace(cloud, fields=fields, native=original, native_parts=tuple(dict.fromkeys(titles)))
 
 
-def _outside_its_box(points: Array, layout: Layout) -> bool:
-    high, low = np.frombuffer(layout.header, "<f8", 6, 179).reshape(3, 2).T
-    least, most, _ = bounds(points)
-    slack = 2 * np.abs(layout.scales) + 0.01 * (most - least)
-    return bool((low < high).any() and ((least + slack < low) | (most - slack > high)).any())
-
-
-def _is_index(record: bytes) -> bool:
-    """These point into the compressed data or describe where points were, so a rewrite makes them wrong."""
-    return identity(record)[0] == b"copc" or identity(record) == (b"LAStools", 30)
-
-
-def _name(record: bytes) -> str:
-    user, number = identity(record)
-    if user == b"LASF_Projection" or (user, number) == (b"liblas", 2112):
-        return "the coordinate reference system"
-    printable = "".join(chr(c) if 32 <= c < 127 else "?" for c in user)
-    return "the spatial index" if _is_index(record) else f"the LAS record {printable} {number}"
-
-
-def write(file: BinaryIO, cloud: Cloud, encoding: str | None) -> list[str]:
-    held = np.concatenate(
-        [(np.abs(cloud.points[r].astype("f8")) < 1e30).all(axis=1) for r in blocks(len(cloud))]
-    )
-    if not held.any():
-        raise InputError(
-            "LAS cannot hold NaN, Inf or values from 1e30 up, and every row has one; write PLY or NPY"
+def _check_count(layout: Layout) -> list[str]:
+    """Compare the header's point count with the data. Returns a warning if there is more data."""
+    stored = layout.count  # LAZ's count is checked against its chunk table
+    if not layout.compressed:
+        stored = (layout.body.stop - layout.body.start) // layout.record_size
+    if layout.count == 0 and stored:
+        raise header.damaged(f"its header declares no points, though there is data for {stored:,}")
+    if layout.count == 0:
+        raise no_points()
+    if stored < layout.count:
+        raise header.truncated(
+            f"it holds {stored:,} of the {layout.count:,} points that it declares"
         )
-    kept = slice(None) if held.all() else held
-    points, fields = (
-        cloud.points[kept],
-        {name: values[kept] for name, values in cloud.fields.items()},
-    )
+    if stored > layout.count:
+        return [
+            f"data for {stored - layout.count:,} more points than the header declares was not "
+            "read; export the file again"
+        ]
+    return []
+
+
+def _outside_header_bounds(points: Array, layout: Layout) -> bool:
+    mins, maxs = layout.header.mins, layout.header.maxs
+    if not (mins < maxs).any():  # the writer did not fill them in
+        return False
     low, high, _ = bounds(points)
-    own = cloud.native
-    if isinstance(own, Original) and len(own.records) == len(cloud):
-        layout, records = own.layout, own.records[kept].copy()
-        changed = [
-            name for name, values in cloud.fields.items() if values is not own.fields.get(name)
-        ]
-        lost = [
-            n
-            for n in changed
-            if not dimensions.store(records, own.described, own.sources.get(n, n), fields[n])
-        ]
-        lost = [
-            f"the new {name} (the old values stay)" if name in own.fields else name for name in lost
-        ]
-        stale = {own.sources.get(name, name) for name in changed}
-        wanted = steps.moved_scales(layout.scales, own.points, cloud.points)
+    slack = 2 * np.abs(layout.header.scales) + 0.01 * (high - low)
+    return bool(((low + slack < mins) | (high - slack > maxs)).any())
+
+
+def write(file: BinaryIO, cloud: Cloud, variant: str | None) -> list[str]:
+    """`variant` is "las" or "laz"."""
+    storable = np.concatenate([_storable(cloud.points[rows]) for rows in blocks(len(cloud))])
+    if not storable.any():
+        raise InputError(
+            "LAS cannot hold NaN, Inf or values from 1e30 up, and every row has one; "
+            "write PLY or NPY"
+        )
+    kept = slice(None) if storable.all() else storable
+    points = cloud.points[kept]
+    low, high, _ = bounds(points)
+
+    original = cloud.native
+    if isinstance(original, Original) and len(original.records) == len(cloud):
+        layout = original.layout
+        records, changed, lost_fields = _updated_records(original, cloud, kept)
+        wanted_scales = _scales_after_move(layout.header.scales, original.points, cloud.points)
     else:
-        described, values, lost = dimensions.plan(fields)
-        layout, records, stale = (
-            parts.fresh(described),
-            np.zeros(len(points), described.dtype()),
-            set(values),
-        )
-        records["bit_fields"] = 0x11  # the first of one return
-        lost += [
-            name
-            for name, column in values.items()
-            if not dimensions.store(records, described, name, column)
-        ]
-        lost += cloud.native_parts
-        wanted = steps.fresh_scales(low, high)
-    scales, offsets = steps.fitted(wanted, layout.offsets, low, high)
+        fields = {name: values[kept] for name, values in cloud.fields.items()}
+        layout, records, changed, lost_fields = _new_records(fields, len(points))
+        lost_fields += cloud.native_parts
+        wanted_scales = _new_scales(low, high)
+
+    scales, offsets = _fit_to_int32(wanted_scales, layout.header.offsets, low, high)
     for rows in blocks(len(points)):
-        for name, column in zip("XYZ", np.rint((points[rows] - offsets) / scales).T, strict=True):
-            records[name][rows] = column
-    if (scales != wanted).any():
-        lost.insert(
-            0, f"detail finer than {np.abs(scales).max():g} (the points span too much for 32 bits)"
-        )
-    if dropped := len(cloud) - len(points):
-        lost.insert(0, f"{dropped:,} of {len(cloud):,} rows (NaN or Inf; later rows move up)")
-    if any(map(_is_index, layout.vlrs + layout.evlrs)):
+        steps = np.rint((points[rows] - offsets) / scales)
+        for axis, name in enumerate("XYZ"):
+            records[name][rows] = steps[:, axis]
+
+    lost = []
+    dropped = len(cloud) - len(points)
+    if dropped:
+        lost.append(f"{dropped:,} of {len(cloud):,} rows (NaN or Inf; later rows move up)")
+    if (scales != wanted_scales).any():
+        step = np.abs(scales).max()
+        lost.append(f"detail finer than {step:g} (the points span too much for 32 bits)")
+    lost += lost_fields
+    if any(record.is_spatial_index for record in layout.records):
         lost.append("the spatial index")
-    _write_parts(file, _current(layout, stale), records, scales, offsets, encoding == "laz")
+
+    vlrs = [vlr for vlr in _still_valid(layout.vlrs, changed) if vlr.id != LASZIP]
+    layout = replace(layout, vlrs=vlrs, evlrs=_still_valid(layout.evlrs, changed))
+    _write_file(file, layout, records, scales, offsets, compressed=variant == "laz")
     return lost
 
 
-def _current(layout: Layout, stale: set[str]) -> Layout:
-    """Without the records that no longer hold."""
-    vlrs = [
-        parts.without_ranges(v, stale, 54)
-        for v in layout.vlrs
-        if identity(v) != LASZIP and not _is_index(v)
-    ]
-    kept = [i for i, record in enumerate(layout.evlrs) if not _is_index(record)]
-    evlrs = [parts.without_ranges(layout.evlrs[i], stale, 60) for i in kept]
-    waveform = next((place for place, i in enumerate(kept) if i == layout.waveform), None)
-    return replace(layout, vlrs=vlrs, evlrs=evlrs, waveform=waveform)
+def _storable(points: Array) -> Array:
+    """Which rows LAS can hold."""
+    return np.asarray((np.abs(points.astype("f8")) < 1e30).all(axis=1))
 
 
-def _write_parts(
-    file: BinaryIO, layout: Layout, records: Array, scales: Array, offsets: Array, packed: bool
+def _updated_records(
+    original: Original, cloud: Cloud, kept: slice | Array
+) -> tuple[Array, set[str], list[str]]:
+    """The file's records with the cloud's fields; the dimensions that changed; the fields lost."""
+    records = original.records[kept].copy()
+    changed = set()
+    lost = []
+    for name, values in cloud.fields.items():
+        if values is original.fields.get(name):
+            continue
+        dimension = original.dimension_of.get(name, name)
+        changed.add(dimension)
+        if not dimensions.store(records, original.point_format, dimension, values[kept]):
+            was_read = name in original.fields
+            lost.append(f"the new {name} (the old values stay)" if was_read else name)
+    return records, changed, lost
+
+
+def _new_records(fields: dict[str, Array], count: int) -> tuple[Layout, Array, set[str], list[str]]:
+    """For another format's fields: a layout, records, the dimensions set, and the fields lost."""
+    point_format, values, lost = dimensions.from_fields(fields)
+    records = np.zeros(count, point_format.dtype())
+    records["bit_fields"] = 0x11  # return 1 of 1
+    for name, column in values.items():
+        if not dimensions.store(records, point_format, name, column):
+            lost.append(name)
+    return header.new_layout(point_format), records, set(values), lost
+
+
+def _still_valid(records: list[Record], changed: set[str]) -> list[Record]:
+    """Without spatial indexes, and without the value ranges of the changed dimensions."""
+    return [record.without_ranges(changed) for record in records if not record.is_spatial_index]
+
+
+def _write_file(
+    file: BinaryIO, layout: Layout, records: Array, scales: Array, offsets: Array, compressed: bool
 ) -> None:
-    vlrs = [*layout.vlrs, laz.laszip_record(layout)] if packed else layout.vlrs
-    start = len(layout.header) + sum(map(len, vlrs)) + len(layout.padding)
-    body = laz.compress(records, vlrs[-1], start) if packed else records.view("u1").data
-    layout = replace(layout, vlrs=vlrs, body=slice(start, start + len(body)))
-    head = b"".join([parts.header_for(layout, records, scales, offsets), *vlrs, layout.padding])
-    # lazrs garbles the waveform packets of these formats when the scanner channel changes.
-    if (
-        packed
-        and layout.format_id >= 9
-        and not np.array_equal(
-            laz.decompress(head + body, replace(layout, count=len(records))), records.view("u1")
-        )
-    ):
-        raise InputError(
-            "the LAZ compressor would damage these points' waveform packets; write LAS"
-        )
+    """Write from front to back, which also works on a pipe; laspy's writer needs to seek."""
+    vlrs = [*layout.vlrs, laz.laszip_record(layout)] if compressed else layout.vlrs
+    start = len(layout.stored_header) + sum(map(len, vlrs)) + len(layout.padding)
+    body = laz.compress(records, vlrs[-1], start) if compressed else records.view("u1").data
+    layout = replace(layout, vlrs=vlrs, count=len(records), body=slice(start, start + len(body)))
+    head = header.header_bytes(layout, records, scales, offsets)
+    # lazrs garbles the waveform packets of formats 9 and 10 when the scanner channel changes.
+    if compressed and layout.format_id >= 9:
+        read_back = laz.decompress(head + body, layout)
+        if not np.array_equal(read_back, records.view("u1")):
+            raise InputError(
+                "the LAZ compressor would damage these points' waveform packets; write LAS"
+            )
     file.write(head)
-    for some in blocks(len(body), 1 << 24):
-        file.write(body[some])
-    file.write(b"".join(layout.evlrs))
+    for block in blocks(len(body), 1 << 24):
+        file.write(body[block])
+    for evlr in layout.evlrs:
+        file.write(bytes(evlr))
+
+
+def _new_scales(low: Array, high: Array) -> Array:
+    """A power of ten: at most a ten-millionth of the box's longest side, and at most 0.0001."""
+    side = max(float((high - low).max()), 1e-20) if (high > low).any() else 1.0
+    exponent = min(math.floor(math.log10(side)) - 7, -4)
+    return np.full(3, 10.0**exponent)
+
+
+def _scales_after_move(scales: Array, before: Array, after: Array) -> Array:
+    """The file's own scales, unless the move would lose detail that they held."""
+    stride = max(len(before) // 10_000, 1)
+    storable = _storable(after[::stride])
+    before = before[::stride][storable]
+    after = after[::stride][storable]
+    if len(before) == 0:
+        return scales
+    before = before - before[0]
+    after = after - after[0]
+    axis_unchanged = (np.abs(after - before) <= np.abs(scales) / 2).all(axis=0)
+    if axis_unchanged.all() or not before.any() or not after.any():
+        return scales
+
+    # Axes that rotate into each other need the finest of their steps.
+    mixed = slice(2 if axis_unchanged[2] else 3)
+    finer = np.abs(scales)
+    finer[mixed] = finer[mixed].min()
+    size_ratio = np.linalg.norm(after) / np.linalg.norm(before)
+    if 1e-30 < size_ratio < 0.5:
+        finer *= 10.0 ** math.floor(math.log10(size_ratio) + 1e-3)
+    return finer
+
+
+def _fit_to_int32(scales: Array, offsets: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """Where the box does not fit, try a round offset near its centre, and then a coarser scale."""
+    scales, offsets = scales.copy(), offsets.copy()
+    for axis in range(3):
+        ends = np.array([low[axis], high[axis]])
+        while _overflows(ends, scales[axis], offsets[axis]):
+            unit = abs(scales[axis]) * 1e6
+            offsets[axis] = float(f"{round(ends.mean() / unit) * unit:.15g}")
+            if _overflows(ends, scales[axis], offsets[axis]):
+                scales[axis] = float(f"{scales[axis] * 10:.15g}")
+    return scales, offsets
+
+
+def _overflows(values: Array, scale: float, offset: float) -> bool:
+    return bool(np.abs(values - offset).max() > _MOST_STEPS * abs(scale))

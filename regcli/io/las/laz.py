@@ -1,31 +1,40 @@
-"""LAZ through lazrs, laspy's decompressor. It allocates whatever a file declares, so sizes are checked first."""
+"""LAZ through lazrs, laspy's compressor.
+
+lazrs allocates whatever sizes a file declares, and a failed allocation aborts the process. laspy's
+reader passes those sizes on unchecked, so lazrs is called from here, once they have been checked.
+"""
 
 from __future__ import annotations
 
 import io
-import os
 import struct
-import tempfile
-import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+from contextlib import contextmanager
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from regcli.core.arrays import Array
 from regcli.core.errors import InputError
 from regcli.io.files import Buffer
-from regcli.io.las.layout import LASZIP, Layout, damaged, identity, truncated
+from regcli.io.las.header import LASZIP, Layout, Record, damaged, truncated
 from regcli.io.limits import check_unpacked
 
-_POINTS_PER_BYTE = 10_000  # far more than identical points reach
+_MOST_POINTS_PER_BYTE = 10_000  # far more than identical points compress to
 _LAYERS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}  # by point format; each extra byte adds one
-_STDERR = threading.Lock()
+_TABLE_POINTER_SIZE = 8  # the compressed data starts with the position of the chunk table
+_CHUNKS_PER_CALL = 64  # bounds the copy of compressed data that lazrs is given
+_UNDECODABLE = "its compressed points cannot be decoded"
+
+
+class _Chunk(NamedTuple):
+    points: int
+    size: int  # in bytes, compressed
 
 
 @contextmanager
 def _lazrs() -> Iterator[Any]:
+    """The lazrs module, with its errors and its Rust panics raised as `InputError`."""
     try:
         import lazrs
     except ImportError:
@@ -34,134 +43,133 @@ def _lazrs() -> Iterator[Any]:
         yield lazrs
     except BaseException as error:
         if isinstance(error, lazrs.LazrsError) or type(error).__name__ == "PanicException":
-            raise damaged("its compressed points cannot be decoded") from None
+            raise damaged(_UNDECODABLE) from None
         raise
 
 
-@contextmanager
-def _panics_unprinted() -> Iterator[None]:
-    """Rust prints a panic before it raises. Standard error is held back, and passed on only if none came."""
-    with _STDERR, ExitStack() as stack:
-        try:
-            stack.callback(os.close, real := os.dup(2))
-            held = stack.enter_context(tempfile.TemporaryFile())
-        except OSError:  # no standard error, or no temporary folder
-            held = None
-        if held is None:
-            yield
-            return
-        os.dup2(held.fileno(), 2)
-        try:
-            yield
-        finally:
-            os.dup2(real, 2)
-        held.seek(0)
-        if text := held.read():
-            with suppress(OSError):
-                os.write(2, text)
-
-
-def _items(description: bytes) -> list[bytes]:
-    """The type and size of each part of a record, without the coder's version."""
-    return [
-        description[32:34],
-        *(description[at : at + 4] for at in range(34, len(description), 6)),
-    ]
-
-
-def decompress(data: Buffer, layout: Layout) -> Array:
-    description = next((v[54:] for v in layout.vlrs if identity(v) == LASZIP), None)
-    if description is None:
-        raise damaged("it is marked as compressed and has no LASzip record")
-    start, end = layout.body.start, layout.body.stop
-    if layout.count > _POINTS_PER_BYTE * (end - start):
-        raise truncated(f"{end - start:,} bytes cannot hold {layout.count:,} points")
+def laszip_record(layout: Layout) -> Record:
+    """The VLR that describes how lazrs compresses this point format."""
     with _lazrs() as lazrs:
-        usual = lazrs.LazVlr.new_for_compression(layout.format_id, layout.extra_size).record_data()
-        if _items(description) != _items(usual):
-            raise damaged("its LASzip record does not match its point format")
-        if description[:2] != usual[:2]:
-            raise InputError(
-                "this LAZ is damaged, or from before LASzip 2.0; unpack it with laszip"
-            )
-        chunks = _chunks(data, layout, lazrs, description)
-        check_unpacked(layout.count * layout.record_size)
-        unpacked = np.empty(layout.count * layout.record_size, "u1")
-        source, target = start + 8, 0
-        for first in range(0, len(chunks), 64):
-            batch = chunks[first : first + 64]
-            size, length = sum(c[0] for c in batch) * layout.record_size, sum(c[1] for c in batch)
-            output = unpacked[target : target + size]
-            with _panics_unprinted():
-                lazrs.decompress_points_with_chunk_table(
-                    data[source : source + length], description, output, batch
-                )
-            source, target = source + length, target + size
-    return unpacked
+        vlr = lazrs.LazVlr.new_for_compression(layout.format_id, layout.extra_size)
+    payload = vlr.record_data()
+    return Record(struct.pack("<2x16sHH32s", *LASZIP, len(payload), b"lazrs"), payload)
 
 
-def _chunks(data: Buffer, layout: Layout, lazrs: Any, description: bytes) -> list[tuple[int, int]]:
-    """The number of points and of bytes in each chunk."""
-    start, end = layout.body.start, layout.body.stop
-    table = int.from_bytes(data[start : start + 8], "little", signed=True)
-    if table == -1:  # written to a pipe
-        table = int.from_bytes(data[-8:], "little", signed=True)
-    if not start + 8 <= table <= end - 8:
-        raise truncated("the table of compressed chunks at its end is missing")
-    if struct.unpack_from("<I", data, table + 4)[0] > (table - start) // layout.record_size + 1:
-        raise damaged("it declares more compressed chunks than it has room for")
-    vlr = lazrs.LazVlr(description)
-    try:
-        with _panics_unprinted():
-            chunks = lazrs.read_chunk_table_only(io.BytesIO(data[table:end]), vlr)
-    except lazrs.LazrsError:
-        raise truncated("the table of compressed chunks at its end is incomplete") from None
-    if not vlr.uses_variable_size_chunks():
-        size = vlr.chunk_size()
-        chunks = [
-            (min(size, layout.count - i * size), length) for i, (_, length) in enumerate(chunks)
-        ]
-    while (
-        chunks and chunks[-1][0] == 0 and chunks[-1][1] < layout.record_size
-    ):  # some writers close an empty one
-        chunks.pop()
-    if sum(c[0] for c in chunks) != layout.count or any(
-        c[0] <= 0 or c[1] < layout.record_size for c in chunks
-    ):
-        raise damaged(
-            f"its compressed chunks do not hold the {layout.count:,} points that it declares"
-        )
-    if sum(c[1] for c in chunks) > table - start - 8:
-        raise damaged("its compressed chunks are longer than the file")
-    if layout.format_id in _LAYERS:
-        at, words = start + 8, 1 + _LAYERS[layout.format_id] + layout.extra_size
-        for count, length in chunks:
-            room = length - layout.record_size - 4 * words
-            sizes = (
-                struct.unpack_from(f"<{words}I", data, at + layout.record_size)
-                if room >= 0
-                else (0,)
-            )
-            if sizes[0] != count or sum(sizes[1:]) > room:
-                raise damaged("a compressed chunk disagrees with the table of chunks")
-            at += length
-    return chunks
-
-
-def laszip_record(layout: Layout) -> bytes:
-    with _lazrs() as lazrs:
-        description = lazrs.LazVlr.new_for_compression(
-            layout.format_id, layout.extra_size
-        ).record_data()
-    return struct.pack("<2x16sHH32s", *LASZIP, len(description), b"lazrs") + description
-
-
-def compress(records: Array, vlr: bytes, start: int) -> memoryview:
-    """The bytes that belong at `start`; they hold a position in the file."""
+def compress(records: Array, laszip: Record, start: int) -> memoryview:
+    """The compressed points. They hold a position in the file, so they must go at `start`."""
     stream = io.BytesIO()
     stream.seek(start)
     with _lazrs() as lazrs:
-        compressor = lazrs.ParLasZipCompressor(stream, lazrs.LazVlr(vlr[54:]))
+        compressor = lazrs.ParLasZipCompressor(stream, lazrs.LazVlr(laszip.payload))
         compressor.compress_many(records.view("u1"))
         compressor.done()
     return stream.getbuffer()[start:]
+
+
+def decompress(data: Buffer, layout: Layout) -> Array:
+    """The point records, as bytes."""
+    laszip = next((vlr.payload for vlr in layout.vlrs if vlr.id == LASZIP), None)
+    if laszip is None:
+        raise damaged("it is marked as compressed and has no LASzip record")
+    size = layout.body.stop - layout.body.start
+    if layout.count > _MOST_POINTS_PER_BYTE * size:
+        raise truncated(f"{size:,} bytes cannot hold {layout.count:,} points")
+    expected = laszip_record(layout).payload
+    if _items(laszip) != _items(expected):
+        raise damaged("its LASzip record does not match its point format")
+    if laszip[:2] != expected[:2]:  # the kind of compressor
+        raise InputError("this LAZ is damaged, or from before LASzip 2.0; unpack it with laszip")
+
+    with _lazrs() as lazrs:
+        chunks = _read_chunk_table(data, layout, lazrs, laszip)
+        _check_chunks(data, layout, chunks)
+        check_unpacked(layout.count * layout.record_size)
+        records = np.empty(layout.count * layout.record_size, "u1")
+        source = layout.body.start + _TABLE_POINTER_SIZE
+        target = 0
+        for first in range(0, len(chunks), _CHUNKS_PER_CALL):
+            batch = chunks[first : first + _CHUNKS_PER_CALL]
+            source_end = source + sum(chunk.size for chunk in batch)
+            target_end = target + sum(chunk.points for chunk in batch) * layout.record_size
+            lazrs.decompress_points_with_chunk_table(
+                data[source:source_end], laszip, records[target:target_end], batch
+            )
+            source, target = source_end, target_end
+    return records
+
+
+def _items(laszip: bytes) -> list[bytes]:
+    """The number of items in a point record, then each one's type and size (not its version)."""
+    return [laszip[32:34], *(laszip[item : item + 4] for item in range(34, len(laszip), 6))]
+
+
+def _read_chunk_table(data: Buffer, layout: Layout, lazrs: Any, laszip: bytes) -> list[_Chunk]:
+    """The chunks, checked against the header's point count and the file's size."""
+    first_chunk, end = layout.body.start + _TABLE_POINTER_SIZE, layout.body.stop
+    table = int.from_bytes(data[layout.body.start : first_chunk], "little", signed=True)
+    if table == -1:  # a writer that cannot seek puts the position at the end of the file
+        table = int.from_bytes(data[-_TABLE_POINTER_SIZE:], "little", signed=True)
+    if not first_chunk <= table <= end - 8:
+        raise truncated("the table of compressed chunks at its end is missing")
+    _version, chunk_count = struct.unpack_from("<II", data, table)
+    # Every chunk starts with one uncompressed record.
+    if chunk_count > (table - layout.body.start) // layout.record_size + 1:
+        raise damaged("it declares more compressed chunks than it has room for")
+    _check_stream(data, table + 8)
+
+    vlr = lazrs.LazVlr(laszip)
+    try:
+        entries = lazrs.read_chunk_table_only(io.BytesIO(data[table:end]), vlr)
+    except lazrs.LazrsError:
+        raise truncated("the table of compressed chunks at its end is incomplete") from None
+    chunks = [_Chunk(*entry) for entry in entries]
+    if not vlr.uses_variable_size_chunks():  # the table then has only the sizes in bytes
+        full = vlr.chunk_size()
+        chunks = [
+            _Chunk(min(full, layout.count - index * full), chunk.size)
+            for index, chunk in enumerate(chunks)
+        ]
+    while chunks and chunks[-1].points == 0 and chunks[-1].size < layout.record_size:
+        chunks.pop()  # some writers end with an empty chunk
+
+    any_empty = any(chunk.points <= 0 or chunk.size < layout.record_size for chunk in chunks)
+    if any_empty or sum(chunk.points for chunk in chunks) != layout.count:
+        raise damaged(
+            f"its compressed chunks do not hold the {layout.count:,} points that it declares"
+        )
+    if sum(chunk.size for chunk in chunks) > table - first_chunk:
+        raise damaged("its compressed chunks are longer than the file")
+    return chunks
+
+
+def _check_chunks(data: Buffer, layout: Layout, chunks: list[_Chunk]) -> None:
+    """A chunk has one uncompressed record, and then one coded stream or several layers."""
+    start = layout.body.start + _TABLE_POINTER_SIZE
+    for chunk in chunks:
+        if layout.format_id in _LAYERS:
+            _check_layers(data, start + layout.record_size, layout, chunk)
+        else:
+            _check_stream(data, start + layout.record_size)
+        start += chunk.size
+
+
+def _check_layers(data: Buffer, start: int, layout: Layout, chunk: _Chunk) -> None:
+    """The layers, each a coded stream, follow the chunk's point count and their own sizes."""
+    counts = struct.Struct(f"<{1 + _LAYERS[layout.format_id] + layout.extra_size}I")
+    mismatch = "a compressed chunk disagrees with the table of chunks"
+    room = chunk.size - layout.record_size - counts.size
+    if room < 0:
+        raise damaged(mismatch)
+    points, *layer_sizes = counts.unpack_from(data, start)
+    if points != chunk.points or sum(layer_sizes) > room:
+        raise damaged(mismatch)
+    start += counts.size
+    for size in filter(None, layer_sizes):
+        _check_stream(data, start)
+        start += size
+
+
+def _check_stream(data: Buffer, start: int) -> None:
+    """No arithmetic coder starts with 32 set bits. On them lazrs panics, and Rust prints that."""
+    if data[start : start + 4] == b"\xff\xff\xff\xff":
+        raise damaged(_UNDECODABLE)
