@@ -1,6 +1,7 @@
 """Mesh vertices, against files that Open3D writes and files written here."""
 
 import json
+import struct
 
 import numpy as np
 import pytest
@@ -133,3 +134,106 @@ def test_broken_scenes_are_refused(read, tmp_path, change, cause):
 def test_damage_is_named(read, name, content, cause):
     with pytest.raises(InputError, match=cause):
         read(name, content)
+
+
+class Gltf:
+    """Builds a GLB."""
+
+    def __init__(self):
+        self.binary = b""
+        self.document = {"asset": {"version": "2.0"}, "accessors": [], "bufferViews": []}
+
+    def view(self, array):
+        views = self.document["bufferViews"]
+        views.append({"buffer": 0, "byteOffset": len(self.binary), "byteLength": array.nbytes})
+        self.binary += array.tobytes() + bytes(-array.nbytes % 4)
+        return len(views) - 1
+
+    def accessor(self, rows, dtype="<f4", **more):
+        array = np.array(rows, dtype)
+        accessor = {
+            "bufferView": self.view(array),
+            "componentType": {"u1": 5121, "<i2": 5122, "<f4": 5126}[dtype],
+            "count": len(array),
+            "type": "SCALAR" if array.ndim == 1 else f"VEC{array.shape[1]}",
+        }
+        self.document["accessors"].append(accessor | more)
+        return len(self.document["accessors"]) - 1
+
+    def mesh(self, *primitives):
+        self.document.setdefault("meshes", []).append({"primitives": primitives})
+
+    def glb(self, **more):
+        buffers = {"buffers": [{"byteLength": len(self.binary)}]}
+        text = json.dumps(self.document | buffers | more).encode()
+        text += b" " * (-len(text) % 4)
+        chunks = struct.pack("<I4s", len(text), b"JSON") + text
+        chunks += struct.pack("<I4s", len(self.binary), b"BIN") + self.binary
+        return struct.pack("<4sII", b"glTF", 2, 12 + len(chunks)) + chunks
+
+
+@pytest.mark.parametrize("mode", range(7))
+def test_gltf_keeps_the_attributes_of_every_kind_of_primitive(read, mode):
+    points = np.arange(12).reshape(4, 3)
+    gltf = Gltf()
+    attributes = {
+        "POSITION": gltf.accessor(points),
+        "NORMAL": gltf.accessor([[0, 0, 1]] * 4),
+        "COLOR_0": gltf.accessor(points, "u1", normalized=True),
+        "TEXCOORD_0": gltf.accessor(points[:, :2]),
+        "_INTENSITY": gltf.accessor([5, 6, 7, 8]),
+    }
+    gltf.mesh({"attributes": attributes, "mode": mode})
+    cloud = read("a.glb", gltf.glb())
+    np.testing.assert_array_equal(cloud.points, points)
+    np.testing.assert_array_equal(cloud.fields["texcoord_0"], points[:, :2])
+    assert cloud.fields["nz"].tolist() == [1] * 4
+    assert cloud.fields["green"].tolist() == [1, 4, 7, 10]
+    assert cloud.fields["_intensity"].tolist() == [5, 6, 7, 8]
+
+
+def test_gltf_positions_may_be_quantised_and_sparse(read):
+    gltf = Gltf()
+    sparse = {
+        "count": 1,
+        "indices": {"bufferView": gltf.view(np.array([1], "u1")), "componentType": 5121},
+        "values": {"bufferView": gltf.view(np.array([[0, -32767, 0]], "<i2"))},
+    }
+    position = gltf.accessor([[32767, 0, 0]] * 2, "<i2", normalized=True, sparse=sparse)
+    gltf.mesh({"attributes": {"POSITION": position}})
+    assert read("a.glb", gltf.glb()).points.tolist() == [[1, 0, 0], [0, -1, 0]]
+
+
+@pytest.mark.parametrize("scenes", [[{"nodes": [0, 3]}], []])
+def test_gltf_nodes_come_depth_first_and_shared_vertices_once(read, scenes):
+    gltf = Gltf()
+    first = {"attributes": {"POSITION": gltf.accessor([[0, 0, 1]])}}
+    second = {"attributes": {"POSITION": gltf.accessor([[0, 0, 2]])}}
+    gltf.mesh(first, second, first)
+    gltf.mesh(second)
+    nodes = [
+        {"mesh": 0, "children": [2, 1], "camera": 0, "name": "world"},
+        {"mesh": 1, "translation": [1, 0, 0]},
+        {"mesh": 0, "translation": [2, 0, 0]},
+        {"mesh": 1, "scale": [1, 1, 1.000001]},
+    ]
+    cloud = read("a.glb", gltf.glb(nodes=nodes, scenes=scenes))
+    expected = [[0, 0, 1], [0, 0, 2], [2, 0, 1], [2, 0, 2], [1, 0, 2], [0, 0, 2.000002]]
+    assert cloud.points.tolist() == expected
+
+
+def test_gltf_needs_only_the_files_that_hold_vertices(read):
+    gltf = Gltf()
+    gltf.mesh({"attributes": {"POSITION": gltf.accessor([[1, 2, 3]])}, "material": 0})
+    buffers = [{"byteLength": 12}, {"byteLength": 4, "uri": "animation.bin"}]
+    cloud = read("a.glb", gltf.glb(buffers=buffers, images=[{"uri": "absent.png"}]))
+    assert cloud.points.tolist() == [[1, 2, 3]]
+    assert cloud.native_parts == ("faces", "textures")
+
+
+def test_binary_stl_may_start_with_solid_and_end_with_padding(read):
+    corners = np.array([[1, 0, 0], [0, 2, 0], [1, -0.0, 0]], "<f4")
+    triangle = bytes(12) + corners.tobytes() + bytes(2)
+    cloud = read("a.stl", b"solid".ljust(80) + struct.pack("<I", 1) + triangle + b"\r\n")
+    assert cloud.points.tolist() == [[1, 0, 0], [0, 2, 0]]
+    assert cloud.points.dtype == np.float32

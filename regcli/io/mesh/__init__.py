@@ -1,7 +1,9 @@
-"""The vertices of a mesh.
+"""The vertices of a mesh, in file order and at full precision.
 
-The vertex lists are read directly. Open3D's mesh readers round to float32, order vertices by face, and drop unused
-and repeated ones, which breaks row-by-row pairing and survey coordinates.
+Row-by-row pairing needs the order, and survey coordinates need the precision. Open3D's mesh readers
+keep neither: they round to float32, order vertices by face, and drop unused and repeated ones.
+
+trimesh is slow to import, so only the functions that use it import it.
 """
 
 from __future__ import annotations
@@ -12,22 +14,25 @@ import re
 from regcli.core.cloud import Cloud
 from regcli.io.files import Buffer, suffix
 from regcli.io.hints import Hints
-from regcli.io.mesh import gltf, lists
+from regcli.io.mesh import gltf, vertex_lists
+
+_OFF_HEADER = rb"(#.*\n\s*)*(ST)?C?N?OFF"
 
 
 def read(data: Buffer, hints: Hints) -> Cloud:
     head = data[:8192].removeprefix(codecs.BOM_UTF8).lstrip()
-    if data[:4] == b"glTF":
+    extension = suffix(hints.name)
+    if data[:4] == gltf.GLB_MAGIC:
         return gltf.read(data, hints)
-    if len(data) == 84 + 50 * int.from_bytes(data[80:84], "little") or b"\0" in head:
-        return lists.binary_stl(data)
-    if head.startswith(b"{") or suffix(hints.name) == ".gltf":
+    if len(data) == vertex_lists.binary_stl_size(data) or b"\0" in head:
+        return vertex_lists.read_binary_stl(data)
+    if head.startswith(b"{") or extension == ".gltf":
         return gltf.read(data, hints)
+
     text = data[:].removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     if head[:5].lower() == b"solid":
-        return lists.text_stl(text)
-    if re.match(rb"(#.*\n\s*)*(ST)?C?N?OFF", head) or (
-        suffix(hints.name) == ".off" and not re.search(rb"(?m)^v ", head)
-    ):
-        return lists.off(text)
-    return lists.obj(text)
+        return vertex_lists.read_text_stl(text)
+    # An OFF file may lack its keyword.
+    if re.match(_OFF_HEADER, head) or (extension == ".off" and not re.search(rb"(?m)^v ", head)):
+        return vertex_lists.read_off(text)
+    return vertex_lists.read_obj(text)

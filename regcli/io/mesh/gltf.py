@@ -1,8 +1,15 @@
-"""The vertices of a glTF 2 or GLB scene, placed by its nodes in float64."""
+"""The vertices of a glTF 2 or GLB scene, through trimesh, placed by their nodes in float64.
+
+trimesh decodes the accessors and walks the nodes. Given a file as it is, it would skip line strips
+and triangle fans, drop most attributes, and ignore `sparse` and `normalized`. So it is given a
+reduced document in which everything is in a form that it keeps, and buffers that are already read:
+it opens no file and no URL.
+"""
 
 from __future__ import annotations
 
 import base64
+import io
 import json
 import os
 import struct
@@ -15,21 +22,35 @@ import numpy as np
 from regcli.core.arrays import Array, lengths
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
-from regcli.core.sim3 import Sim3
 from regcli.io.files import Buffer, about, read_bytes
 from regcli.io.hints import Hints
 from regcli.io.limits import check_unpacked
-from regcli.io.mesh.lists import colour_fields
+from regcli.io.mesh.vertex_lists import colour_fields, normal_fields
 
-_COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
-_WIDTHS = {"SCALAR": 1, "VEC2": 2, "VEC3": 3, "VEC4": 4}
-_UNREADABLE = ("draco", "meshopt", "instancing")
-_PARTS = {
+Json = dict[str, Any]
+Attributes = dict[str, Array]  # by glTF's names, such as POSITION; each is (vertices, width)
+
+GLB_MAGIC = b"glTF"
+_TRIANGLES = 4  # a primitive's mode: 0 is points, 1 to 3 are lines, and 4 to 6 are triangles
+_UNREADABLE_EXTENSIONS = ("draco", "meshopt", "instancing")
+_MOST_SPARSE_ROWS = 1 << 24  # of an accessor that has no data apart from its sparse rows
+_OTHER_PARTS = {
     "materials": "materials",
     "images": "textures",
     "animations": "animations",
     "skins": "skins",
 }
+# What a wrong type, index or size in the document raises. trimesh checks some sizes with `assert`.
+_DAMAGE = (
+    AssertionError,
+    AttributeError,
+    LookupError,
+    OverflowError,
+    RecursionError,
+    TypeError,
+    ValueError,
+    struct.error,
+)
 
 
 def read(data: Buffer, hints: Hints) -> Cloud:
@@ -38,196 +59,264 @@ def read(data: Buffer, hints: Hints) -> Cloud:
             return _Scene(data, hints).cloud()
     except InputError:
         raise
-    except (
-        LookupError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-        struct.error,
-    ) as error:
+    except _DAMAGE as error:
         cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else str(error)
+        cause = cause.partition("\n")[0][:120] or "a buffer is shorter than declared"
         raise InputError(
-            f"the glTF is damaged or truncated ({cause[:120]}); copy or export it again"
+            f"the glTF is damaged or truncated ({cause}); copy or export it again"
         ) from None
 
 
 class _Scene:
     def __init__(self, data: Buffer, hints: Hints) -> None:
-        self.hints, self.format, self.chunk = hints, "gltf", memoryview(b"")
-        self.buffers: dict[int, memoryview] = {}
-        if data[:4] == b"glTF":
-            version, length, size = struct.unpack_from("<3I", data, 4)
-            if version != 2:
-                raise InputError(f"this GLB is version {version}; export it as glTF 2")
-            if length > len(data):
-                raise InputError(
-                    f"the file is truncated: it has {len(data):,} of {length:,} bytes; copy it again"
-                )
-            self.format, self.chunk, data = (
-                "glb",
-                memoryview(data)[28 + size : length],
-                data[20 : 20 + size],
-            )
-        self.document = json.loads(data[:].rstrip(b"\0"))
+        self.hints = hints
+        self.format = "gltf"
+        self.binary_chunk = memoryview(b"")
+        if data[:4] == GLB_MAGIC:
+            self.format = "glb"
+            data, self.binary_chunk = _glb_chunks(data)
+        self.document: Json = json.loads(data[:].rstrip(b"\0"))
         for name in self.document.get("extensionsRequired", []):
-            if any(word in name.lower() for word in _UNREADABLE):
+            if any(word in name.lower() for word in _UNREADABLE_EXTENSIONS):
                 raise InputError(
                     f"the glTF needs {name[:60]!r}; export it without compression or GPU instancing"
                 )
+        self.buffers: dict[int, memoryview] = {}
+        # The reduced document's accessors; the first is an empty list of faces. Each of the others
+        # has a view and a buffer of its own.
+        self.accessors: list[Json] = [{"count": 0, "componentType": 5125, "type": "SCALAR"}]
+        self.views: list[Json] = []
+        self.view_data: dict[str, memoryview] = {}
 
-    def item(self, kind: str, index: int) -> Any:
+    def cloud(self) -> Cloud:
+        placed = list(self._placed_primitives())
+        if not placed:
+            raise InputError("there are no points: the scene has no mesh; check the export")
+        check_unpacked(64 * sum(len(loaded["vertices"]) for _, loaded, _, _ in placed))
+        # The primitives of a mesh often share their vertices, and differ only in their faces.
+        distinct = {
+            (primitive["attributes"]["POSITION"], node): (primitive, loaded, matrix)
+            for primitive, loaded, node, matrix in placed
+        }
+        meshes = [
+            _transformed(self._attributes(primitive, loaded), matrix)
+            for primitive, loaded, matrix in distinct.values()
+        ]
+        attributes, notes = _concatenated(meshes)
+        points = attributes.pop("POSITION")
+
+        modes = {primitive.get("mode", _TRIANGLES) for primitive, _, _, _ in placed}
+        parts = ["faces"] if max(modes) >= _TRIANGLES else []
+        if any(0 < mode < _TRIANGLES for mode in modes):
+            parts.append("lines")
+        parts += [title for key, title in _OTHER_PARTS.items() if self.document.get(key)]
+        fields = _as_fields(attributes)
+        return Cloud(
+            points, fields, self.format, single=True, native_parts=tuple(parts), notes=tuple(notes)
+        )
+
+    def _item(self, kind: str, index: int) -> Any:
         if not 0 <= index < len(self.document[kind]):
             raise ValueError(f"there is no entry {index} in {kind}")
         return self.document[kind][index]
 
-    def cloud(self) -> Cloud:
-        placed = [
-            (primitive, matrix)
-            for mesh, matrix in self._meshes()
-            for primitive in mesh["primitives"]
-            if "POSITION" in primitive["attributes"]
-        ]
-        if not placed:
-            raise InputError("there are no points: the scene has no mesh; check the export")
-        check_unpacked(
-            64
-            * sum(
-                abs(self.item("accessors", p["attributes"]["POSITION"])["count"]) for p, _ in placed
-            )
-        )
-        # Primitives of one mesh often share a vertex list, and differ only in their faces.
-        distinct = {
-            (p["attributes"]["POSITION"], id(matrix)): (p["attributes"], matrix)
-            for p, matrix in placed
+    def _placed_primitives(self) -> Iterator[tuple[Json, Json, str, Array]]:
+        """Depth first: a primitive, trimesh's arrays for it, its node, and the node's matrix."""
+        from trimesh.exchange.gltf import load_gltf
+
+        reduced, primitives = self._reduced_document()
+        stream = io.BytesIO(json.dumps(reduced).encode())
+        scene = load_gltf(stream, resolver=self.view_data, skip_materials=True, process=False)
+        primitive_named = dict(zip(scene["geometry"], primitives, strict=True))
+        # trimesh's own scene graph is not used, as it rounds matrices that are nearly rigid.
+        matrices = {scene["base_frame"]: np.eye(4)}
+        node = ""
+        for edge in scene["graph"]:
+            frame = edge["frame_to"]
+            if frame in matrices:
+                raise ValueError(f"node {frame} has two parents")
+            matrices[frame] = matrices[edge["frame_from"]] @ edge["matrix"]
+            if frame.isdigit():  # other frames hold the several primitives of the last node
+                node = frame
+            if name := edge.get("geometry"):
+                yield primitive_named[name], scene["geometry"][name], node, matrices[node]
+
+    def _reduced_document(self) -> tuple[Json, list[Json]]:
+        """The document for trimesh, and the file's primitives in the order that it has them."""
+        document = self.document
+        nodes = document.get("nodes")
+        if nodes and document.get("scenes"):
+            roots = self._item("scenes", document.get("scene", 0)).get("nodes", [])
+        else:
+            nodes = nodes or [{"mesh": index} for index in range(len(document.get("meshes", [])))]
+            children = {child for node in nodes for child in node.get("children", [])}
+            roots = sorted(set(range(len(nodes))) - children)
+
+        primitives: list[Json] = []
+        meshes: list[Json] = []
+        reduced_nodes = []
+        new_index: dict[int, int] = {}
+        for node in nodes:
+            keys = ("matrix",) if "matrix" in node else ("translation", "rotation", "scale")
+            reduced = {key: node[key] for key in keys if key in node}
+            reduced["children"] = node.get("children", [])[::-1]  # trimesh visits the last first
+            reduced_nodes.append(reduced)
+            listed = self._item("meshes", node["mesh"])["primitives"] if "mesh" in node else []
+            listed = [primitive for primitive in listed if "POSITION" in primitive["attributes"]]
+            if not listed:
+                continue
+            if node["mesh"] not in new_index:
+                new_index[node["mesh"]] = len(meshes)
+                meshes.append({"primitives": [self._reduced_primitive(each) for each in listed]})
+                primitives += listed
+            reduced["mesh"] = new_index[node["mesh"]]
+
+        check_unpacked(16 * sum(accessor["count"] for accessor in self.accessors))
+        return {
+            "scenes": [{"nodes": roots[::-1]}],
+            "nodes": reduced_nodes,
+            "meshes": meshes,
+            "accessors": self.accessors,
+            "bufferViews": self.views,
+            "buffers": [{"uri": uri} for uri in self.view_data],
+        }, primitives
+
+    def _wanted_accessors(self, primitive: Json) -> dict[str, Json]:
+        return {
+            name: self._item("accessors", index)
+            for name, index in primitive["attributes"].items()
+            if name == "POSITION" or self.hints.whole
         }
-        parts = [self._vertices(attributes, matrix) for attributes, matrix in distinct.values()]
-        fields, notes = {}, []
-        for name in dict.fromkeys(name for part in parts for name in part):
-            width = max(part[name].shape[1] for part in parts if name in part)
-            if not all(name in part for part in parts):
-                notes.append(f"only some meshes have {name[:60]!r}; it is 0 in the others")
-            tables = [
-                part.get(name, np.zeros((len(part["POSITION"]), width), "u1")) for part in parts
-            ]
-            fields[name] = np.concatenate(
-                [np.pad(t, ((0, 0), (0, width - t.shape[1])), constant_values=1) for t in tables]
-            )
-        points = fields.pop("POSITION")
-        named: dict[str, Array] = {}
-        for name, table in fields.items():
-            if name == "COLOR_0" and table.shape[1] >= 3:
-                named |= colour_fields(table)
-            elif name == "NORMAL":
-                named |= zip(("nx", "ny", "nz"), table.T.astype("f4"), strict=True)
-            else:
-                named[name.lower()] = table[:, 0] if table.shape[1] == 1 else table
-        modes = [primitive.get("mode", 4) for primitive, _ in placed]
-        native = ["faces"] * any(mode >= 4 for mode in modes) + ["lines"] * any(
-            0 < mode < 4 for mode in modes
-        )
-        native += [label for key, label in _PARTS.items() if self.document.get(key)]
-        return Cloud(
-            points, named, self.format, single=True, native_parts=tuple(native), notes=tuple(notes)
-        )
 
-    def _meshes(self) -> Iterator[tuple[Any, Array]]:
-        """Depth first, each with its matrix to the scene."""
-        nodes = self.document.get("nodes", [])
-        if not nodes:
-            yield from ((mesh, np.eye(4)) for mesh in self.document.get("meshes", []))
-        if self.document.get("scenes"):
-            roots = self.item("scenes", self.document.get("scene", 0)).get("nodes", [])
-        else:
-            roots = sorted(
-                set(range(len(nodes)))
-                - {child for node in nodes for child in node.get("children", [])}
-            )
-        pending, seen = [(index, np.eye(4)) for index in reversed(roots)], set()
-        while pending:
-            index, parent = pending.pop()
-            if index in seen:
-                raise ValueError(f"node {index} has two parents")
-            seen.add(index)
-            node = self.item("nodes", index)
-            if "matrix" in node:
-                local = np.array(node["matrix"], "f8").reshape(4, 4).T
-            else:
-                local = Sim3.from_quaternion(
-                    1.0, node.get("rotation", [0, 0, 0, 1]), np.zeros(3)
-                ).matrix
-                local[:3, :3] *= np.array(node.get("scale", 1), "f8")
-                local[:3, 3] = node.get("translation", 0)
-            matrix = parent @ local
-            if "mesh" in node:
-                yield self.item("meshes", node["mesh"]), matrix
-            pending += [(child, matrix) for child in reversed(node.get("children", []))]
-
-    def _vertices(self, attributes: dict[str, int], matrix: Array) -> dict[str, Array]:
-        names = [name for name in attributes if name == "POSITION" or self.hints.whole]
-        count = self.item("accessors", attributes["POSITION"])["count"]
-        if any(self.item("accessors", attributes[name])["count"] != count for name in names):
+    def _reduced_primitive(self, primitive: Json) -> Json:
+        """Triangles without faces. trimesh keeps their attributes whose names start with "_"."""
+        accessors = self._wanted_accessors(primitive)
+        if len({accessor["count"] for accessor in accessors.values()}) > 1:
             raise ValueError("a mesh's attributes differ in length")
-        tables = {name: self._accessor(attributes[name]) for name in names}
-        tables["POSITION"] = tables["POSITION"] @ matrix[:3, :3].T + matrix[:3, 3]
-        if "NORMAL" in tables and np.isfinite(matrix).all():
-            normals = tables["NORMAL"] @ np.linalg.pinv(matrix[:3, :3])
-            tables["NORMAL"] = normals / np.maximum(lengths(normals), 1e-300)[:, None]
-        return tables
+        attributes = {}
+        for name, accessor in accessors.items():
+            sparse = accessor.get("sparse")
+            if "bufferView" not in accessor and not (
+                sparse and accessor["count"] <= _MOST_SPARSE_ROWS
+            ):
+                raise ValueError(f"accessor {primitive['attributes'][name]} has no data")
+            attributes[f"_data {name}"] = self._add_accessor(accessor)
+            if sparse:
+                shared = {"count": sparse["count"], "byteOffset": 0}
+                rows = shared | {"type": "SCALAR"} | sparse["indices"]
+                attributes[f"_rows {name}"] = self._add_accessor(rows)
+                values = accessor | shared | sparse["values"]
+                attributes[f"_values {name}"] = self._add_accessor(values)
+        attributes["POSITION"] = attributes["_data POSITION"]
+        return {"mode": _TRIANGLES, "indices": 0, "attributes": attributes}
 
-    def _accessor(self, index: int) -> Array:
-        accessor = self.item("accessors", index)
-        dtype, width = np.dtype(_COMPONENTS[accessor["componentType"]]), _WIDTHS[accessor["type"]]
+    def _add_accessor(self, accessor: Json) -> int:
+        """Put an accessor and its data into the reduced document, and return its index there."""
+        if accessor["count"] < 1 or accessor.get("byteOffset", 0) < 0:
+            raise ValueError("an accessor's count or offset is out of range")
         if "bufferView" in accessor:
-            table = self._view(accessor, accessor["count"], width, dtype)
-        elif "sparse" in accessor and accessor["count"] <= 1 << 24:
-            table = np.zeros((accessor["count"], width), dtype)
-        else:
-            raise ValueError(f"accessor {index} has no data")
-        if sparse := accessor.get("sparse"):
-            kind = np.dtype(_COMPONENTS[sparse["indices"]["componentType"]])
-            rows, table = (
-                self._view(sparse["indices"], sparse["count"], 1, kind)[:, 0],
-                table.copy(),
-            )
-            table[rows] = self._view(sparse["values"], sparse["count"], width, dtype)
-        return (
-            np.maximum(table / np.iinfo(dtype).max, -1)
-            if accessor.get("normalized") and dtype.kind != "f"
-            else table
-        )
+            view = self._item("bufferViews", accessor["bufferView"])
+            start = view.get("byteOffset", 0)
+            data = self._buffer(view["buffer"])[start : start + view["byteLength"]]
+            if start < 0 or (accessor["count"] - 1) * view.get("byteStride", 0) >= len(data):
+                raise ValueError(
+                    f"a buffer does not hold the {accessor['count']:,} rows that are declared"
+                )
+            index = len(self.views)
+            self.view_data[str(index)] = data
+            self.views.append({"buffer": index, "byteLength": len(data)})
+            if view.get("byteStride"):
+                self.views[index]["byteStride"] = view["byteStride"]
+            accessor = accessor | {"bufferView": index}
+        self.accessors.append(accessor)
+        return len(self.accessors) - 1
 
-    def _view(self, user: dict[str, Any], count: int, width: int, dtype: np.dtype[Any]) -> Array:
-        view = self.item("bufferViews", user["bufferView"])
-        start, row = view.get("byteOffset", 0), width * dtype.itemsize
-        stored = self._buffer(view["buffer"])[start : start + view["byteLength"]]
-        offset, stride = user.get("byteOffset", 0), view.get("byteStride") or row
-        if min(start, offset, count - 1, stride - row) < 0 or offset + (
-            count - 1
-        ) * stride + row > len(stored):
-            raise ValueError(f"a buffer does not hold the {count:,} rows that are declared")
-        return np.ndarray((count, width), dtype, stored, offset, (stride, dtype.itemsize))
+    def _attributes(self, primitive: Json, loaded: Json) -> Attributes:
+        """trimesh's arrays for a primitive, with `sparse` and `normalized` applied."""
+        arrays = loaded["vertex_attributes"]
+        attributes = {}
+        for name, accessor in self._wanted_accessors(primitive).items():
+            table = arrays[f"_data {name}"].reshape(accessor["count"], -1)
+            if accessor.get("sparse"):
+                rows = arrays[f"_rows {name}"].ravel()
+                table = table.copy()
+                table[rows] = arrays[f"_values {name}"].reshape(len(rows), -1)
+            if accessor.get("normalized") and table.dtype.kind != "f":
+                table = np.maximum(table / np.iinfo(table.dtype).max, -1)
+            attributes[name] = table
+        return attributes
 
     def _buffer(self, index: int) -> memoryview:
         if index not in self.buffers:
-            uri = self.item("buffers", index).get("uri")
+            uri = self._item("buffers", index).get("uri")
             if uri is None:
-                self.buffers[index] = self.chunk
+                self.buffers[index] = self.binary_chunk
             elif uri.startswith("data:"):
                 self.buffers[index] = memoryview(base64.b64decode(uri.partition(",")[2]))
             else:
-                self.buffers[index] = memoryview(self._beside(unquote(uri)))
+                self.buffers[index] = memoryview(_read_beside(self.hints.name, unquote(uri)))
         return self.buffers[index]
 
-    def _beside(self, name: str) -> Buffer:
-        """A scene may name only files in its own folder or below it."""
-        relative = os.path.normpath(name.replace("\\", "/"))
-        with about(f"its buffer {name[:100]!r}"):
-            if self.hints.name == "-":
-                raise InputError("cannot be found from a pipe; name the glTF file, or use GLB")
-            if "://" in name or os.path.isabs(relative) or relative.split(os.sep)[0] == "..":
-                raise InputError("is outside the glTF's folder; export the scene as GLB")
-            if not os.path.isfile(path := os.path.join(os.path.dirname(self.hints.name), relative)):
-                raise InputError("no such file; copy it beside the glTF")
-            return read_bytes(path)
+
+def _glb_chunks(data: Buffer) -> tuple[bytes, memoryview]:
+    """A GLB's JSON and its binary buffer."""
+    version, length, json_size = struct.unpack_from("<3I", data, 4)
+    if version != 2:
+        raise InputError(f"this GLB is version {version}; export it as glTF 2")
+    if length > len(data):
+        raise InputError(
+            f"the file is truncated: it has {len(data):,} of {length:,} bytes; copy it again"
+        )
+    json_end = 20 + json_size  # the file's header has 12 bytes, and each chunk's has 8
+    return data[20:json_end], memoryview(data)[json_end + 8 : length]
+
+
+def _read_beside(scene_path: str, name: str) -> Buffer:
+    """A buffer's file. A scene may name only files in its own folder or below it."""
+    relative = os.path.normpath(name.replace("\\", "/"))
+    with about(f"its buffer {name[:100]!r}"):
+        if scene_path == "-":
+            raise InputError("cannot be found from a pipe; name the glTF file, or use GLB")
+        if "://" in name or os.path.isabs(relative) or relative.split(os.sep)[0] == "..":
+            raise InputError("is outside the glTF's folder; export the scene as GLB")
+        path = os.path.join(os.path.dirname(scene_path), relative)
+        if not os.path.isfile(path):
+            raise InputError("no such file; copy it beside the glTF")
+        return read_bytes(path)
+
+
+def _transformed(attributes: Attributes, matrix: Array) -> Attributes:
+    linear, translation = matrix[:3, :3], matrix[:3, 3]
+    moved = {"POSITION": attributes["POSITION"] @ linear.T + translation}
+    if "NORMAL" in attributes and np.isfinite(matrix).all():
+        normals = attributes["NORMAL"] @ np.linalg.pinv(linear)  # the scale may be uneven
+        moved["NORMAL"] = normals / np.maximum(lengths(normals), 1e-300)[:, None]
+    return attributes | moved
+
+
+def _concatenated(meshes: list[Attributes]) -> tuple[Attributes, list[str]]:
+    """All meshes' attributes, and warnings. A missing attribute is 0, and a missing alpha is 1."""
+    attributes = {}
+    notes = []
+    for name in dict.fromkeys(name for mesh in meshes for name in mesh):
+        width = max(mesh[name].shape[1] for mesh in meshes if name in mesh)
+        if not all(name in mesh for mesh in meshes):
+            notes.append(f"only some meshes have {name[:60]!r}; it is 0 in the others")
+        tables = []
+        for mesh in meshes:
+            table = mesh.get(name, np.zeros((len(mesh["POSITION"]), width), "u1"))
+            tables.append(np.pad(table, ((0, 0), (0, width - table.shape[1])), constant_values=1))
+        attributes[name] = np.concatenate(tables)
+    return attributes, notes
+
+
+def _as_fields(attributes: Attributes) -> dict[str, Array]:
+    fields = {}
+    for name, table in attributes.items():
+        if name == "COLOR_0" and table.shape[1] >= 3:
+            fields |= colour_fields(table)
+        elif name == "NORMAL":
+            fields |= normal_fields(table.astype("f4"))
+        else:
+            fields[name.lower()] = table[:, 0] if table.shape[1] == 1 else table
+    return fields

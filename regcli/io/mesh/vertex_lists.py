@@ -1,0 +1,193 @@
+"""The vertex lists of OBJ, OFF and STL.
+
+trimesh reads binary STL. The three text formats share one parser of vertex lines, because trimesh
+repeats an OBJ's vertices, drops an OFF's colours and normals, and refuses decimal commas.
+"""
+
+from __future__ import annotations
+
+import io
+import re
+from contextlib import suppress
+
+import numpy as np
+
+from regcli.core.arrays import Array
+from regcli.core.cloud import Cloud
+from regcli.core.errors import InputError
+from regcli.io.files import Buffer
+from regcli.io.text import decode
+
+_MOST_COLUMNS = 12  # position, normal, RGBA and a texture coordinate
+_FURTHER_VALUES = "further values of vertices"
+_NO_VERTICES = "there are no points: the mesh has no vertices; check the export"
+_OBJ_PARTS = {
+    b"f": "faces",
+    b"l": "lines",
+    b"vt": "texture coordinates",
+    b"vn": "normals",
+    b"usemtl": "materials",
+}
+_OFF_HEADER = re.compile(
+    rb"(?:(?P<texture>ST)?(?P<colour>C)?(?P<normal>N)?OFF\s*)?"
+    rb"(?P<vertices>\d{1,18})[ \t]+(?P<faces>\d{1,18})\b.*"
+)
+_STL_HEADER_SIZE = 84  # it ends with the number of triangles
+_STL_TRIANGLE_SIZE = 50
+
+
+def colour_fields(table: Array) -> dict[str, Array]:
+    """RGB or RGBA from 0 to 1 or from 0 to 255, as 8 bits; as 16 where 8 would lose levels."""
+    white = 255 if (table > 1.001).any() else 1
+    unit = np.nan_to_num(table / white).clip(0, 1)
+    fits_8_bits = np.abs(unit * 255 - np.rint(unit * 255)).max() < 0.15
+    dtype = np.dtype("u1" if fits_8_bits else "u2")
+    channels = np.rint(unit * np.iinfo(dtype).max).astype(dtype).T
+    return dict(zip(("red", "green", "blue", "alpha"), channels, strict=False))
+
+
+def normal_fields(table: Array) -> dict[str, Array]:
+    return dict(zip(("nx", "ny", "nz"), table.T, strict=True))
+
+
+def _parse_lines(lines: list[bytes], what: str = "vertex") -> tuple[Array, bool]:
+    """The columns that every line has, and whether some lines have more."""
+    if not lines:
+        raise InputError(_NO_VERTICES)
+    if all(map(bytes.strip, lines)) and len(lines[0].split()) <= _MOST_COLUMNS:
+        with suppress(ValueError):
+            table = np.loadtxt(lines, comments=None, ndmin=2, encoding="latin-1")
+            if table.shape[1] >= 3 and len(table) == len(lines):
+                return table, False
+
+    # The slow way copes with lines of unequal length and decimal commas, and names a bad line.
+    widths = [len(line.split(None, _MOST_COLUMNS)) for line in lines]
+    width = min(max(min(widths), 3), _MOST_COLUMNS)
+    table = np.empty((len(lines), width))
+    for row, line in enumerate(lines):
+        try:
+            numbers = [float(word) for word in line.replace(b",", b".").split()[:width]]
+        except ValueError:
+            numbers = []
+        if len(numbers) < width:
+            shown = decode(line.replace(b"\0", b" ").strip()[:60])
+            raise InputError(
+                f"{what} {row + 1:,} is not three numbers: {shown!r}; the file is damaged or "
+                "truncated"
+            )
+        table[row] = numbers
+    return table, max(widths) > width
+
+
+def read_obj(text: bytes) -> Cloud:
+    text = b"\n" + text.replace(b"\\\n", b" ")  # a backslash continues a line
+    table, ragged = _parse_lines(re.findall(rb"\n[ \t]*v(?![^\s])([^\n#]*)", text))
+    fields = colour_fields(table[:, 3:7]) if table.shape[1] >= 6 else {}
+    parts = [
+        name
+        for keyword, name in _OBJ_PARTS.items()
+        if re.search(rb"\n[ \t]*" + keyword + rb"[ \t]", text)
+    ]
+    # Normals belong to the corners of faces. They are the vertices' own only if there is one for
+    # each vertex, and every corner uses the same index for both.
+    normal_lines = re.findall(rb"\n[ \t]*vn[ \t]([^\n#]*)", text)
+    if len(normal_lines) == len(table):
+        corners = b" " + b" ".join(re.findall(rb"\n[ \t]*f[ \t]([^\n#]*)", text))
+        if not re.search(rb"\s(-?\d+)/-?\d*/(?!\1\b)", corners):
+            normals, _ = _parse_lines(normal_lines, "normal")
+            with np.errstate(over="ignore"):
+                fields |= normal_fields(normals[:, :3].astype("f4"))
+            parts.remove("normals")
+    if ragged or table.shape[1] not in (3, 6, 7):
+        parts.append(_FURTHER_VALUES)
+    return Cloud(table[:, :3], fields, "obj", native_parts=tuple(parts))
+
+
+def read_off(text: bytes) -> Cloud:
+    text = re.sub(rb"#.*", b"", text).lstrip()
+    header = _OFF_HEADER.match(text)
+    if not header:
+        raise InputError(
+            "the OFF header has no counts of vertices and faces; export the mesh again, as text "
+            "in 3D"
+        )
+    vertex_count, face_count = int(header["vertices"]), int(header["faces"])
+    lines = [line for line in text[header.end() :].split(b"\n") if line.strip()]
+    spare_lines = len(lines) - vertex_count - face_count
+    if spare_lines < 0:
+        raise InputError(
+            f"the file is truncated: it has {len(lines):,} lines for {vertex_count:,} vertices "
+            f"and {face_count:,} faces; copy it again"
+        )
+
+    # A line has the position, then the normal, the colour and the texture coordinate.
+    table, ragged = _parse_lines(lines[:vertex_count])
+    fields = {}
+    rest = table[:, 3:]
+    if header["normal"] and rest.shape[1] >= 3:
+        fields |= normal_fields(rest[:, :3])
+        rest = rest[:, 3:]
+    channels = rest.shape[1] - (2 if header["texture"] else 0)
+    if header["colour"] and channels in (3, 4):
+        fields |= colour_fields(rest[:, :channels])
+        rest = rest[:, channels:]
+
+    parts = ["faces"] if face_count else []
+    if ragged or rest.size:
+        parts.append(_FURTHER_VALUES)
+    notes = []
+    if spare_lines:
+        notes.append(
+            f"{spare_lines:,} more lines than the header declares were not read; check its counts"
+        )
+    return Cloud(table[:, :3], fields, "off", native_parts=tuple(parts), notes=tuple(notes))
+
+
+def read_text_stl(text: bytes) -> Cloud:
+    text = text.lower()
+    last_vertex = max(text.rfind(b"vertex "), 0)
+    if b"endsolid" not in text[last_vertex:] and b"end solid" not in text[-200:]:
+        raise InputError("the file is truncated: the STL has no endsolid; copy it again")
+    table, _ = _parse_lines(re.findall(rb"\n[ \t]*vertex(?![^\s])(.*)", text))
+    if len(table) % 3:
+        raise InputError(
+            f"the STL is damaged: {len(table):,} corners are not whole triangles; export it again"
+        )
+    return Cloud(_distinct_corners(table[:, :3]), format="stl", native_parts=("faces",))
+
+
+def _triangle_count(data: Buffer) -> int:
+    return int.from_bytes(data[_STL_HEADER_SIZE - 4 : _STL_HEADER_SIZE], "little")
+
+
+def binary_stl_size(data: Buffer) -> int:
+    """The size that `data` declares, if it is a binary STL. The format has no signature."""
+    return _STL_HEADER_SIZE + _STL_TRIANGLE_SIZE * _triangle_count(data)
+
+
+def read_binary_stl(data: Buffer) -> Cloud:
+    count, size = _triangle_count(data), binary_stl_size(data)
+    if len(data) < size:
+        raise InputError(
+            f"the file is truncated, or not a mesh: a binary STL of {count:,} triangles has "
+            f"{size:,} bytes and this has {len(data):,}; copy it again"
+        )
+    if len(data) >= size + _STL_TRIANGLE_SIZE:
+        raise InputError(f"there is more data than the STL's {count:,} triangles; export it again")
+    if count == 0:
+        raise InputError(_NO_VERTICES)
+
+    from trimesh.exchange.stl import load_stl_binary
+
+    # Some writers append a few bytes, which trimesh refuses.
+    corners = load_stl_binary(io.BytesIO(data[:size]))["vertices"]
+    return Cloud(_distinct_corners(corners), format="stl", single=True, native_parts=("faces",))
+
+
+def _distinct_corners(corners: Array) -> Array:
+    """STL repeats a vertex in each of its triangles. Keep each where it first appears."""
+    with np.errstate(invalid="ignore"):
+        corners = np.ascontiguousarray(corners + 0)  # adding zero gives -0 the bytes of 0
+    rows_as_bytes = corners.view(f"V{3 * corners.itemsize}").ravel()
+    _, first_rows = np.unique(rows_as_bytes, return_index=True)
+    return corners[np.sort(first_rows)]
