@@ -1,1 +1,4 @@
-"""File formats, one to a file. Readers take bytes and raise `InputError`; `clouds` puts the file's name in front."""
+"""Reading and writing files. `formats` lists the cloud formats, and `clouds` dispatches to them.
+
+A reader takes bytes and raises `InputError`; its caller puts the file's name in front.
+"""

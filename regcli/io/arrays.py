@@ -23,7 +23,7 @@ def no_points() -> InputError:
 
 
 def column_names(name: str, width: int) -> list[str]:
-    """For a field as columns of single values, under the names that viewers know."""
+    """The names for a field that is split into `width` columns: those that viewers know."""
     if width == 3 and name.lower() in _TRIPLES:
         return list(_TRIPLES[name.lower()])
     return [name] if width == 1 else [f"{name}_{index}" for index in range(width)]
@@ -32,10 +32,10 @@ def column_names(name: str, width: int) -> list[str]:
 def coordinate_names(names: Sequence[str]) -> list[str]:
     """How x, y and z are spelled among `names`."""
     spelled = {name.lower(): name for name in names} | {name: name for name in names}
-    if missing := [axis for axis in "xyz" if axis not in spelled]:
-        raise InputError(
-            f"the points have no {', '.join(missing)}; their fields are: {', '.join(names)[:200] or 'none'}"
-        )
+    missing = [axis for axis in "xyz" if axis not in spelled]
+    if missing:
+        listed = ", ".join(names)[:200] or "none"
+        raise InputError(f"the points have no {', '.join(missing)}; their fields are: {listed}")
     return [spelled[axis] for axis in "xyz"]
 
 
@@ -47,10 +47,12 @@ def point_axis(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int | None:
         return None
     if shape[-1] == 3:
         return -1
-    if (
-        len(shape) == 2
-    ):  # (3, 4) could be either; with as few as three rows, columns are likelier to be the points
-        return 0 if shape[0] == 3 and shape[1] > 3 else -1 if 3 < shape[1] <= MOST_COLUMNS else None
+    if len(shape) == 2:
+        rows, columns = shape
+        # (3, 4) could be read either way. With only three rows, the columns are likelier points.
+        if rows == 3 and columns > 3:
+            return 0
+        return -1 if 3 < columns <= MOST_COLUMNS else None
     channels_first = [axis for axis in range(len(shape) - 1) if shape[axis] == 3]
     if shape[-1] in (4, 6) and not channels_first:
         return -1
@@ -64,10 +66,12 @@ def cloud_from_array(array: Array, format: str = "array") -> Cloud:
         names = coordinate_names(array.dtype.names)
         if any(array.dtype[name].kind not in "fiu" for name in names):
             raise InputError("x, y and z must each be one real number")
-        points, grid = structured_to_unstructured(records[names]), array.shape
+        points = structured_to_unstructured(records[names])
+        grid = array.shape
         fields = {name: records[name] for name in array.dtype.names if name not in names}
     else:
-        if (axis := point_axis(array.shape, array.dtype)) is None:
+        axis = point_axis(array.shape, array.dtype)
+        if axis is None:
             raise InputError(
                 f"an array of {array.dtype} with shape {array.shape} is not a cloud; "
                 "expected numbers as (N, 3), (3, N), (N, 3 + more), (H, W, 3) or (B, H, W, 3)"
@@ -75,12 +79,9 @@ def cloud_from_array(array: Array, format: str = "array") -> Cloud:
         array = np.moveaxis(array, axis, -1)
         grid = array.shape[:-1]
         table = array.reshape(math.prod(grid), array.shape[-1])
-        points, fields = (
-            table[:, :3],
-            {f"column_{i}": table[:, i] for i in range(3, table.shape[1])},
-        )
+        points = table[:, :3]
+        fields = {f"column_{index}": table[:, index] for index in range(3, table.shape[1])}
     if len(points) == 0:
         raise no_points()
-    return Cloud(
-        points, fields, format, grid if len(grid) > 1 else (), np.can_cast(points.dtype, np.float32)
-    )
+    single = np.can_cast(points.dtype, np.float32)
+    return Cloud(points, fields, format, grid=grid if len(grid) > 1 else (), single=single)

@@ -1,4 +1,7 @@
-"""Reading and writing a cloud in whichever format. Content decides on reading, the extension on writing."""
+"""Reading and writing a cloud in any format of the table in `formats`.
+
+The content decides the format on reading, and the extension on writing.
+"""
 
 from __future__ import annotations
 
@@ -14,73 +17,66 @@ import numpy as np
 from regcli.core.arrays import blocks, finite_rows
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
+from regcli.io import formats
 from regcli.io.arrays import no_points
 from regcli.io.detection import detect, unpacked
 from regcli.io.files import Buffer, PathLike, about, label, read_bytes, split_key, suffix, writing
 from regcli.io.hints import Hints
 
-# A format's module has read(data, hints) -> Cloud, and write(file, cloud, encoding) -> what it left out. Where one
-# module writes several formats, it is given the format's name in place of an encoding.
-_MODULES = {
-    "ply": "ply",
-    "pcd": "pcd",
-    "npy": "npy",
-    "npz": "npz",
-    "las": "las",
-    "laz": "las",
-    "bin": "lidar_bin",
-}
-_MODULES |= {"pcd.bin": "lidar_bin"} | dict.fromkeys(("xyz", "csv", "txt", "pts"), "delimited")
-FORMATS = tuple(_MODULES)
-ENCODINGS = {"ply": ("ascii", "binary", "big-endian"), "pcd": ("ascii", "binary", "compressed")}
+FORMATS = formats.WRITABLE
+ENCODINGS = formats.ENCODINGS
+_MOST_LISTED = 12  # names in the warning about what a format cannot hold
 
 
 class _GzipStream(gzip.GzipFile):
-    """Says that it cannot seek, so that zipfile does not try to go back."""
+    """A gzip writer that admits that it cannot seek, so that zipfile does not try to go back."""
 
     def seekable(self) -> bool:
         return False
 
-    def seek(self, offset: int, whence: int = 0) -> int:
-        if whence == 1 and offset == 0:  # this is how `tell` asks
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        if whence == os.SEEK_CUR and offset == 0:  # `tell` is implemented by this call
             return super().seek(offset, whence)
         raise OSError("a gzip stream cannot seek")
 
 
-def _module(name: str) -> Any:
-    return importlib.import_module(f"regcli.io.{name}")
+def _import(module: str) -> Any:
+    return importlib.import_module(f"regcli.io.{module}")
 
 
 def _without_gz(path: PathLike) -> str:
-    return os.fspath(path)[:-3] if suffix(path) == ".gz" else os.fspath(path)
+    name = os.fspath(path)
+    return name[: -len(".gz")] if suffix(name) == ".gz" else name
 
 
 def read_cloud(
     path: PathLike, whole: bool = True, hints: Hints | None = None, **told: Any
 ) -> Cloud:
-    """Read a file, or standard input for `-`. Without `whole`, a format may skip what is not a coordinate.
+    """Read a file, or standard input for `-`.
 
-    The keywords are those of `Hints`: `columns`, `decimal`, `bin_columns`, `intrinsics` and `depth_scale`.
+    Without `whole`, a format may skip everything but the coordinates. The keywords are those of
+    `Hints`: `columns`, `decimal`, `bin_columns`, `intrinsics` and `depth_scale`.
     """
     hints = replace(hints or Hints(), whole=whole, **told)
+    file, _ = split_key(path)
     with about(path):
-        data = unpacked(stored := read_bytes(split_key(path)[0]))
+        stored = read_bytes(file)
+        data = unpacked(stored)
     return parse_cloud(path, data, data is stored, hints)
 
 
 def parse_cloud(path: PathLike, data: Buffer, as_stored: bool, hints: Hints) -> Cloud:
-    """`data` is what was read from `path`, unpacked. `as_stored` says that unpacking changed nothing."""
+    """Parse the unpacked content of `path`. `as_stored` says that unpacking changed nothing."""
     file, key = split_key(path)
-    hints = replace(hints, name=_without_gz(file), key=key)
-    with (
-        about(path),
-        np.errstate(invalid="ignore"),
-    ):  # a signalling NaN in a file is a NaN like any other
+    on_disk = as_stored and file != "-" and os.path.isfile(file)
+    hints = replace(hints, name=_without_gz(file), key=key, path=file if on_disk else None)
+    # NumPy would warn of signalling NaNs, which in a file are NaNs like any other.
+    with about(path), np.errstate(invalid="ignore"):
         module = detect(data, hints.name)
-        if key is not None and module not in ("npz", "e57"):
+        has_keys = any(format.has_keys for format in formats.TABLE if format.module == module)
+        if key is not None and not has_keys:
             raise InputError(f"only an NPZ has arrays, and an E57 scans, to choose with ':{key}'")
-        on_disk = as_stored and os.path.isfile(file) and file != "-"
-        cloud: Cloud = _module(module).read(data, replace(hints, path=file if on_disk else None))
+        cloud: Cloud = _import(module).read(data, hints)
         if len(cloud) == 0:
             raise no_points()
         if not any(finite_rows(cloud.points[rows]).any() for rows in blocks(len(cloud), 4096)):
@@ -91,20 +87,16 @@ def parse_cloud(path: PathLike, data: Buffer, as_stored: bool, hints: Hints) -> 
 
 def output_format(path: PathLike, format: str | None = None, encoding: str | None = None) -> str:
     """The format that `write_cloud` would use, so that a bad name is refused before any work."""
-    name = _without_gz(path).lower()
-    chosen = (
-        format
-        or ("pcd.bin" if name.endswith(".pcd.bin") else suffix(name)[1:])
-        or ("ply" if path == "-" else "")
-    )
-    with about("--format" if format else path):
-        if chosen not in FORMATS:
+    chosen = format or _format_by_name(path)
+    if chosen not in formats.WRITABLE:
+        with about("--format" if format else path):
             raise InputError(
-                f"cannot write a cloud as {chosen or 'a file with no extension'}; use {', '.join(FORMATS)}"
+                f"cannot write a cloud as {chosen or 'a file with no extension'}; "
+                f"use {', '.join(formats.WRITABLE)}"
             )
-    if encoding is not None and encoding not in ENCODINGS.get(chosen, ()):
+    if encoding is not None and encoding not in formats.BY_NAME[chosen].encodings:
         choices = "; ".join(
-            f"{name.upper()}: {', '.join(allowed)}" for name, allowed in ENCODINGS.items()
+            f"{name.upper()}: {', '.join(allowed)}" for name, allowed in formats.ENCODINGS.items()
         )
         raise InputError(
             f"--encoding cannot be {encoding!r} for {chosen.upper()}; the choices are {choices}"
@@ -112,19 +104,34 @@ def output_format(path: PathLike, format: str | None = None, encoding: str | Non
     return chosen
 
 
+def _format_by_name(path: PathLike) -> str:
+    if path == "-":
+        return "ply"
+    name = _without_gz(path).lower()
+    for format in formats.TABLE:
+        if "." in format.name and name.endswith(format.extension):  # such as .pcd.bin
+            return format.name
+    return suffix(name).removeprefix(".")
+
+
 def write_cloud(
     path: PathLike, cloud: Cloud, format: str | None = None, encoding: str | None = None
 ) -> list[str]:
-    """Write atomically, through gzip if the name ends in .gz. Returns a warning for what the format cannot hold."""
-    format = output_format(path, format, encoding)
+    """Write atomically, through gzip if the name ends in .gz.
+
+    Returns a warning if the format cannot hold all of the cloud.
+    """
+    chosen = formats.BY_NAME[output_format(path, format, encoding)]
+    variant = encoding if chosen.encodings else chosen.name
     with writing(path) as stored, ExitStack() as stack, about(path):
         file: Any = stored
         if suffix(path) == ".gz":
-            file = stack.enter_context(_GzipStream("", "wb", 4, stored, mtime=0))
-        lost = _module(_MODULES[format]).write(
-            file, cloud, encoding if format in ENCODINGS else format
-        )
-    listed = ", ".join(lost[:12]) + (f" and {len(lost) - 12} more" if len(lost) > 12 else "")
-    return (
-        [f"{path}: left out, as this {format.upper()} cannot hold them: {listed}"] if lost else []
-    )
+            compressor = _GzipStream(filename="", mode="wb", compresslevel=4, fileobj=file, mtime=0)
+            file = stack.enter_context(compressor)
+        lost = _import(chosen.module).write(file, cloud, variant)
+    if not lost:
+        return []
+    listed = ", ".join(lost[:_MOST_LISTED])
+    if len(lost) > _MOST_LISTED:
+        listed += f" and {len(lost) - _MOST_LISTED} more"
+    return [f"{path}: left out, as this {chosen.name.upper()} cannot hold them: {listed}"]

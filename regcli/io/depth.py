@@ -16,26 +16,27 @@ import numpy as np
 from regcli.core.arrays import Array
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
-from regcli.io import npy
+from regcli.io import npy, text
 from regcli.io.detection import unpacked
 from regcli.io.files import Buffer, about, read_bytes
 from regcli.io.hints import Hints
 from regcli.io.limits import DEFLATE_RATIO, LONGEST_HEADER, check_unpacked
 
 DEFAULT_SCALE = 1000.0  # millimetres to metres
-_FORMS = "fx,fy,cx,cy in pixels, or a file with those, a 3x3 matrix or Open3D's camera JSON"
-_KINDS = {2: "colour", 3: "palette", 4: "grey and alpha", 6: "colour"}
+_CAMERA_FORMS = "fx,fy,cx,cy in pixels, or a file with those, a 3x3 matrix or Open3D's camera JSON"
+_COLOUR_TYPES = {2: "colour", 3: "palette", 4: "grey and alpha", 6: "colour"}
 
 
 def read(data: Buffer, hints: Hints) -> Cloud:
-    width, height = _size(data)
+    width, height = _image_size(data)
     if hints.intrinsics is None:
-        raise InputError(f"a depth image needs its camera; give --intrinsics {_FORMS}")
+        raise InputError(f"a depth image needs its camera; give --intrinsics {_CAMERA_FORMS}")
     with about("--intrinsics"):
         (fx, fy, cx, cy), size = _camera(hints.intrinsics)
     if size not in (None, (width, height)):
         raise InputError(
-            f"the image is {width}x{height}, and --intrinsics is for {size}; give this image's camera"
+            f"the image is {width}x{height}, and --intrinsics is for {size}; give this image's "
+            "camera"
         )
     stored = _pixels(data)
     valid = (stored != 0) & (stored != 65535)
@@ -43,34 +44,37 @@ def read(data: Buffer, hints: Hints) -> Cloud:
         raise InputError("there are no points: every pixel is 0 or 65535, which mean no return")
     points = np.empty((height, width, 3))
     with np.errstate(all="ignore"):
-        points[..., 2] = depth = np.where(
-            valid, stored / (hints.depth_scale or DEFAULT_SCALE), np.nan
-        )
+        depth = np.where(valid, stored / (hints.depth_scale or DEFAULT_SCALE), np.nan)
         points[..., 0] = depth * ((np.arange(width) - cx) / fx)
         points[..., 1] = depth * ((np.arange(height) - cy) / fy)[:, None]
+        points[..., 2] = depth
     notes = []
     if not (0.25 < cx / width < 0.75 and 0.25 < cy / height < 0.75):
         notes.append(
-            f"the principal point ({cx:g}, {cy:g}) is far from the centre of this {width}x{height} image; "
-            "check that --intrinsics is fx,fy,cx,cy, in pixels at this size"
+            f"the principal point ({cx:g}, {cy:g}) is far from the centre of this "
+            f"{width}x{height} image; check that --intrinsics is fx,fy,cx,cy, in pixels at this "
+            "size"
         )
     return Cloud(points.reshape(-1, 3), {}, "png", (height, width), single=True, notes=tuple(notes))
 
 
-def _size(data: Buffer) -> tuple[int, int]:
+def _image_size(data: Buffer) -> tuple[int, int]:
+    """The width and height from the header, checked before any pixel is decoded."""
     if len(data) < 33:
         raise InputError("the PNG is truncated; copy the file again")
     if data[12:16] != b"IHDR" or zlib.crc32(data[12:29]) != int.from_bytes(data[29:33]):
         raise InputError("the PNG's header is damaged; copy the file again")
-    width, height, bits, kind = struct.unpack_from(">IIBB", data, 16)
-    if (bits, kind) != (16, 0):
+    width, height, bits, colour_type = struct.unpack_from(">IIBB", data, 16)
+    if (bits, colour_type) != (16, 0):
+        kind = _COLOUR_TYPES.get(colour_type, "grey")
         raise InputError(
-            f"this is a picture ({bits}-bit {_KINDS.get(kind, 'grey')}) and not depth; "
+            f"this is a picture ({bits}-bit {kind}) and not depth; "
             "give the camera's 16-bit, one-channel PNG, with --intrinsics and --depth-scale"
         )
     if 2 * width * height > DEFLATE_RATIO * len(data):
         raise InputError(
-            f"the PNG is truncated: {len(data):,} bytes cannot hold {width}x{height} pixels; copy it again"
+            f"the PNG is truncated: {len(data):,} bytes cannot hold {width}x{height} pixels; "
+            "copy it again"
         )
     check_unpacked(24 * width * height)
     return width, height
@@ -98,54 +102,62 @@ def _camera(given: Any) -> tuple[list[float], tuple[int, int] | None]:
     size = None
     try:
         if isinstance(given, os.PathLike) or (isinstance(given, str) and os.path.exists(given)):
-            given = _load(given)
+            given = _read_camera_file(given)
         if isinstance(given, str):
-            given = [word for word in re.split(r"[\s,;\[\]()]+", re.sub(r"#.*", "", given)) if word]
+            without_comments = re.sub(r"#.*", "", given)
+            given = re.findall(r"[^\s,;\[\]()]+", without_comments)
         if isinstance(given, dict):
-            given = given.get("intrinsic", given)
-            size = (
-                (int(given["width"]), int(given["height"]))
-                if "width" in given and "height" in given
-                else None
-            )
-            matrix = next(
-                (given[key] for key in ("intrinsic_matrix", "K", "cam_K") if key in given), None
-            )
-            given = matrix or [
-                given[key]
-                for key in ("fx", "fy", *(("ppx", "ppy") if "ppx" in given else ("cx", "cy")))
-            ]
+            given, size = _camera_from_json(given)
         values = np.asarray(given, np.float64).ravel()
     except InputError:
         raise
     except (ValueError, TypeError, KeyError, OverflowError, RecursionError):
         raise InputError(
-            f"this is neither numbers nor a camera file that exists; give {_FORMS}"
+            f"this is neither numbers nor a camera file that exists; give {_CAMERA_FORMS}"
         ) from None
     if values.size in (9, 16):
-        k = values.reshape(side := 3 if values.size == 9 else 4, side)[:3, :3]
-        k = k.T if k[2, :2].any() else k  # Open3D writes by columns
-        if [k[0, 1], k[1, 0], *k[2]] != [0, 0, 0, 0, 1]:
-            raise InputError(
-                "the matrix is not a pinhole camera's; expected [fx 0 cx; 0 fy cy; 0 0 1]"
-            )
-        values = k[[0, 1, 0, 1], [0, 1, 2, 2]]
+        values = _camera_from_matrix(values)
     if values.size != 4:
-        raise InputError(f"there are {values.size} numbers; give {_FORMS}")
-    if not (
-        np.isfinite(values).all() and values[0] > 0 and values[1] != 0
-    ):  # ICL-NUIM's fy is negative
+        raise InputError(f"there are {values.size} numbers; give {_CAMERA_FORMS}")
+    fx, fy = values[:2]
+    if not np.isfinite(values).all() or fx <= 0 or fy == 0:  # ICL-NUIM's fy is negative
         raise InputError(
             f"fx must be positive, fy not zero, and all finite; they are {values.tolist()}"
         )
     return values.tolist(), size
 
 
-def _load(path: Any) -> Any:
+def _read_camera_file(path: Any) -> Any:
+    """An array, a JSON object or text."""
     data = unpacked(read_bytes(path))
     if len(data) > LONGEST_HEADER:
-        raise InputError(f"the file is too long for a camera; give {_FORMS}")
-    if data[:6] == npy.MAGIC:
+        raise InputError(f"the file is too long for a camera; give {_CAMERA_FORMS}")
+    if data[: len(npy.MAGIC)] == npy.MAGIC:
         return npy.parse(data)
-    text = data[:].decode("utf-8-sig")
-    return json.loads(text) if text.lstrip().startswith("{") else text
+    content = text.decode(data)
+    return json.loads(content) if content.lstrip().startswith("{") else content
+
+
+def _camera_from_json(camera: dict[str, Any]) -> tuple[Any, tuple[int, int] | None]:
+    """The matrix or the four numbers, and the image size if it is there."""
+    camera = camera.get("intrinsic", camera)
+    size = None
+    if "width" in camera and "height" in camera:
+        size = (int(camera["width"]), int(camera["height"]))
+    matrix_keys = [key for key in ("intrinsic_matrix", "K", "cam_K") if key in camera]
+    if matrix_keys and camera[matrix_keys[0]]:
+        return camera[matrix_keys[0]], size
+    centre = ("ppx", "ppy") if "ppx" in camera else ("cx", "cy")
+    return [camera[key] for key in ("fx", "fy", *centre)], size
+
+
+def _camera_from_matrix(values: Array) -> Array:
+    """fx, fy, cx, cy from the 9 or 16 values of a square matrix."""
+    side = 3 if values.size == 9 else 4
+    matrix = values.reshape(side, side)[:3, :3]
+    if matrix[2, :2].any():  # Open3D writes by columns
+        matrix = matrix.T
+    (fx, skew, cx), (below_fx, fy, cy), last_row = matrix.tolist()
+    if skew != 0 or below_fx != 0 or last_row != [0, 0, 1]:
+        raise InputError("the matrix is not a pinhole camera's; expected [fx 0 cx; 0 fy cy; 0 0 1]")
+    return np.array([fx, fy, cx, cy])

@@ -1,8 +1,9 @@
-"""Getting bytes in and out: memory maps for reading, and writes that leave a whole file or none."""
+"""Getting bytes in and out: reads by memory map, and writes that leave a whole file or none."""
 
 from __future__ import annotations
 
 import errno
+import io
 import mmap
 import os
 import stat
@@ -35,22 +36,22 @@ def about(name: PathLike) -> Iterator[None]:
 
 
 def split_key(path: PathLike) -> tuple[str, str | None]:
-    """`scene.npz:points` names one array of an archive."""
-    text = os.fspath(path)
-    file, colon, key = text.rpartition(":")
-    return (
-        (file, key)
-        if colon and not os.path.exists(text) and (file == "-" or os.path.isfile(file))
-        else (text, None)
-    )
+    """The file and the key of `scene.npz:points`. A file whose own name has a colon has no key."""
+    name = os.fspath(path)
+    file, colon, key = name.rpartition(":")
+    if colon and not os.path.exists(name) and (file == "-" or os.path.isfile(file)):
+        return file, key
+    return name, None
 
 
 def suffix(path: PathLike) -> str:
+    """The last extension, with its dot and in lower case."""
     return os.path.splitext(path)[1].lower()
 
 
 @contextmanager
 def reading_errors() -> Iterator[None]:
+    """Raise the system's errors as `InputError`."""
     try:
         yield
     except FileNotFoundError:
@@ -83,16 +84,37 @@ def _mapped(file: BinaryIO) -> mmap.mmap | None:
         return None
 
 
+class BufferFile(io.RawIOBase):
+    """A file to read a buffer from. Unlike BytesIO, it does not copy a memory map."""
+
+    def __init__(self, data: Buffer) -> None:
+        self._data = data
+        self._position = 0
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        origins = {os.SEEK_SET: 0, os.SEEK_CUR: self._position, os.SEEK_END: len(self._data)}
+        self._position = max(origins[whence] + offset, 0)
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        stop = self._position + size if size >= 0 else None
+        chunk = self._data[self._position : stop]
+        self._position += len(chunk)
+        return chunk
+
+
 @contextmanager
 def temporary_copy(data: Buffer, name: str) -> Iterator[str]:
-    """A path, for a library that reads nothing else."""
+    """The path of a temporary file with this data, for a library that reads only from paths."""
     import tempfile
 
     with ExitStack() as stack:
         try:
-            path = os.path.join(
-                stack.enter_context(tempfile.TemporaryDirectory(prefix="regcli-")), name
-            )
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="regcli-"))
+            path = os.path.join(folder, name)
             with open(path, "wb") as file:
                 file.write(data)
         except OSError as error:
@@ -110,35 +132,41 @@ def _is_stream(path: PathLike) -> bool:
 
 
 def check_outputs(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> None:
-    """Refuse, before any work, an output that cannot be written or that would replace an input or another output."""
-    read = [status for path in inputs if (status := _status(split_key(path)[0]))]
+    """Refuse, before any work, an output that cannot be written or would replace another file.
+
+    An output may replace an earlier run's file, but not an input or another output.
+    """
+    input_statuses = [_status(split_key(path)[0]) for path in inputs]
     taken = set()
     for path in outputs:
         if path == "-" or _is_stream(path):
             continue
-        real = os.path.realpath(path)
+        real_path = os.path.realpath(path)
+        status = _status(path)
         with about(path):
-            if (status := _status(path)) and any(os.path.samestat(status, other) for other in read):
+            if status and any(os.path.samestat(status, other) for other in input_statuses if other):
                 raise InputError(
                     "this is also an input, and inputs are never overwritten; choose another name"
                 )
-            if real in taken:
+            if real_path in taken:
                 raise InputError("two outputs have this name; choose another for one of them")
-            if os.path.isdir(real) or os.fspath(path).endswith(os.sep):
-                raise InputError("this is a folder; name a file in it")
-            if not os.path.isdir(folder := os.path.dirname(real)):
-                raise InputError(f"the folder {folder} does not exist; create it first")
-            if not os.access(folder, os.W_OK | os.X_OK) or (
-                status and not os.access(real, os.W_OK)
-            ):
-                raise InputError("cannot be written: permission denied, or a read-only disk")
-            if (
-                hasattr(os, "statvfs")
-                and (disk := os.statvfs(folder)).f_blocks
-                and not disk.f_bfree
-            ):
-                raise MachineError(f"{os.fspath(path)}: cannot be written: the disk is full")
-        taken.add(real)
+            _check_writable(path, real_path, exists=status is not None)
+        taken.add(real_path)
+
+
+def _check_writable(path: PathLike, real_path: str, exists: bool) -> None:
+    folder = os.path.dirname(real_path)
+    if os.path.isdir(real_path) or os.fspath(path).endswith(os.sep):
+        raise InputError("this is a folder; name a file in it")
+    if not os.path.isdir(folder):
+        raise InputError(f"the folder {folder} does not exist; create it first")
+    read_only = exists and not os.access(real_path, os.W_OK)
+    if read_only or not os.access(folder, os.W_OK | os.X_OK):
+        raise InputError("cannot be written: permission denied, or a read-only disk")
+    if hasattr(os, "statvfs"):
+        disk = os.statvfs(folder)
+        if disk.f_blocks and not disk.f_bfree:  # some virtual file systems report no blocks at all
+            raise MachineError(f"{os.fspath(path)}: cannot be written: the disk is full")
 
 
 def _status(path: PathLike) -> os.stat_result | None:
@@ -150,7 +178,7 @@ def _status(path: PathLike) -> os.stat_result | None:
 
 @contextmanager
 def writing(path: PathLike) -> Iterator[BinaryIO]:
-    """A file that takes `path`'s place only once the block has finished. `-` is standard output."""
+    """A file that replaces `path` only once the block has finished. `-` is standard output."""
     try:
         if path == "-":
             yield sys.stdout.buffer
@@ -159,7 +187,7 @@ def writing(path: PathLike) -> Iterator[BinaryIO]:
             with open(path, "ab") as stream:
                 yield stream
         else:
-            with _draft(os.path.realpath(path)) as file:
+            with _atomic_file(os.path.realpath(path)) as file:
                 yield file
     except BrokenPipeError:
         raise
@@ -170,16 +198,18 @@ def writing(path: PathLike) -> Iterator[BinaryIO]:
 
 
 @contextmanager
-def _draft(path: str) -> Iterator[BinaryIO]:
-    draft = os.path.join(os.path.dirname(path), f".regcli-{os.urandom(6).hex()}.part")
+def _atomic_file(path: str) -> Iterator[BinaryIO]:
+    """A temporary file beside `path`, with its permissions, that is renamed to it at the end."""
+    temporary = os.path.join(os.path.dirname(path), f".regcli-{os.urandom(6).hex()}.part")
     try:
-        with open(draft, "xb") as file:
-            if status := _status(path):
-                os.chmod(draft, stat.S_IMODE(status.st_mode))
+        with open(temporary, "xb") as file:
+            status = _status(path)
+            if status:
+                os.chmod(temporary, stat.S_IMODE(status.st_mode))
             yield file
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, path)
+        os.replace(temporary, path)
     finally:
         with suppress(FileNotFoundError):
-            os.unlink(draft)
+            os.unlink(temporary)

@@ -16,13 +16,12 @@ _UNPACKED_GB = 16.0
 
 def check_lines(data: Buffer) -> None:
     """Refuse text with a line that is far over the limit, without reading most of it."""
-    for at in range(0, len(data) - LONGEST_LINE, LONGEST_LINE):
-        if (
-            data.find(b"\n", at, at + LONGEST_LINE) < 0
-            and data.find(b"\r", at, at + LONGEST_LINE) < 0
-        ):
+    for start in range(0, len(data) - LONGEST_LINE, LONGEST_LINE):
+        stop = start + LONGEST_LINE
+        if data.find(b"\n", start, stop) < 0 and data.find(b"\r", start, stop) < 0:
             raise InputError(
-                f"a line is over the limit of {LONGEST_LINE >> 20} MiB; put each point on its own line"
+                f"a line is over the limit of {LONGEST_LINE >> 20} MiB; put each point on its own "
+                "line"
             )
 
 
@@ -34,5 +33,6 @@ def check_unpacked(size: int) -> None:
         raise InputError("REGCLI_MAX_UNPACKED_GB must be a number") from None
     if size > limit * 1e9:
         raise InputError(
-            f"the data unpacks to more than the limit of {limit:g} GB; if that is right, raise REGCLI_MAX_UNPACKED_GB"
+            f"the data unpacks to more than the limit of {limit:g} GB; if that is right, raise "
+            "REGCLI_MAX_UNPACKED_GB"
         )

@@ -11,9 +11,8 @@ from regcli.core.errors import InputError, MachineError
 from regcli.io.files import Buffer, temporary_copy
 
 MAGIC = b"MTZ "
-_LAST_RECORD = b"END".ljust(
-    40
-)  # of the header, which follows the data; gemmi accepts one that stops short of it
+# The header follows the data, and ends with this. gemmi accepts a header that is cut short.
+_LAST_RECORD = b"END".ljust(40)
 
 
 def _gemmi() -> Any:
@@ -25,7 +24,11 @@ def _gemmi() -> Any:
 
 
 class Mtz:
-    """`names` and `types` are the columns' labels and type letters. `spacegroup` and `cell` are None where unset."""
+    """A file of merged reflections.
+
+    `names` and `types` are the columns' labels and type letters. `spacegroup` and `cell` are None
+    where the file does not set them.
+    """
 
     def __init__(self, data: Buffer) -> None:
         gemmi = _gemmi()
@@ -45,7 +48,8 @@ class Mtz:
             )
         if len(self._file.batches):
             raise InputError("the MTZ file holds unmerged observations; scale and merge them first")
-        group, cell = self._file.spacegroup, self._file.cell
+        group = self._file.spacegroup
+        cell = self._file.cell
         self.spacegroup: str | None = group.xhm() if group else None
         self.cell: tuple[float, ...] | None = tuple(cell.parameters) if cell.is_crystal() else None
 
@@ -53,15 +57,14 @@ class Mtz:
         """Float64, with NaN where the file marks a value as missing."""
         values = self._file.columns[index].array
         with np.errstate(invalid="ignore"):  # some programs write signalling NaNs
-            return np.where(
-                values == np.float32(self._file.valm), np.nan, values.astype(np.float64)
-            )
+            missing = values == np.float32(self._file.valm)
+            return np.where(missing, np.nan, values.astype(np.float64))
 
 
 def symmetry(
     spacegroup: str, hkl: Array, cell: tuple[float, ...] | None = None
 ) -> tuple[Array, Array]:
-    """Whether each reflection is centric, and its multiplicity epsilon without the lattice's centring.
+    """Whether each reflection is centric, and its multiplicity epsilon without lattice centring.
 
     A name such as R32 leaves the axes open. They are hexagonal, unless the cell is rhombohedral.
     """
@@ -75,15 +78,15 @@ def symmetry(
     if cell and group.ext == "H" and ":" not in spacegroup:
         group = gemmi.find_spacegroup_by_name(group.hm, alpha=cell[3], gamma=cell[5])
     operations = group.operations()
-    return operations.centric_flag_array(hkl), operations.epsilon_factor_without_centering_array(
-        hkl
-    )
+    centric = operations.centric_flag_array(hkl)
+    epsilon = operations.epsilon_factor_without_centering_array(hkl)
+    return centric, epsilon
 
 
 def resolution(cell: tuple[float, ...], hkl: Array) -> Array:
     """Each reflection's spacing d, in the cell's unit."""
-    if min(cell) > 0 and max(cell[3:]) < min(180, sum(cell[3:]) / 2) and sum(cell[3:]) < 360:
+    angles = cell[3:]
+    if min(cell) > 0 and max(angles) < min(180, sum(angles) / 2) and sum(angles) < 360:
         return _gemmi().UnitCell(*cell).calculate_d_array(hkl)
-    raise InputError(
-        f"{' '.join(f'{x:g}' for x in cell)} is not a unit cell; give three lengths, then three angles"
-    )
+    listed = " ".join(f"{value:g}" for value in cell)
+    raise InputError(f"{listed} is not a unit cell; give three lengths, then three angles")

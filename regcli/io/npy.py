@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import math
 import warnings
-from typing import IO, Any, BinaryIO, NamedTuple
+from typing import IO, Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -19,13 +19,14 @@ from regcli.io.hints import Hints
 
 MAGIC = b"\x93NUMPY"
 _LONGEST_HEADER = 1 << 16
+_VALUES_PER_WRITE = 1 << 20
 
 
 class Header(NamedTuple):
     shape: tuple[int, ...]
     fortran: bool
     dtype: np.dtype[Any]
-    length: int
+    length: int  # of the header, in bytes
 
     @property
     def data_bytes(self) -> int:
@@ -36,9 +37,12 @@ def read_header(file: IO[bytes]) -> Header:
     head = io.BytesIO(file.read(_LONGEST_HEADER))
     try:
         with warnings.catch_warnings(action="ignore"):
-            first = npy_format.read_magic(head)[0] == 1
-            read = npy_format.read_array_header_1_0 if first else npy_format.read_array_header_2_0
-            header = Header(*read(head, _LONGEST_HEADER), head.tell())
+            major_version, _ = npy_format.read_magic(head)
+            if major_version == 1:
+                described = npy_format.read_array_header_1_0(head, _LONGEST_HEADER)
+            else:
+                described = npy_format.read_array_header_2_0(head, _LONGEST_HEADER)
+            header = Header(*described, length=head.tell())
     except Exception:  # the header is a Python literal, whose parser raises many kinds
         raise InputError("the NPY header is damaged or truncated; copy the file again") from None
     if not all(0 <= size < 1 << 48 for size in header.shape) or header.dtype.shape:
@@ -47,14 +51,17 @@ def read_header(file: IO[bytes]) -> Header:
 
 
 def check_size(header: Header, size: int) -> None:
+    """Refuse a file of `size` bytes unless it holds exactly the plain array that it declares."""
     if header.dtype.hasobject:
         raise InputError(
-            "it holds a pickle, which could run code when loaded; save the plain array with numpy.save"
+            "it holds a pickle, which could run code when loaded; save the plain array with "
+            "numpy.save"
         )
-    if (found := size - header.length) < header.data_bytes:
+    found = size - header.length
+    if found < header.data_bytes:
         raise InputError(
-            f"the file is truncated: shape {header.shape} needs {header.data_bytes:,} bytes and {found:,} follow the "
-            "header; copy it again"
+            f"the file is truncated: shape {header.shape} needs {header.data_bytes:,} bytes and "
+            f"{found:,} follow the header; copy it again"
         )
     if found > header.data_bytes:
         raise InputError(
@@ -62,13 +69,13 @@ def check_size(header: Header, size: int) -> None:
         )
 
 
-def parse(data: Buffer) -> Array:
+def parse(data: Buffer | memoryview) -> Array:
+    """The array, as a view of `data`."""
     header = read_header(io.BytesIO(data[:_LONGEST_HEADER]))
     check_size(header, len(data))
+    order: Literal["C", "F"] = "F" if header.fortran else "C"
     try:
-        return np.ndarray(
-            header.shape, header.dtype, data, header.length, order="F" if header.fortran else "C"
-        )
+        return np.ndarray(header.shape, header.dtype, data, header.length, order=order)
     except ValueError as error:
         raise InputError(f"the NPY header is damaged: {error}") from None
 
@@ -78,7 +85,7 @@ def read(data: Buffer, hints: Hints) -> Cloud:
 
 
 def write_array(file: IO[bytes], array: Array, dtype: np.dtype[Any] | None = None) -> None:
-    """Converts a block at a time, and works on pipes."""
+    """Like `numpy.save`, but it converts to `dtype` a block at a time, and works on pipes."""
     dtype = dtype or array.dtype
     header = {
         "descr": npy_format.dtype_to_descr(dtype),
@@ -87,10 +94,11 @@ def write_array(file: IO[bytes], array: Array, dtype: np.dtype[Any] | None = Non
     }
     npy_format.write_array_header_1_0(file, header)
     rows = np.atleast_1d(array)
-    for some in blocks(len(rows), max((1 << 20) * len(rows) // max(rows.size, 1), 1)):
-        file.write(rows[some].astype(dtype).tobytes())
+    rows_per_write = max(_VALUES_PER_WRITE * len(rows) // max(rows.size, 1), 1)
+    for block in blocks(len(rows), rows_per_write):
+        file.write(rows[block].astype(dtype).tobytes())
 
 
-def write(file: BinaryIO, cloud: Cloud, encoding: str | None) -> list[str]:
+def write(file: BinaryIO, cloud: Cloud, variant: str | None) -> list[str]:
     write_array(file, cloud.points, cloud.storage_type())
     return [*cloud.fields, *cloud.native_parts]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import lzma
 import math
 import re
@@ -22,10 +21,11 @@ from regcli.core.errors import InputError
 from regcli.core.sim3 import Sim3
 from regcli.io import npy
 from regcli.io.arrays import cloud_from_array, point_axis
-from regcli.io.files import Buffer
+from regcli.io.files import Buffer, BufferFile
 from regcli.io.hints import Hints
 from regcli.io.limits import DEFLATE_RATIO
 
+# What programs call their points, and words in the names of their other arrays.
 _USUAL_KEYS = (
     "points",
     "xyz",
@@ -51,64 +51,64 @@ _NEVER_POINTS = (
     "face",
 )
 _POSES = re.compile(r"extrinsic|(?<![a-z])poses?(?![a-z])|c2w|w2c|cam2world|world2cam")
+_ZIP_ERRORS = (
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    struct.error,
+    EOFError,
+    OSError,
+    RuntimeError,
+    ValueError,
+)
+_LOCAL_HEADER = struct.Struct("<26xHH")  # of a zip member; it ends with the sizes of two fields
 
 
 class Others(NamedTuple):
+    """What an NPZ holds besides the points and their fields."""
+
     key: str  # of the points
     arrays: dict[str, Array]  # those that are not per point
 
 
 class _Scene(Cloud):
     def moved(self, transform: Sim3) -> Cloud:
-        """Cameras stay, with a warning: under the same names, some programs store a pose and others its inverse."""
+        """Move the points, and warn of the arrays that stay behind.
+
+        Cameras are not moved: under the same name, some programs store a pose and others its
+        inverse.
+        """
         cloud = super().moved(transform)
         if np.array_equal(transform.matrix, np.eye(4)):
             return cloud
-        kept = {
+        unmoved = {
             name: values for name, values in self.fields.items() if cloud.fields[name] is values
         }
-        kept |= self.native.arrays if isinstance(self.native, Others) else {}
-        stale = [
-            name for name, values in kept.items() if _is_geometry(name.lower(), values, transform)
-        ]
-        note = f"not moved with the points, so still in the old frame and unit: {', '.join(stale)}"
-        return replace(cloud, notes=(*cloud.notes, note)) if stale else cloud
+        if isinstance(self.native, Others):
+            unmoved |= self.native.arrays
+        outdated = ", ".join(
+            name for name, array in unmoved.items() if _is_outdated(name.lower(), array, transform)
+        )
+        if not outdated:
+            return cloud
+        note = f"not moved with the points, so still in the old frame and unit: {outdated}"
+        return replace(cloud, notes=(*cloud.notes, note))
 
 
-def _is_geometry(name: str, values: Array, transform: Sim3) -> bool:
-    """Whether the transform outdates this array: camera poses, other points, and in a change of scale, depth."""
-    if values.dtype.kind not in "fiu" or any(
-        word in name for word in ("intrinsic", "conf", "mask")
-    ):
+def _mentions(name: str, words: Sequence[str]) -> bool:
+    return any(word in name for word in words)
+
+
+def _is_outdated(name: str, array: Array, transform: Sim3) -> bool:
+    """Any move outdates camera poses and other points. A change of scale also outdates depth."""
+    if array.dtype.kind not in "fiu" or _mentions(name, ("intrinsic", "conf", "mask")):
         return False
-    if _POSES.search(name) or (values.shape[-2:] in ((3, 4), (4, 4)) and name != "k"):
+    shaped_like_poses = array.shape[-2:] in ((3, 4), (4, 4)) and name != "k"  # K is intrinsics
+    if shaped_like_poses or _POSES.search(name):
         return True
-    if (
-        values.shape[-1:] == (3,)
-        and any(word in name for word in _USUAL_KEYS)
-        and "local" not in name
-    ):
-        return not any(word in name for word in _NEVER_POINTS)
-    return ("depth" in name or "local" in name) and abs(transform.scale - 1) > 1e-9
-
-
-class _Reader(io.RawIOBase):
-    """A file over a buffer that, unlike BytesIO, does not copy a memory map."""
-
-    def __init__(self, data: Buffer) -> None:
-        self._data, self._at = data, 0
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = 0) -> int:
-        self._at = max((0, self._at, len(self._data))[whence] + offset, 0)
-        return self._at
-
-    def read(self, size: int = -1) -> bytes:
-        chunk = self._data[self._at : self._at + size if size >= 0 else None]
-        self._at += len(chunk)
-        return chunk
+    if array.shape[-1:] == (3,) and _mentions(name, _USUAL_KEYS) and "local" not in name:
+        return not _mentions(name, _NEVER_POINTS)
+    return _mentions(name, ("depth", "local")) and abs(transform.scale - 1) > 1e-9
 
 
 @contextmanager
@@ -117,64 +117,54 @@ def _zip_errors() -> Iterator[None]:
         yield
     except InputError:
         raise
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        lzma.LZMAError,
-        struct.error,
-        EOFError,
-        OSError,
-        RuntimeError,
-        ValueError,
-    ) as e:
-        raise InputError(f"the archive is damaged or truncated ({e}); copy it again") from None
+    except _ZIP_ERRORS as error:
+        raise InputError(f"the archive is damaged or truncated ({error}); copy it again") from None
 
 
 class Archive:
+    """An NPZ whose arrays' headers have been read, and whose data is read on demand."""
+
     def __init__(self, data: Buffer) -> None:
-        self._data, self.headers = data, {}
+        self._data = data
+        self.headers: dict[str, npy.Header] = {}
         with _zip_errors():
-            self._zip = zipfile.ZipFile(_Reader(data))
+            self._zip = zipfile.ZipFile(BufferFile(data))
             for name in self._zip.namelist():
                 if name.endswith(".npy"):
                     with self._zip.open(name) as member:
-                        self.headers[name[:-4]] = npy.read_header(member)
+                        self.headers[name.removesuffix(".npy")] = npy.read_header(member)
         self.keys = list(self.headers)
 
     def choose(self, key: str | None, usual: Sequence[str], candidates: Sequence[str]) -> str:
         """`key`; else the only candidate, or the only one with a usual name."""
         if key in self.headers:
             return str(key)
-        named = [name for name in candidates if name.lower() in usual] or candidates
-        if key is None and len(named) == 1:
-            return named[0]
-        listed = (
-            ", ".join(f"{name} {self.headers[name].shape}" for name in self.keys[:20])
-            or "no NPY arrays"
+        likely = [name for name in candidates if name.lower() in usual] or candidates
+        if key is None and len(likely) == 1:
+            return likely[0]
+        if key:
+            problem = f"there is no array {key!r}"
+        elif likely:
+            problem = "several arrays could be meant"
+        else:
+            problem = "no array suits"
+        listed = ", ".join(f"{name} {self.headers[name].shape}" for name in self.keys[:20])
+        raise InputError(
+            f"{problem}; it holds {listed or 'no NPY arrays'}; name one as FILE.npz:KEY"
         )
-        problem = (
-            f"there is no array {key!r}"
-            if key
-            else "several arrays could be meant"
-            if named
-            else "no array suits"
-        )
-        raise InputError(f"{problem}; it holds {listed}; name one as FILE.npz:KEY")
 
     def load(self, key: str) -> Array:
+        """An array. One that is stored uncompressed is a view of the file."""
         entry = self._zip.getinfo(key + ".npy")
         npy.check_size(self.headers[key], entry.file_size)
         with _zip_errors():
-            if entry.compress_type == zipfile.ZIP_STORED:  # in place
-                start = (
-                    entry.header_offset
-                    + 30
-                    + sum(struct.unpack_from("<2H", self._data, entry.header_offset + 26))
-                )
+            if entry.compress_type == zipfile.ZIP_STORED:
+                name_size, extra_size = _LOCAL_HEADER.unpack_from(self._data, entry.header_offset)
+                start = entry.header_offset + _LOCAL_HEADER.size + name_size + extra_size
                 stored = memoryview(self._data)[start : start + entry.file_size]
                 if zlib.crc32(stored) != entry.CRC:
                     raise zipfile.BadZipFile(f"bad checksum of {key}")
-                return npy.parse(stored)  # type: ignore[arg-type]
+                return npy.parse(stored)
             if entry.file_size > DEFLATE_RATIO * len(self._data):
                 raise zipfile.BadZipFile(f"{key} declares {entry.file_size:,} bytes")
             return npy.parse(self._zip.read(entry))
@@ -182,51 +172,51 @@ class Archive:
 
 def read(data: Buffer, hints: Hints) -> Cloud:
     archive = Archive(data)
-    clouds = [
-        name
-        for name, header in archive.headers.items()
-        if point_axis(header.shape, header.dtype) is not None
-    ]
-    likely = [name for name in clouds if not any(word in name.lower() for word in _NEVER_POINTS)]
-    key = archive.choose(hints.key, _USUAL_KEYS, archive.keys if len(archive.keys) == 1 else likely)
+    candidates = archive.keys
+    if len(candidates) > 1:
+        candidates = [
+            name
+            for name, header in archive.headers.items()
+            if point_axis(header.shape, header.dtype) is not None
+            and not _mentions(name.lower(), _NEVER_POINTS)
+        ]
+    key = archive.choose(hints.key, _USUAL_KEYS, candidates)
     cloud = cloud_from_array(archive.load(key), "npz")
     if not hints.whole:
         return cloud
-    fields, others, leading = dict(cloud.fields), {}, cloud.grid or (len(cloud),)
+
+    fields = dict(cloud.fields)
+    others = {}
+    grid = cloud.grid or (len(cloud),)
     pickles = [name for name, header in archive.headers.items() if header.dtype.hasobject]
     for name in archive.keys:
-        if name != key and name not in pickles:
-            array = archive.load(name)
-            if (
-                array.shape[: len(leading)] == leading
-                and array.dtype.kind in "fiub"
-                and name not in fields
-            ):
-                fields[name] = array.reshape(len(cloud), *array.shape[len(leading) :])
-            else:
-                others[name] = array
-    return replace(
-        _Scene(**vars(cloud)),
-        fields=fields,
-        native=Others(key, others),
-        native_parts=(*others, *pickles),
-    )
+        if name == key or name in pickles:
+            continue
+        array = archive.load(name)
+        per_point = array.shape[: len(grid)] == grid and array.dtype.kind in "fiub"
+        if per_point and name not in fields:
+            fields[name] = array.reshape(len(cloud), *array.shape[len(grid) :])
+        else:
+            others[name] = array
+    scene = _Scene(**vars(cloud))
+    parts = (*others, *pickles)
+    return replace(scene, fields=fields, native=Others(key, others), native_parts=parts)
 
 
-def write(file: BinaryIO, cloud: Cloud, encoding: str | None) -> list[str]:
-    kept = cloud.native if isinstance(cloud.native, Others) else Others("points", {})
-    leading = cloud.grid if math.prod(cloud.grid) == len(cloud) and cloud.grid else (len(cloud),)
+def write(file: BinaryIO, cloud: Cloud, variant: str | None) -> list[str]:
+    others = cloud.native if isinstance(cloud.native, Others) else Others("points", {})
+    grid = cloud.grid if cloud.grid and math.prod(cloud.grid) == len(cloud) else (len(cloud),)
     arrays = {
-        name: values.reshape(*leading, *values.shape[1:]) for name, values in cloud.fields.items()
-    } | kept.arrays
+        name: values.reshape(*grid, *values.shape[1:]) for name, values in cloud.fields.items()
+    }
+    arrays |= others.arrays
+    lost = [part for part in cloud.native_parts if part not in others.arrays]
+    if others.key in arrays:  # a field with the name that the points need
+        lost.append(others.key)
+    arrays[others.key] = cloud.points.reshape(*grid, 3)
     with zipfile.ZipFile(file, "w") as archive:
-        for name, array in (arrays | {kept.key: cloud.points.reshape(*leading, 3)}).items():
+        for name, array in arrays.items():
+            dtype = cloud.storage_type() if name == others.key else array.dtype
             with archive.open(name + ".npy", "w", force_zip64=True) as member:
-                npy.write_array(
-                    member,
-                    array,
-                    cloud.storage_type() if name == kept.key else np.dtype(array.dtype),
-                )
-    return [part for part in cloud.native_parts if part not in kept.arrays] + [kept.key] * (
-        kept.key in arrays
-    )
+                npy.write_array(member, array, dtype)
+    return lost

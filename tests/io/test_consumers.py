@@ -26,7 +26,8 @@ each_case = pytest.mark.parametrize("transform", CASES.values(), ids=CASES)
 
 
 def saved(folder, transform, format):
-    (file := folder / f"transform.{format}").write_bytes(transforms.encode(transform, format))
+    file = folder / f"transform.{format}"
+    file.write_bytes(transforms.encode(transform, format))
     return file
 
 
@@ -93,10 +94,8 @@ def test_evos_alignment_is_read(evo, tmp_path, transform):
     rotation, translation, scale = geometry.umeyama_alignment(
         POINTS.T, transform.apply(POINTS).T, with_scale=True
     )
-    np.save(
-        file := tmp_path / "alignment_transformation_sim3.npy",
-        lie_algebra.sim3(rotation, translation, scale),
-    )
+    file = tmp_path / "alignment_transformation_sim3.npy"
+    np.save(file, lie_algebra.sim3(rotation, translation, scale))
     same(read_transform(file).apply(POINTS), transform.apply(POINTS))
 
 
@@ -119,10 +118,10 @@ def test_open3ds_estimate_is_read_saved_or_printed(tmp_path, transform):
         for p in (POINTS, transform.apply(POINTS))
     ]
     rows = o3d.utility.Vector2iVector(np.c_[:20, :20])
-    matrix = o3d.pipelines.registration.TransformationEstimationPointToPoint(
-        True
-    ).compute_transformation(*clouds, rows)
-    np.savetxt(file := tmp_path / "theirs.txt", matrix)
+    estimation = o3d.pipelines.registration.TransformationEstimationPointToPoint(with_scaling=True)
+    matrix = estimation.compute_transformation(*clouds, rows)
+    file = tmp_path / "theirs.txt"
+    np.savetxt(file, matrix)
     same(read_transform(file).apply(POINTS), clouds[1].points)
     file.write_text(f"Transformation is:\n{matrix}\n")
     np.testing.assert_allclose(read_transform(file).matrix, transform.matrix, rtol=1e-7, atol=1e-7)
@@ -130,7 +129,7 @@ def test_open3ds_estimate_is_read_saved_or_printed(tmp_path, transform):
 
 @each_case
 def test_pycolmap_moves_a_model_by_ours(pycolmap, tmp_path, transform):
-    """pycolmap has no reader for COLMAP's file, so its eight numbers are passed in the documented order."""
+    """pycolmap cannot read COLMAP's file, so its numbers are passed in the documented order."""
     scale, w, x, y, z, *translation = np.loadtxt(saved(tmp_path, transform, "colmap"))
     for theirs in (
         pycolmap.Sim3d(scale, pycolmap.Rotation3d(np.array([x, y, z, w])), np.array(translation)),
@@ -147,7 +146,8 @@ def test_pycolmaps_estimate_is_read(pycolmap, tmp_path, transform):
     theirs = pycolmap.estimate_sim3d(POINTS, transform.apply(POINTS))
     x, y, z, w = theirs.rotation.quat
     for rows in (theirs.matrix(), [[float(theirs.scale), w, x, y, z, *theirs.translation]]):
-        np.savetxt(file := tmp_path / "theirs.txt", rows)
+        file = tmp_path / "theirs.txt"
+        np.savetxt(file, rows)
         same(read_transform(file).apply(POINTS), transform.apply(POINTS))
 
 
@@ -155,7 +155,6 @@ def test_pycolmaps_estimate_is_read(pycolmap, tmp_path, transform):
 def test_pdals_option_is_sixteen_numbers_by_rows(tmp_path, transform):
     (line,) = saved(tmp_path, transform, "pdal").read_text().splitlines()
     same(np.array(line.split(" "), float).reshape(4, 4), transform.matrix)
-    (file := tmp_path / "stage.json").write_text(
-        json.dumps({"type": "filters.transformation", "matrix": line})
-    )
+    file = tmp_path / "stage.json"
+    file.write_text(json.dumps({"type": "filters.transformation", "matrix": line}))
     same(read_transform(file).matrix, transform.matrix)

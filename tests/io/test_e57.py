@@ -15,7 +15,8 @@ XYZ = ("cartesianX", "cartesianY", "cartesianZ")
 
 @pytest.fixture
 def site(tmp_path):
-    rng, path = np.random.default_rng(0), tmp_path / "site.e57"
+    rng = np.random.default_rng(0)
+    path = tmp_path / "site.e57"
     with pye57.E57(str(path), "w") as file:
         first = dict(zip(XYZ, scene(rng, 200).T, strict=True)) | {"intensity": rng.random(200)}
         first |= {f"color{name}": np.arange(200, dtype="u1") for name in ("Red", "Green", "Blue")}
@@ -66,17 +67,16 @@ def test_spherical_scans_with_scaled_integers_and_wide_fields(tmp_path, monkeypa
         "rowIndex": [0, 70000, 2**40],
     }
     with pye57.E57(str(tmp_path / "a.e57"), "w") as file:
-        image, buffers = file.image_file, lib.VectorSourceDestBuffer()
+        image = file.image_file
+        buffers = lib.VectorSourceDestBuffer()
         prototype, scan = lib.StructureNode(image), lib.StructureNode(image)
         prototype.set("sphericalRange", lib.ScaledIntegerNode(image, 0, 0, 10000, 0.001, 0.0))
         prototype.set("sphericalAzimuth", lib.FloatNode(image, 0.0))
         prototype.set("sphericalElevation", lib.FloatNode(image, 0.0))
         prototype.set("colorRed", lib.IntegerNode(image, 0, 0, 65535))
         prototype.set("rowIndex", lib.IntegerNode(image, 0, 0, 2**40))
-        scan.set(
-            "points",
-            points := lib.CompressedVectorNode(image, prototype, lib.VectorNode(image, True)),
-        )
+        points = lib.CompressedVectorNode(image, prototype, lib.VectorNode(image, True))
+        scan.set("points", points)
         file.data3d.append(scan)
         arrays = {name: np.array(values, "d") for name, values in columns.items()}
         for name, array in arrays.items():

@@ -15,13 +15,13 @@ from regcli.io.hints import Hints
 
 def sweep(count, width, seed=0):
     """A spinning lidar with 32 beams."""
-    rng, ring = np.random.default_rng(seed), np.arange(count) % 32
-    around, up, reach = (
-        np.linspace(0, 6.28, count),
-        np.radians(1.3 * ring - 30),
-        rng.uniform(2, 50, count),
-    )
-    points = reach * [np.cos(up) * np.cos(around), np.cos(up) * np.sin(around), np.sin(up)]
+    rng = np.random.default_rng(seed)
+    ring = np.arange(count) % 32
+    azimuth = np.linspace(0, 6.28, count)
+    elevation = np.radians(1.3 * ring - 30)
+    level = np.cos(elevation)
+    directions = [level * np.cos(azimuth), level * np.sin(azimuth), np.sin(elevation)]
+    points = rng.uniform(2, 50, count) * directions
     intensity = rng.random(count) if width == 4 else rng.integers(0, 256, count)
     return np.column_stack([*points, intensity, ring, rng.random(count)])[:, :width].astype("<f4")
 
@@ -36,7 +36,8 @@ def read(table, name="scan.bin", **told):
     st.sampled_from(["a.bin", "a.pcd.bin", "-"]),
 )
 def test_content_decides_whatever_the_name(count, width, name):
-    cloud = read(table := sweep(count, width), name)
+    table = sweep(count, width)
+    cloud = read(table, name)
     np.testing.assert_array_equal(np.column_stack([cloud.points, *cloud.fields.values()]), table)
     assert list(cloud.fields) == ["intensity", "ring"][: width - 3]
     assert bool(cloud.notes) == (width == 4 and name == "a.pcd.bin")
@@ -44,8 +45,9 @@ def test_content_decides_whatever_the_name(count, width, name):
 
 @pytest.mark.parametrize("width", [3, 6])
 def test_other_widths_need_the_flag(width):
+    table = sweep(2000, width)
     with pytest.raises(InputError, match=f"--bin-columns {width}"):
-        read(table := sweep(2000, width))
+        read(table)
     np.testing.assert_array_equal(read(table, bin_columns=width).points, table[:, :3])
 
 
@@ -78,7 +80,8 @@ def test_damage_is_named(data, cause):
 
 @pytest.mark.parametrize(("name", "width"), [("bin", 4), ("pcd.bin", 5), ("bin", 5), ("bin", 6)])
 def test_a_moved_scan_keeps_its_columns(tmp_path, name, width):
-    (table := sweep(200, width)).tofile(tmp_path / f"in.{name}")
+    table = sweep(200, width)
+    table.tofile(tmp_path / f"in.{name}")
     cloud = read_cloud(tmp_path / f"in.{name}", bin_columns=width)
     out = tmp_path / f"out.{name}"
     assert write_cloud(out, cloud.moved(TRUTH)) == []
@@ -87,7 +90,8 @@ def test_a_moved_scan_keeps_its_columns(tmp_path, name, width):
 
 
 def test_what_a_scan_cannot_hold_is_reported(tmp_path):
-    table, out = sweep(200, 5), tmp_path / "out.bin"
+    table = sweep(200, 5)
+    out = tmp_path / "out.bin"
     assert write_cloud(out, read(table, "a.pcd.bin"))[0].endswith(": ring")
     np.testing.assert_array_equal(np.fromfile(out, "<f4").reshape(-1, 4), table[:, :4])
     (warning,) = write_cloud(

@@ -62,17 +62,25 @@ def apply(folder, source, out, *options, transform=TRUTH):
 
 @pytest.mark.parametrize(
     "names",
-    ["nx,ny,nz", "NX,NY,NZ", "normal_x,normal_y,normal_z", "NormalX,NormalY,NormalZ", "normal x,normal y,normal z",
-     "scalar_Nx,scalar_Ny,scalar_Nz", "normal_0,normal_1,normal_2", "normals", "Normal", "vertex_normals"],
-)  # fmt: skip
+    [
+        "nx,ny,nz",
+        "NX,NY,NZ",
+        "normal_x,normal_y,normal_z",
+        "NormalX,NormalY,NormalZ",
+        "normal x,normal y,normal z",
+        "scalar_Nx,scalar_Ny,scalar_Nz",
+        "normal_0,normal_1,normal_2",
+        "normals",
+        "Normal",
+        "vertex_normals",
+    ],
+)
 def test_normals_turn_once_and_keep_their_length(names):
     fields = dict(zip(names.split(","), NORMALS.T if "," in names else [NORMALS], strict=True))
     moved = Cloud(POINTS, fields).moved(TRUTH)
-    assert (list(moved.fields), table(moved, "").dtype, moved.notes) == (
-        list(fields),
-        np.float32,
-        (),
-    )
+    assert list(moved.fields) == list(fields)
+    assert table(moved, "").dtype == np.float32
+    assert moved.notes == ()
     np.testing.assert_allclose(table(moved, ""), TURNED, atol=1e-6)
 
 
@@ -120,7 +128,8 @@ def test_flat_splats_of_degree_four_come_back():
 )
 def test_what_cannot_follow_is_kept_with_a_warning(fields, warning):
     cloud = Cloud(POINTS, fields)
-    (note,) = (moved := cloud.moved(TRUTH)).notes
+    moved = cloud.moved(TRUTH)
+    (note,) = moved.notes
     assert warning in note
     np.testing.assert_array_equal(table(moved, ""), table(cloud, ""))
     assert cloud.moved(Sim3(translation=np.ones(3))).notes == ()
@@ -150,8 +159,10 @@ def test_apply_keeps_all_of_a_ply(tmp_path):
 def test_apply_keeps_all_of_a_pcd(tmp_path):
     head = (
         b"# .PCD v0.7 - Point Cloud Data file format\n# by the river\nVERSION 0.7\n"
-        b"FIELDS rgb x y z normal_x normal_y normal_z stamp histogram\nSIZE 4 4 4 4 4 4 4 8 2\nTYPE F F F F F F F U I\n"
-        b"COUNT 1 1 1 1 1 1 1 1 5\nWIDTH 4\nHEIGHT 3\nVIEWPOINT 1 2 3 0.5 0.5 -0.5 0.5\nPOINTS 12\nDATA binary\n"
+        b"FIELDS rgb x y z normal_x normal_y normal_z stamp histogram\n"
+        b"SIZE 4 4 4 4 4 4 4 8 2\nTYPE F F F F F F F U I\n"
+        b"COUNT 1 1 1 1 1 1 1 1 5\nWIDTH 4\nHEIGHT 3\n"
+        b"VIEWPOINT 1 2 3 0.5 0.5 -0.5 0.5\nPOINTS 12\nDATA binary\n"
     )
     dtype = np.dtype(
         [
@@ -164,11 +175,14 @@ def test_apply_keeps_all_of_a_pcd(tmp_path):
     )
     rows = np.frombuffer(np.random.default_rng(1).bytes(12 * dtype.itemsize), dtype).copy()
     rows["rgb"] |= 0xFF800000  # NaN, as a float
-    rows["xyz"], rows["normal"], rows["xyz"][5] = POINTS, NORMALS, np.nan
+    rows["xyz"] = POINTS
+    rows["xyz"][5] = np.nan
+    rows["normal"] = NORMALS
     (tmp_path / "a.pcd").write_bytes(head + rows.tobytes())
     assert apply(tmp_path, "a.pcd", "b.pcd") == ""
     data = (tmp_path / "b.pcd").read_bytes()
-    lines, after = data[: -rows.nbytes].splitlines(), np.frombuffer(data[-rows.nbytes :], dtype)
+    lines = data[: -rows.nbytes].splitlines()
+    after = np.frombuffer(data[-rows.nbytes :], dtype)
     view = np.array(lines.pop(9).split()[1:], float)
     assert lines == [line for line in head.splitlines() if not line.startswith(b"VIEWPOINT")]
     np.testing.assert_allclose(view[:3], TRUTH.apply([1, 2, 3]))

@@ -16,7 +16,8 @@ RECORDS = np.rec.fromarrays([np.arange(40), *POINTS.T[::-1]], names="ring,Z,Y,X"
 
 
 def saved(save, *arrays, **named):
-    save(buffer := io.BytesIO(), *arrays, **named)
+    buffer = io.BytesIO()
+    save(buffer, *arrays, **named)
     return buffer.getvalue()
 
 
@@ -79,7 +80,8 @@ def test_npz_keeps_the_rest_and_npy_says_what_it_drops(read, tmp_path):
 
 
 def test_a_move_names_the_arrays_that_it_outdates(read, tmp_path):
-    grid, eye = POINTS.reshape(2, 4, 5, 3), np.eye(4)
+    grid = POINTS.reshape(2, 4, 5, 3)
+    eye = np.eye(4)
     stale = {
         "points_from_depth_head": grid,
         "depth": grid[..., 0],
@@ -97,11 +99,8 @@ def test_a_move_names_the_arrays_that_it_outdates(read, tmp_path):
     cloud = read(saved(np.savez, world_points=grid, **stale, **fine))
     assert cloud.moved(Sim3()).notes == ()
     assert cloud.moved(TRUTH).notes[0].endswith(f"unit: {', '.join(stale)}")
-    assert (
-        cloud.moved(RIGID)
-        .notes[0]
-        .endswith("unit: points_from_depth_head, other_points, extrinsic, T")
-    )
+    rigid_note = cloud.moved(RIGID).notes[0]
+    assert rigid_note.endswith("unit: points_from_depth_head, other_points, extrinsic, T")
     paths = dict.fromkeys(("source", "target", "aligned"), str(tmp_path / "cloud"))
     assert (
         with_clouds(Line(1, "", paths)).keywords["source"].moved(TRUTH).notes
@@ -136,7 +135,9 @@ def test_damage_is_named(read, data, words):
 
 @pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
 def test_mutated_files_are_read_or_refused(read, save):
-    rng, refused, clean = np.random.default_rng(0), 0, saved(save, POINTS[:4])
+    rng = np.random.default_rng(0)
+    clean = saved(save, POINTS[:4])
+    refused = 0
     for _ in range(500):
         data = bytearray(clean)
         data[rng.integers(len(data))] = rng.choice([0, 255, ord("9"), ord("("), rng.integers(256)])
