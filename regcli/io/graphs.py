@@ -21,80 +21,95 @@ class Constraint(NamedTuple):
 
 
 def numbers(values: Iterable[float]) -> str:
+    """With enough digits to read back exactly."""
     return " ".join(f"{value:.17g}" for value in values)
 
 
 def encode_g2o(poses: Mapping[int, Sim3], constraints: Sequence[Constraint], scaled: bool) -> bytes:
-    kind, values, camera = (
-        ("SIM3:EXPMAP", _logarithm, " 1 1 0 0") if scaled else ("SE3:QUAT", _quaternion_form, "")
-    )
-    lines = [
-        f"VERTEX_{kind} {node} {numbers(values(pose))}{camera}" for node, pose in poses.items()
-    ]
+    kind = "SIM3:EXPMAP" if scaled else "SE3:QUAT"
+    parameters = _sim3_log if scaled else _translation_and_quaternion
+    camera = " 1 1 0 0" if scaled else ""  # a Sim3 vertex has focal lengths and a principal point
+
+    lines = []
+    for node, pose in poses.items():
+        lines.append(f"VERTEX_{kind} {node} {numbers(parameters(pose))}{camera}")
     lines.append(f"FIX {min(poses)}")
-    for one in constraints:
-        information = _g2o_information(one, scaled)
-        upper = numbers(information[np.triu_indices(len(information))])
-        lines.append(
-            f"EDGE_{kind} {one.target} {one.source} {numbers(values(one.transform))} {upper}"
-        )
+    for edge in constraints:
+        measurement = numbers(parameters(edge.transform))
+        information = _g2o_information(edge, scaled)
+        upper_triangle = numbers(information[np.triu_indices(len(information))])
+        lines.append(f"EDGE_{kind} {edge.target} {edge.source} {measurement} {upper_triangle}")
     return "".join(line + "\n" for line in lines).encode()
 
 
 def encode_open3d(poses: Mapping[int, Sim3], constraints: Sequence[Constraint]) -> bytes:
     """Open3D numbers its nodes by position, so gaps in `poses` close up."""
-
-    def entry(name: str, **content: Any) -> dict[str, Any]:
-        flat = {
-            key: v.ravel("F").tolist() if isinstance(v, np.ndarray) else v
-            for key, v in content.items()
-        }
-        return {"class_name": name, "version_major": 1, "version_minor": 0, **flat}
-
-    place = {node: k for k, node in enumerate(poses)}
+    node_ids = {node: index for index, node in enumerate(poses)}
+    nodes = [
+        _open3d_object("PoseGraphNode", pose=_column_major(pose.matrix)) for pose in poses.values()
+    ]
     edges = [
-        entry(
+        _open3d_object(
             "PoseGraphEdge",
-            source_node_id=place[one.source],
-            target_node_id=place[one.target],
-            transformation=one.transform.matrix,
-            information=one.information,
-            uncertain=one.uncertain,
+            source_node_id=node_ids[edge.source],
+            target_node_id=node_ids[edge.target],
+            transformation=_column_major(edge.transform.matrix),
+            information=_column_major(edge.information),
+            uncertain=edge.uncertain,
             confidence=1.0,
         )
-        for one in constraints
+        for edge in constraints
     ]
-    nodes = [entry("PoseGraphNode", pose=pose.matrix) for pose in poses.values()]
-    return (
-        json.dumps(entry("PoseGraph", nodes=nodes, edges=edges), allow_nan=False) + "\n"
-    ).encode()
+    graph = _open3d_object("PoseGraph", nodes=nodes, edges=edges)
+    return (json.dumps(graph, allow_nan=False) + "\n").encode()
 
 
-def _quaternion_form(transform: Sim3) -> Array:
+def _open3d_object(class_name: str, **members: Any) -> dict[str, Any]:
+    return {"class_name": class_name, "version_major": 1, "version_minor": 0, **members}
+
+
+def _column_major(matrix: Array) -> list[float]:
+    return matrix.ravel("F").tolist()
+
+
+def _translation_and_quaternion(transform: Sim3) -> Array:
     return np.concatenate([transform.translation, transform.quaternion_xyzw])
 
 
-def _logarithm(transform: Sim3) -> Array:
-    """Rotation vector, translation tangent and log scale."""
+def _sim3_log(transform: Sim3) -> Array:
+    """The rotation vector, the translation's tangent and the log of the scale."""
     from scipy.linalg import expm
 
-    axis, growth = transform.quaternion_xyzw[:3], np.log(transform.scale)
-    turn = axis * np.radians(transform.degrees) / max(float(np.linalg.norm(axis)), 1e-300)
-    generator = np.block([[skew(turn) + growth * np.eye(3), np.eye(3)], [np.zeros((3, 6))]])
-    return np.concatenate(
-        [turn, np.linalg.solve(expm(generator)[:3, 3:], transform.translation), [growth]]
-    )
+    axis = transform.quaternion_xyzw[:3]
+    axis_length = max(float(np.linalg.norm(axis)), 1e-300)
+    rotation_vector = axis * np.radians(transform.degrees) / axis_length
+    log_scale = np.log(transform.scale)
+    # The top right block of this matrix's exponential maps the tangent to the translation.
+    generator = np.zeros((6, 6))
+    generator[:3, :3] = skew(rotation_vector) + log_scale * np.eye(3)
+    generator[:3, 3:] = np.eye(3)
+    tangent = np.linalg.solve(expm(generator)[:3, 3:], transform.translation)
+    return np.concatenate([rotation_vector, tangent, [log_scale]])
 
 
-def _g2o_information(one: Constraint, scaled: bool) -> Array:
-    """Open3D's step is taken in the target's frame, and g2o's in the source's. For SE3, g2o puts the translation
-    first and measures a turn by its quaternion, which is half the angle."""
-    given, move = one.information, one.transform
-    full, adjoint = np.zeros((7, 7)), np.eye(7)
-    full[:6, :6], full[6, 6] = given, np.trace(given[:3, :3]) / 2
-    full[6, 3:6] = full[3:6, 6] = given[2, 4], given[0, 5], given[1, 3]
-    adjoint[:3, :3], adjoint[3:6, 3:6] = move.rotation, move.linear
-    adjoint[3:6, :3], adjoint[3:6, 6] = skew(move.translation) @ move.rotation, -move.translation
+def _g2o_information(edge: Constraint, scaled: bool) -> Array:
+    """Open3D's step is taken in the target's frame, and g2o's in the source's."""
+    # Open3D's matrix is a sum over points, and holds the sums that the scale's row needs: of the
+    # squared lengths and of the coordinates.
+    open3d = edge.information
+    information = np.zeros((7, 7))
+    information[:6, :6] = open3d
+    information[6, 6] = np.trace(open3d[:3, :3]) / 2
+    information[6, 3:6] = information[3:6, 6] = open3d[2, 4], open3d[0, 5], open3d[1, 3]
+
+    transform = edge.transform
+    adjoint = np.eye(7)
+    adjoint[:3, :3] = transform.rotation
+    adjoint[3:6, :3] = skew(transform.translation) @ transform.rotation
+    adjoint[3:6, 3:6] = transform.linear
+    adjoint[3:6, 6] = -transform.translation
     if not scaled:
+        # For SE3, g2o puts the translation first, and measures a rotation by its quaternion,
+        # which is half the angle.
         adjoint = np.hstack([adjoint[:, 3:6], 2 * adjoint[:, :3]])
-    return adjoint.T @ full @ adjoint
+    return adjoint.T @ information @ adjoint

@@ -15,30 +15,33 @@ from regcli.io.detection import unpacked
 from regcli.io.files import PathLike, about, read_bytes
 from regcli.io.trajectories import read_trajectory
 
-_RIGID_ENOUGH = 5e-3
+_SCALE_TOLERANCE = 5e-3  # between rigid poses that were saved with few digits
 
 
 def read_scan_poses(path: PathLike, count: int, scaled: bool) -> list[Sim3]:
-    """From a merge's report, from matrices as NPY or text (these may carry a scale), or from a trajectory."""
+    """From a merge's report, from matrices as NPY or text, or from a trajectory.
+
+    Matrices may differ in scale only if `scaled`.
+    """
     with about(path):
         if path == "-":
             raise InputError("--poses cannot be a pipe; save them to a file")
-        matrices = _matrices(path)
+        matrices = _read_matrices(path)
     if matrices is None:
         trajectory = read_trajectory(path)
         matrices = np.concatenate([trajectory.rotations, trajectory.positions[:, :, None]], axis=2)
     with about(path):
         if len(matrices) != count:
             raise InputError(
-                f"there are {len(matrices):,} poses for {count:,} scans; give one per scan, in their order"
+                f"there are {len(matrices):,} poses for {count:,} scans; "
+                "give one per scan, in their order"
             )
         poses = []
         for index, matrix in enumerate(matrices):
             with about(f"the pose of scan {index}"):
                 poses.append(_pose(matrix))
-        if not scaled and any(
-            abs(pose.scale / poses[0].scale - 1) > _RIGID_ENOUGH for pose in poses
-        ):
+        scale_errors = [abs(pose.scale / poses[0].scale - 1) for pose in poses]
+        if not scaled and any(error > _SCALE_TOLERANCE for error in scale_errors):
             raise InputError("the poses differ in scale; use --model sim3")
     return poses
 
@@ -53,26 +56,34 @@ def _pose(matrix: Any) -> Sim3:
     return Sim3.from_matrix(values.reshape(-1, 4) if values.shape in ((12,), (16,)) else values)
 
 
-def _matrices(path: PathLike) -> Any:
-    """None if the file holds something else."""
+def _read_matrices(path: PathLike) -> Any:
+    """A sequence of matrices, not yet checked. None if the file holds something else."""
     data = unpacked(read_bytes(path))
     if data[:6] == npy.MAGIC:
-        if (array := npy.parse(data)).dtype.kind not in "fiu" or array.ndim < 2:
+        array = npy.parse(data)
+        if array.dtype.kind not in "fiu" or array.ndim < 2:
             raise InputError(
                 f"expected an array of 4x4 matrices, and found {array.dtype} of shape {array.shape}"
             )
         return array
-    if (content := text.decode(data).strip()).startswith("{"):
+
+    content = text.decode(data).strip()
+    if content.startswith("{"):
         with suppress(ValueError, KeyError, RecursionError):
-            if isinstance(poses := json.loads(content)["poses"], list):
+            poses = json.loads(content)["poses"]
+            if isinstance(poses, list):
                 return poses
         raise InputError(
             "expected JSON with a list of 4x4 matrices under 'poses', as in a merge's report"
         )
-    with suppress(InputError):
+
+    try:
         rows = text.number_rows(content)
-        if (widths := {len(row) for row in rows}) in ({12}, {16}):
-            return rows
-        if widths == {4} and len(rows) % 4 == 0:
-            return np.reshape(rows, (-1, 4, 4))
+    except InputError:
+        return None
+    widths = {len(row) for row in rows}
+    if widths in ({12}, {16}):
+        return rows
+    if widths == {4} and len(rows) % 4 == 0:
+        return np.reshape(rows, (-1, 4, 4))
     return None

@@ -73,11 +73,13 @@ class Table:
         top, self.named = _find_top(sample, self.separator, {key(name) for name in usual})
         cells = _cells(sample[top], self.separator)
         self.names = cells if self.named else [str(column + 1) for column in range(len(cells))]
-        self.notes = [
-            f"line {index + 1} is taken for a title: {lines[index].strip(_BLANK)[:60]!r}"
-            for index in filled[:top]
-            if not _COMMENT.match(lines[index])
-        ]
+        self.titles: list[str] = []
+        self.notes: list[str] = []
+        for index in filled[:top]:
+            if not _COMMENT.match(lines[index]):
+                title = repr(lines[index].strip(_BLANK)[:60])
+                self.titles.append(title[1:-1])  # with control characters escaped
+                self.notes.append(f"line {index + 1} is taken for a title: {title}")
         first_row = top + 1 if self.named else top
         if self.named and first_row + 1 < len(sample):
             line = sample[first_row]

@@ -1,4 +1,7 @@
-"""Transform files: matrix text, NPY, JSON (a report, or evo's form), COLMAP's eight numbers and PDAL's sixteen."""
+"""Transform files: a matrix as text or NPY, JSON, COLMAP's eight numbers and PDAL's sixteen.
+
+The JSON is a report, or the keys that evo reads.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from regcli.core.arrays import Array
 from regcli.core.errors import InputError
 from regcli.core.sim3 import Sim3
 from regcli.io import npy, text
@@ -17,38 +21,39 @@ from regcli.io.pose_formats import TRANSFORM_FORMATS
 
 FORMATS = TRANSFORM_FORMATS
 POSE_KEYS = ("scale", "x", "y", "z", "qx", "qy", "qz", "qw")
-_LARGEST = 64 << 20
-_CLOUD_STARTS = (b"ply", b"# .pcd", b"lasf", b"astm-e57")
+_MAX_BYTES = 64 << 20
+_CLOUD_SIGNATURES = (b"ply", b"# .pcd", b"lasf", b"astm-e57")
 _CLOUD_EXTENSIONS = ("ply", "pcd", "npz", "las", "laz", "e57", "xyz", "pts")
 
 
 def read_transform(path: PathLike) -> Sim3:
-    """The content decides the form."""
+    """The content decides the format."""
     with about(path):
         data = unpacked(read_bytes(path))
-        if len(data) > _LARGEST or data[:8].lower().startswith(_CLOUD_STARTS):
+        if len(data) > _MAX_BYTES or data[:8].lower().startswith(_CLOUD_SIGNATURES):
             raise InputError(
                 "this is not a transform but, it seems, a cloud; check the order of the arguments"
             )
         if data[:6] == npy.MAGIC:
-            if (array := npy.parse(data)).dtype.kind not in "fiu":
-                raise InputError(
-                    f"a transform holds real numbers, and this array holds {array.dtype}"
-                )
-            return Sim3.from_matrix(array.squeeze())
+            return _from_array(npy.parse(data))
         content = text.decode(data).strip()
-        return (
-            _from_json(content)
-            if content.startswith("{")
-            else _from_rows(text.number_rows(content))
-        )
+        if content.startswith("{"):
+            return _from_json(content)
+        return _from_rows(text.number_rows(content))
+
+
+def _from_array(array: Array) -> Sim3:
+    if array.dtype.kind not in "fiu":
+        raise InputError(f"a transform holds real numbers, and this array holds {array.dtype}")
+    return Sim3.from_matrix(array.squeeze())
 
 
 def _from_rows(rows: list[list[float]]) -> Sim3:
     values = np.array([value for row in rows for value in row])
-    if len(rows) == 1 and len(values) == 8:
+    if len(rows) == 1 and len(values) == 8:  # COLMAP: scale qw qx qy qz tx ty tz
         return Sim3.from_quaternion(values[0], values[[2, 3, 4, 1]], values[5:])
-    if len(values) in (12, 16) and {len(row) for row in rows} in ({1}, {4}, {len(values)}):
+    widths = {len(row) for row in rows}
+    if len(values) in (12, 16) and widths in ({1}, {4}, {len(values)}):
         return Sim3.from_matrix(values.reshape(-1, 4))
     raise InputError(
         f"found {len(values)} numbers on {len(rows)} line(s); expected a 4x4 or 3x4 matrix, "
@@ -61,25 +66,27 @@ def _from_json(content: str) -> Sim3:
         report = json.loads(content)
     except (ValueError, RecursionError) as error:
         raise InputError(f"the JSON is damaged: {error}") from None
-    if report.get("status") == "failed" and report.get("matrix") is None:
+    matrix = report.get("matrix")
+    if matrix is None and report.get("status") == "failed":
         raise InputError(
-            f"this is the report of a refused alignment, and has no transform: {report.get('reason')}"
+            "this is the report of a refused alignment, and has no transform: "
+            f"{report.get('reason')}"
         )
+    if isinstance(matrix, str):  # as in a PDAL pipeline
+        return _from_rows(text.number_rows(matrix))
     try:
-        if isinstance(matrix := report.get("matrix"), str):
-            return _from_rows(text.number_rows(matrix))
         if matrix is not None:
-            return _from_rows(
-                np.atleast_2d(np.array(matrix, float)).reshape(-1, np.shape(matrix)[-1]).tolist()
-            )
-        scale, *pose = (float(({"scale": 1.0} | report)[key]) for key in POSE_KEYS)
-    except InputError:
+            array = np.array(matrix, float)
+            return _from_rows(array.reshape(-1, array.shape[-1]).tolist())
+        report.setdefault("scale", 1.0)
+        scale, x, y, z, *quaternion = (float(report[key]) for key in POSE_KEYS)
+    except InputError:  # it is a ValueError, and has the better message
         raise
     except (KeyError, TypeError, ValueError, IndexError, OverflowError):
         raise InputError(
             "the JSON needs a 4x4 'matrix' of numbers, or x, y, z, qx, qy, qz, qw and maybe scale"
         ) from None
-    return Sim3.from_quaternion(scale, pose[3:], pose[:3])
+    return Sim3.from_quaternion(scale, quaternion, [x, y, z])
 
 
 def as_dict(transform: Sim3 | None) -> dict[str, Any]:
@@ -101,14 +108,17 @@ def output_format(path: PathLike | None, format: str | None) -> str:
 
 def encode(transform: Sim3, format: str) -> bytes:
     if format == "npy":
-        npy.write_array(buffer := io.BytesIO(), transform.matrix)
+        buffer = io.BytesIO()
+        npy.write_array(buffer, transform.matrix)
         return buffer.getvalue()
     if format == "json":
         return (json.dumps(as_dict(transform)) + "\n").encode()
-    colmap = [transform.scale, *transform.quaternion_xyzw[[3, 0, 1, 2]], *transform.translation]
-    rows: Any = {
+    qx, qy, qz, qw = transform.quaternion_xyzw
+    rows = {
         "matrix": transform.matrix,
-        "pdal": [transform.matrix.ravel()],
-        "colmap": [colmap],
+        "pdal": transform.matrix.reshape(1, 16),
+        "colmap": np.array([[transform.scale, qw, qx, qy, qz, *transform.translation]]),
     }[format]
-    return "".join(" ".join(f"{value + 0.0:.17g}" for value in row) + "\n" for row in rows).encode()
+    # Adding zero turns -0.0 into 0.0.
+    lines = [" ".join(f"{value + 0.0:.17g}" for value in row) + "\n" for row in rows]
+    return "".join(lines).encode()
