@@ -1,253 +1,119 @@
-"""Many scans into one frame: join them, close the loops, and solve the pose graph."""
+"""The whole of `regcli merge`: check the inputs, register the scans, and write the folder."""
 
 from __future__ import annotations
 
-import math
 import os
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import Any
 
-import numpy as np
-
+from regcli.backends.device import Request
 from regcli.core.arrays import Array
-from regcli.core.options import Options
-from regcli.core.sim3 import Sim3
-from regcli.core.stages import Stages
+from regcli.core.errors import InputError
+from regcli.core.options import READER_FLAGS, Options, length
+from regcli.core.stages import Listener, Stages
+from regcli.io.clouds import write_cloud
+from regcli.io.files import split_key
 from regcli.io.hints import Hints
-from regcli.jobs.merge import retrieval
-from regcli.jobs.merge.links import Attempt, Link, ScanSummary, Setup, Size
-from regcli.jobs.merge.shared_scan import common_voxel
-from regcli.jobs.merge.workers import Work, here, on_cluster
-from regcli.registration import pose_graph
+from regcli.io.scan_poses import read_scan_poses
+from regcli.jobs.merge import downsample, files, report
+from regcli.jobs.merge.multiway import Merged, Plan, merge_scans
+from regcli.report import document
 
-_LEAST_OVERLAP = 0.3  # that the poses must predict for a loop
-_FAR = 4  # links between two scans, from which on a loop corrects drift more than noise
+# The fields of `Options` that a merge takes as flags.
+FIT_OPTIONS = ("model", "method", "voxel", "max_distance", "seed", "device")
 
 
 @dataclass(frozen=True)
-class Plan:
-    paths: Sequence[str]
-    options: Options
+class MergeJob:
+    """The command's arguments and flags; docs/merge.md describes them."""
+
+    scans: Sequence[str]
+    output: str
+    options: Options = field(default_factory=lambda: Options(model="se3"))
     hints: Hints = field(default_factory=Hints)
-    start: Sequence[Sim3] | None = None  # T_world_scan
+    format: str = "ply"
+    thin: float | str | None = None
+    poses: str | None = None
     unordered: bool = False
-    loops: int = 2  # tried per scan, at most
+    loops: int = 2
+    scheduler: str | None = None
+    workers: int | None = None
+    force: bool = False
 
 
-@dataclass(eq=False)
-class Merged:
-    poses: list[Sim3 | None]  # onto scan 0; None for a scan that is not attached to it
-    groups: list[list[int]]  # of scans that are joined to each other
-    sizes: list[Size]
-    links: list[Link]  # every pair that was tried
-    outcomes: dict[
-        Link, tuple[float, float]
-    ]  # for those that fitted: the weight and the residual in the graph
-    described: int
-    warnings: list[str]
+@dataclass(frozen=True, eq=False)
+class MergeOutput:
+    report: dict[str, Any]  # as written to report.json
+    matrices: Array | None  # as written to poses.npy; None if only the report was written
+    summary: str  # one line for the user
 
 
-def merge_scans(
-    plan: Plan, stages: Stages, scheduler: str | None = None, workers: int | None = None
-) -> Merged:
-    setup = Setup(
-        os.urandom(8).hex(), tuple(plan.paths), plan.hints, plan.options.for_pairing("none")
-    )
-    notes: list[str] = []
+def run_merge(job: MergeJob, listener: Listener | None = None) -> MergeOutput:
+    """Writes the report, and the other files if every scan is attached or the job is forced."""
+    _check_scans(job.scans)
+    thin = None if job.thin is None else length("thin", job.thin)
+    Request.parse(job.options.device)  # refuses a bad device before the folder is made
+    scaled = job.options.model == "sim3"
+    start = None if job.poses is None else read_scan_poses(job.poses, len(job.scans), scaled)
+    plan = Plan(job.scans, job.options, job.hints, start, job.unordered, job.loops)
+    other_inputs = [path for path in (job.poses, job.hints.intrinsics) if path]
+    paths = files.prepare(job.output, job.format, [*job.scans, *other_inputs])
 
-    def job(given: Setup, work: Work) -> Merged:
-        return _Merge(plan, given, work, stages).run()
+    stages = Stages(listener)
+    merged = merge_scans(plan, stages, job.scheduler, job.workers)
 
-    if scheduler is None and workers is None:
-        merged = here(job, setup, stages.tell, notes)
+    if job.force or not merged.unattached:
+        with stages("write", "writing the files"):
+            if "cloud" in paths:
+                merged.warnings += _write_merged_cloud(paths["cloud"], plan, merged, thin)
+            files.write_poses_and_graphs(paths, merged, scaled)
+        matrices = files.pose_matrices(merged)
+        destination = job.output
     else:
-        merged = on_cluster(job, setup, scheduler, workers, notes)
-    merged.warnings[:0] = dict.fromkeys(notes)
-    return merged
+        paths = {"report": paths["report"]}
+        matrices = None
+        destination = paths["report"]
+    merged.warnings += files.leftovers(job.output, paths.values())
+
+    content = report.as_dict(plan, merged)
+    content |= {"files": paths, "settings": _settings(job, thin), "timings": stages.seconds}
+    document.write(paths["report"], content)
+    return MergeOutput(content, matrices, f"{report.summary(merged)}; wrote {destination}")
 
 
-def edge_of(link: Link) -> pose_graph.Edge:
-    """Any link may be outvoted, a neighbour too."""
-    assert link.transform is not None
-    source, target = link.attempt.source, link.attempt.target
-    return pose_graph.Edge(
-        source, target, link.transform, link.information, True, link.anchors, link.stiffness
-    )
-
-
-class _Merge:
-    def __init__(self, plan: Plan, setup: Setup, work: Work, stages: Stages) -> None:
-        self.plan, self.setup, self.work, self.stages = plan, setup, work, stages
-        self.count, self.scaled = len(plan.paths), not setup.options.transforms.holds_scale
-        self.links: list[Link] = []
-        self.closed = np.eye(self.count, dtype=bool)  # pairs that were tried, or cannot be
-
-    def run(self) -> Merged:
-        with self.stages("describe", "describing the scans"):
-            self._describe()
-        with self.stages("join", "registering neighbours"):
-            if not self.plan.unordered:
-                self._try([self._attempt(k, k + 1, "neighbour") for k in range(self.count - 1)])
-            self._bridge()
-        with self.stages("loops", "closing loops"):
-            for turn in range(self.plan.loops):
-                self._try(self._loops(by_looks=turn == 0))
-        with self.stages("graph", "solving the pose graph"):
-            solved = self._solved()
-        roots = self._roots()
-        outcomes = dict(
-            zip(self._fitted(), zip(solved.weights, solved.residuals, strict=True), strict=True)
-        )
-        return Merged(
-            [pose if root == 0 else None for pose, root in zip(solved.poses, roots, strict=True)],
-            [np.flatnonzero(roots == root).tolist() for root in np.unique(roots)],
-            self.sizes,
-            self.links,
-            outcomes,
-            sum(look.described for look in self.looks) + sum(link.described for link in self.links),
-            [note for size in self.sizes for note in size.notes] + self._warnings(outcomes),
-        )
-
-    def _describe(self) -> None:
-        self.sizes: list[Size] = self.work(self.setup, "size", list(range(self.count)))
-        sound = [k for k, size in enumerate(self.sizes) if not size.fault]
-        faulty = np.array([bool(size.fault) for size in self.sizes])
-        self.closed |= faulty | faulty[:, None]
-        if sound and not self.scaled:
-            voxels, spacings = (
-                [self.sizes[k].voxel for k in sound],
-                [self.sizes[k].spacing for k in sound],
+def _check_scans(scans: Sequence[str]) -> None:
+    for path in scans:
+        file, _ = split_key(path)
+        if os.path.isdir(file):
+            example = os.path.join(path, "*.ply")
+            raise InputError(f"{path}: this is a folder; name the scans in it, as in {example}")
+        if file != "-" and not os.path.exists(file):
+            raise InputError(f"{path}: no such file; check the path")
+        if not os.path.isfile(file):
+            raise InputError(
+                f"{path}: a scan is read more than once, so it cannot be a pipe; save it to a file"
             )
-            self.setup = replace(self.setup, ladder=common_voxel(voxels, spacings))
-        seen = dict(zip(sound, self.work(self.setup, "look", sound), strict=True))
-        self.looks: list[ScanSummary] = [
-            seen.get(k, ScanSummary(np.empty((0, 3)), 0, np.empty(0))) for k in range(self.count)
-        ]
-        self.likeness = np.zeros(self.closed.shape)
-        if sound:
-            self.likeness[np.ix_(sound, sound)] = retrieval.likeness(
-                [seen[k].descriptors for k in sound]
-            )
+    if len(scans) < 2:
+        raise InputError("merging needs two scans or more; name them all")
 
-    def _attempt(
-        self, one: int, other: int, kind: str, poses: Sequence[Sim3] | None = None
-    ) -> Attempt:
-        """The later scan is the source. Joining starts from the user's poses, if there are any."""
-        target, source = sorted((int(one), int(other)))
-        poses = poses if kind == "loop" else self.plan.start
-        start = poses[target].inverse() @ poses[source] if poses else None
-        return Attempt(source, target, kind, start, start is not None and kind != "loop")
 
-    def _try(self, attempts: list[Attempt]) -> None:
-        fresh = []
-        for attempt in attempts:
-            if not self.closed[attempt.source, attempt.target]:
-                self.closed[attempt.source, attempt.target] = self.closed[
-                    attempt.target, attempt.source
-                ] = True
-                fresh.append(attempt)
-        self.links += self.work(
-            self.setup, "link", sorted(fresh, key=lambda one: (one.source, one.target))
-        )
+def _write_merged_cloud(
+    path: str, plan: Plan, merged: Merged, thin: float | str | None
+) -> list[str]:
+    """Returns warnings."""
+    cloud = downsample.merged_cloud(plan, merged, downsample.voxel_size(thin, merged))
+    return [*cloud.notes, *write_cloud(path, cloud)]
 
-    def _bridge(self) -> None:
-        """Each group but the largest tries its likeliest partners outside, more of them in each round. A scan starts
-        a number of attempts that grows with log n."""
-        promise = self.likeness.copy()
-        if self.plan.start:
-            promise += 2 * self._overlaps(self.plan.start)
-        if not self.plan.unordered:
-            order = np.arange(self.count)
-            promise += np.abs(order - order[:, None]) == 2
-        left, width = np.full(self.count, 3 + math.ceil(math.log2(self.count))), 1
-        while True:
-            roots, attempts = self._roots(), []
-            for root, _ in Counter(roots.tolist()).most_common()[1:]:
-                members = np.flatnonzero((roots == root) & (left > 0))
-                scores = np.where(self.closed[members] | (roots == root), -np.inf, promise[members])
-                for row in np.argsort(-scores.max(axis=1), kind="stable")[:width]:
-                    if np.isfinite(scores[row].max()):
-                        left[members[row]] -= 1
-                        attempts.append(
-                            self._attempt(members[row], int(scores[row].argmax()), "bridge")
-                        )
-            if not attempts:
-                return
-            self._try(attempts)
-            width = min(width + 1, 8)
 
-    def _loops(self, by_looks: bool) -> list[Attempt]:
-        """For each scan, the partner that the poses overlap with it most, those far away in the graph first. Drift
-        can hide a loop from the poses, so a far scan that looks as like it as its linked ones do is tried too."""
-        from scipy.sparse.csgraph import shortest_path
-
-        linked = np.zeros(self.closed.shape, bool)
-        for link in self._fitted():
-            linked[link.attempt.source, link.attempt.target] = linked[
-                link.attempt.target, link.attempt.source
-            ] = True
-        hops, poses = shortest_path(linked, unweighted=True), self._solved().poses
-        shares, untried, attempts = self._overlaps(poses), ~self.closed & np.isfinite(hops), []
-        for k in range(self.count):
-            scores = np.where(
-                untried[k] & (shares[k] >= _LEAST_OVERLAP), shares[k] + (hops[k] >= _FAR), 0
-            )
-            looks = np.where(untried[k] & (hops[k] >= _FAR), self.likeness[k], 0)
-            if (
-                by_looks
-                and scores.max() < 1
-                and looks.max() > self.likeness[k, linked[k]].min(initial=1)
-            ):
-                scores = looks
-            if scores.max() > 0:
-                other = int(scores.argmax())
-                attempts.append(
-                    self._attempt(
-                        k, other, "loop", poses if shares[k, other] >= _LEAST_OVERLAP else None
-                    )
-                )
-        return attempts
-
-    def _overlaps(self, poses: Sequence[Sim3]) -> Array:
-        placed = list(zip(poses, self.looks, strict=True))
-        return retrieval.overlaps(
-            [p.apply(look.outline) for p, look in placed],
-            [p.scale * look.reach for p, look in placed],
-        )
-
-    def _fitted(self) -> list[Link]:
-        """The surest first: what joined the scans before the loops, and clean fits before others."""
-        fitted = [link for link in self.links if link.transform]
-        return sorted(
-            fitted, key=lambda link: (link.attempt.kind == "loop", -link.figures["purity"])
-        )
-
-    def _roots(self) -> Array:
-        return np.array(
-            pose_graph.chain([Sim3()] * self.count, list(map(edge_of, self._fitted())))[2]
-        )
-
-    def _solved(self) -> pose_graph.Optimised:
-        edges = list(map(edge_of, self._fitted()))
-        poses, _, roots = pose_graph.chain([Sim3()] * self.count, edges)
-        largest = Counter(roots).most_common(1)[0][0] if roots.count(0) == 1 else 0
-        group = [k for k in range(self.count) if roots[k] == largest]
-        radius = float(np.median([poses[k].scale * self.sizes[k].radius for k in group]))
-        voxel = float(np.median([poses[k].scale * self.sizes[k].voxel for k in group]))
-        tolerance = min(pose_graph.TOLERANCE, voxel / radius)
-        return pose_graph.optimise(
-            poses, edges, scaled=self.scaled, radius=radius, tolerance=tolerance, soft=True
-        )
-
-    def _warnings(self, outcomes: dict[Link, tuple[float, float]]) -> list[str]:
-        warnings = []
-        for link, (weight, residual) in outcomes.items():
-            pair = f"{self.plan.paths[link.attempt.source]} onto {self.plan.paths[link.attempt.target]}"
-            if not weight:
-                warnings.append(
-                    f"{pair}: dropped, because the other links put it {residual:.3g} away"
-                )
-            elif link.attempt.kind != "loop":
-                warnings += [f"{pair}: {warning}" for warning in link.warnings]
-        return warnings
+def _settings(job: MergeJob, thin: float | str | None) -> dict[str, Any]:
+    return {
+        **{name: getattr(job.options, name) for name in FIT_OPTIONS},
+        **{name: getattr(job.hints, name) for name in READER_FLAGS},
+        "thin": thin,
+        "poses": job.poses,
+        "unordered": job.unordered,
+        "loops": job.loops,
+        "scheduler": job.scheduler,
+        "workers": job.workers,
+    }

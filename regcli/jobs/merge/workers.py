@@ -1,94 +1,116 @@
-"""Where a merge's work runs: on a workbench in this process, or on one in each worker of a cluster."""
+"""Where a merge's scans are loaded and registered: in this process, or on a cluster's workers."""
 
 from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Protocol, TypeVar
 
-from regcli.backends import device as choice
-from regcli.jobs.merge.links import ScanCache, Setup
+from regcli.backends import device
+from regcli.core.stages import Listener
+from regcli.jobs.merge.links import Attempt, ScanCache, Setup
 
+T = TypeVar("T")
 R = TypeVar("R")
-Work = Callable[[Setup, str, list[Any]], list[Any]]  # a method of `ScanCache`, over items
+Outcome = TypeVar("Outcome")
 
-_BATCH = 4  # pairs in a row share scans, so they go to one worker
+_BATCH_SIZE = 4  # consecutive pairs share scans, so they go to one worker
 
-_lock = threading.Lock()
-_benches: dict[str, ScanCache] = {}
+# On a worker: the scan cache of the latest merge, by its token.
+_worker_caches: dict[str, ScanCache] = {}
+_worker_lock = threading.Lock()
 
 
-def here(
-    job: Callable[[Setup, Work], R], setup: Setup, tell: Callable[[str], None], notes: list[str]
-) -> R:
-    def at(place: choice.Device) -> R:
-        bench = ScanCache(setup, place)
+class MapScans(Protocol):
+    """Calls a method of `ScanCache` on each item, wherever the scans are held."""
 
-        def work(now: Setup, method: str, items: list[Any]) -> list[Any]:
-            bench.setup, answers = now, []
+    def __call__(
+        self, setup: Setup, method: Callable[[ScanCache, T], R], items: Sequence[T]
+    ) -> list[R]: ...
+
+
+def run_here(
+    job: Callable[[Setup, MapScans], Outcome], setup: Setup, tell: Listener, warn: Listener
+) -> Outcome:
+    """Runs `job` with one scan cache in this process."""
+
+    def run_on(chosen: device.Device) -> Outcome:
+        cache = ScanCache(setup, chosen)
+
+        def map_scans(
+            setup: Setup, method: Callable[[ScanCache, T], R], items: Sequence[T]
+        ) -> list[R]:
+            cache.setup = setup
+            results = []
             for number, item in enumerate(items, 1):
-                tell(
-                    f"{'registering pair' if method == 'link' else 'reading scan'} {number} of {len(items)}"
-                )
-                answers.append(getattr(bench, method)(item))
-            return answers
+                doing = "registering pair" if isinstance(item, Attempt) else "reading scan"
+                tell(f"{doing} {number} of {len(items)}")
+                results.append(method(cache, item))
+            return results
 
-        return job(setup, work)
+        return job(setup, map_scans)
 
-    return choice.run(at, choice.Request.parse(setup.options.device), True, tell, notes.append)
+    return device.run(run_on, device.Request.parse(setup.options.device), True, tell, warn)
 
 
-def on_cluster(
-    job: Callable[[Setup, Work], R],
+def run_on_cluster(
+    job: Callable[[Setup, MapScans], Outcome],
     setup: Setup,
     scheduler: str | None,
     workers: int | None,
-    notes: list[str],
-) -> R:
-    from regcli.jobs.cluster import pool
+    warn: Listener,
+) -> Outcome:
+    """Runs `job` here, with a scan cache in each of the cluster's workers."""
+    from regcli.jobs import cluster
 
-    choice.Request.parse(setup.options.device)  # a bad one is refused before any worker starts
-    with pool(scheduler, workers, setup.options.device) as cluster:
+    device.Request.parse(setup.options.device)  # refuses a bad device before any worker starts
+    with cluster.pool(scheduler, workers, setup.options.device) as pool:
 
-        def work(now: Setup, method: str, items: list[Any]) -> list[Any]:
-            batches, answers = [items[k : k + _BATCH] for k in range(0, len(items), _BATCH)], []
-            for some, said in cluster.map(partial(_on_worker, now, method), batches):
-                answers += some
-                notes.extend(said)
-            return answers
+        def map_scans(
+            setup: Setup, method: Callable[[ScanCache, T], R], items: Sequence[T]
+        ) -> list[R]:
+            batches = [items[k : k + _BATCH_SIZE] for k in range(0, len(items), _BATCH_SIZE)]
+            results: list[R] = []
+            for batch_results, warnings in pool.map(partial(_run_batch, setup, method), batches):
+                results += batch_results
+                for warning in warnings:
+                    warn(warning)
+            return results
 
-        return job(_with_absolute_paths(setup), work)
+        return job(_with_absolute_paths(setup), map_scans)
 
 
 def _with_absolute_paths(setup: Setup) -> Setup:
-    camera = setup.hints.intrinsics
-    camera = (
-        os.path.abspath(camera) if isinstance(camera, str) and os.path.isfile(camera) else camera
-    )
-    return replace(
-        setup,
-        paths=tuple(map(os.path.abspath, setup.paths)),
-        hints=replace(setup.hints, intrinsics=camera),
-    )
+    """Workers have working directories of their own."""
+    hints = setup.hints
+    if isinstance(hints.intrinsics, str) and os.path.isfile(hints.intrinsics):
+        hints = replace(hints, intrinsics=os.path.abspath(hints.intrinsics))
+    paths = tuple(os.path.abspath(path) for path in setup.paths)
+    return replace(setup, paths=paths, hints=hints)
 
 
-def _on_worker(setup: Setup, method: str, items: list[Any]) -> tuple[list[Any], list[str]]:
-    """A workbench's answers to some items, and any warnings about the device. On the CPU the workbench is kept for
-    the next call; what a GPU holds ends with the call."""
+def _run_batch(
+    setup: Setup, method: Callable[[ScanCache, T], R], items: Sequence[T]
+) -> tuple[list[R], list[str]]:
+    """Runs on a worker. Returns the results, and any warnings about the device.
 
-    def work(place: choice.Device) -> list[Any]:
-        bench = _benches.get(setup.token) or ScanCache(setup, place)
-        bench.setup = setup
-        _benches.clear()
-        if place.gpu is None:
-            _benches[setup.token] = bench
-        return [getattr(bench, method)(item) for item in items]
+    On the CPU the cache is kept for the next batch. GPU memory is freed when the batch ends, so a
+    cache on the GPU cannot be kept.
+    """
 
-    notes: list[str] = []
-    with _lock:
-        return choice.run(
-            work, choice.Request.parse(setup.options.device), True, lambda _: None, notes.append
-        ), notes
+    def run_on(chosen: device.Device) -> list[R]:
+        cache = _worker_caches.get(setup.token) or ScanCache(setup, chosen)
+        cache.setup = setup
+        _worker_caches.clear()
+        if chosen.gpu is None:
+            _worker_caches[setup.token] = cache
+        return [method(cache, item) for item in items]
+
+    request = device.Request.parse(setup.options.device)
+    warnings: list[str] = []
+    with _worker_lock:
+        results = device.run(run_on, request, True, lambda _: None, warnings.append)
+    return results, warnings

@@ -1,0 +1,309 @@
+"""Multiway registration: choose the pairs, register them, close loops, and solve the pose graph."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse.csgraph import shortest_path
+
+from regcli.core.arrays import Array
+from regcli.core.options import Options
+from regcli.core.sim3 import Sim3
+from regcli.core.stages import Stages
+from regcli.io.hints import Hints
+from regcli.jobs.merge import retrieval, workers
+from regcli.jobs.merge.links import Attempt, Link, ScanCache, ScanSummary, Setup, Size
+from regcli.jobs.merge.shared_scan import common_voxel
+from regcli.registration import pose_graph
+
+# The overlap that the poses must predict for a pair to be tried as a loop closure from them.
+_MIN_LOOP_OVERLAP = 0.3
+# From this many edges between two scans, a loop closure corrects drift more than it adds noise.
+_DISTANT_HOPS = 4
+# The most scans of one group that try a partner in one round of bridging.
+_MAX_BRIDGES_PER_ROUND = 8
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The scans, and how to register them."""
+
+    paths: Sequence[str]
+    options: Options
+    hints: Hints = field(default_factory=Hints)
+    start: Sequence[Sim3] | None = None  # a rough T_world_scan for each scan
+    unordered: bool = False  # if true, consecutive scans need not overlap
+    loops: int = 2  # the most loop closures tried per scan
+
+
+class EdgeOutcome(NamedTuple):
+    """What the pose graph made of a registered pair."""
+
+    weight: float  # 0 if the edge was dropped
+    residual: float  # an RMS distance, in scan 0's unit
+
+
+@dataclass(eq=False)
+class Merged:
+    poses: list[Sim3 | None]  # onto scan 0; None for a scan that is not attached to it
+    groups: list[list[int]]  # the connected components of the graph
+    sizes: list[Size]
+    links: list[Link]  # every pair that was tried
+    outcomes: dict[Link, EdgeOutcome]  # for the links that have a transform
+    descriptor_sets: int  # how many times a scan's descriptors were computed
+    warnings: list[str]
+
+    @property
+    def attached(self) -> dict[int, Sim3]:
+        """The poses that were found, by scan."""
+        return {scan: pose for scan, pose in enumerate(self.poses) if pose is not None}
+
+    @property
+    def unattached(self) -> list[int]:
+        return [scan for scan, pose in enumerate(self.poses) if pose is None]
+
+
+def merge_scans(
+    plan: Plan, stages: Stages, scheduler: str | None = None, worker_count: int | None = None
+) -> Merged:
+    """Finds each scan's pose: in this process, or on a Dask cluster if one is asked for."""
+    token = os.urandom(8).hex()
+    setup = Setup(token, tuple(plan.paths), plan.hints, plan.options.for_pairing("none"))
+    device_warnings: list[str] = []
+
+    def job(setup: Setup, map_scans: workers.MapScans) -> Merged:
+        return MultiwayRegistration(plan, setup, map_scans, stages).run()
+
+    if scheduler is None and worker_count is None:
+        merged = workers.run_here(job, setup, stages.tell, device_warnings.append)
+    else:
+        merged = workers.run_on_cluster(job, setup, scheduler, worker_count, device_warnings.append)
+    merged.warnings = [*dict.fromkeys(device_warnings), *merged.warnings]
+    return merged
+
+
+def edge_of(link: Link) -> pose_graph.Edge:
+    """Every link counts as a loop closure, so that the graph may drop a false neighbour too."""
+    assert link.transform is not None
+    return pose_graph.Edge(
+        link.attempt.source,
+        link.attempt.target,
+        link.transform,
+        information=link.information,
+        loop=True,
+        anchors=link.anchors,
+        stiffness=link.stiffness,
+    )
+
+
+class MultiwayRegistration:
+    """Decides which pairs to register. `map_scans` does all the work that needs a scan's points."""
+
+    def __init__(
+        self, plan: Plan, setup: Setup, map_scans: workers.MapScans, stages: Stages
+    ) -> None:
+        self.plan = plan
+        self.setup = setup
+        self.map_scans = map_scans
+        self.stages = stages
+        self.count = len(plan.paths)
+        self.scaled = not setup.options.transforms.holds_scale
+        self.sizes: list[Size] = []
+        self.summaries: list[ScanSummary] = []
+        self.links: list[Link] = []
+        self.similarity = np.zeros((self.count, self.count))
+        # The pairs that have not been tried, and whose scans can both be registered.
+        self.untried = ~np.eye(self.count, dtype=bool)
+
+    def run(self) -> Merged:
+        with self.stages("describe", "describing the scans"):
+            self._describe_scans()
+        with self.stages("join", "registering neighbours"):
+            if not self.plan.unordered:
+                self._register_neighbours()
+            self._bridge_groups()
+        with self.stages("loops", "closing loops"):
+            for turn in range(self.plan.loops):
+                self._register(self._propose_loops(use_similarity=turn == 0))
+        with self.stages("graph", "solving the pose graph"):
+            solved = self._solve()
+        return self._result(solved)
+
+    def _describe_scans(self) -> None:
+        self.sizes = self.map_scans(self.setup, ScanCache.size, range(self.count))
+        usable = [scan for scan, size in enumerate(self.sizes) if not size.fault]
+        unusable = [scan for scan, size in enumerate(self.sizes) if size.fault]
+        self.untried[unusable, :] = False
+        self.untried[:, unusable] = False
+        if usable and not self.scaled:
+            voxels = [self.sizes[scan].voxel for scan in usable]
+            spacings = [self.sizes[scan].spacing for scan in usable]
+            self.setup = replace(self.setup, ladder=common_voxel(voxels, spacings))
+
+        summaries = self.map_scans(self.setup, ScanCache.look, usable)
+        self.summaries = [ScanSummary(np.empty((0, 3)), 0, np.empty(0))] * self.count
+        for scan, summary in zip(usable, summaries, strict=True):
+            self.summaries[scan] = summary
+        if usable:
+            descriptors = [summary.descriptors for summary in summaries]
+            self.similarity[np.ix_(usable, usable)] = retrieval.similarity(descriptors)
+
+    def _register(self, attempts: list[Attempt]) -> None:
+        """Registers each pair that has not been tried."""
+        new = []
+        for attempt in attempts:
+            if self.untried[attempt.source, attempt.target]:
+                self.untried[attempt.source, attempt.target] = False
+                self.untried[attempt.target, attempt.source] = False
+                new.append(attempt)
+        new.sort(key=lambda attempt: (attempt.source, attempt.target))
+        self.links += self.map_scans(self.setup, ScanCache.link, new)
+
+    def _register_neighbours(self) -> None:
+        scans = range(self.count - 1)
+        self._register([_attempt(scan, scan + 1, "neighbour", self.plan.start) for scan in scans])
+
+    def _bridge_groups(self) -> None:
+        """Each group but the largest tries its likeliest partners outside, more in each round.
+
+        The number of attempts that one scan may start grows with the logarithm of the count.
+        """
+        scores = self._bridge_scores()
+        attempts_left = np.full(self.count, 3 + math.ceil(math.log2(self.count)))
+        per_group = 1
+        while pairs := self._propose_bridges(scores, attempts_left > 0, per_group):
+            for scan, _ in pairs:
+                attempts_left[scan] -= 1
+            self._register([_attempt(*pair, "bridge", self.plan.start) for pair in pairs])
+            per_group = min(per_group + 1, _MAX_BRIDGES_PER_ROUND)
+
+    def _bridge_scores(self) -> Array:
+        """How likely each pair is to overlap, by its descriptors, the user's poses and order."""
+        scores = self.similarity.copy()
+        if self.plan.start:
+            scores += 2 * self._predicted_overlaps(self.plan.start)
+        if not self.plan.unordered:
+            order = np.arange(self.count)
+            scores[np.abs(order - order[:, None]) == 2] += 1  # pairs that skip one bad scan
+        return scores
+
+    def _propose_bridges(
+        self, scores: Array, may_start: Array, per_group: int
+    ) -> list[tuple[int, int]]:
+        """Pairs of a scan and its best untried partner in another group."""
+        roots = self._roots()
+        pairs = []
+        for root, _ in Counter(roots.tolist()).most_common()[1:]:
+            members = np.flatnonzero((roots == root) & may_start)
+            allowed = self.untried[members] & (roots != root)
+            candidates = np.where(allowed, scores[members], -np.inf)
+            best_scores = candidates.max(axis=1)
+            for row in np.argsort(-best_scores, kind="stable")[:per_group]:
+                if np.isfinite(best_scores[row]):
+                    pairs.append((int(members[row]), int(candidates[row].argmax())))
+        return pairs
+
+    def _propose_loops(self, use_similarity: bool) -> list[Attempt]:
+        """For each scan, the partner that overlaps it most; those distant in the graph go first.
+
+        Drift can hide a loop from the poses. So with `use_similarity`, a scan that overlaps no
+        distant one tries a distant one that is more similar to it than one of its linked scans is.
+        """
+        linked = np.zeros((self.count, self.count), bool)
+        for link in self._fitted_links():
+            linked[link.attempt.source, link.attempt.target] = True
+        linked |= linked.T
+        hops = shortest_path(linked, unweighted=True)
+        distant = hops >= _DISTANT_HOPS
+        allowed = self.untried & np.isfinite(hops)
+        poses = self._solve().poses
+        overlaps = self._predicted_overlaps(poses)
+        overlapping = overlaps >= _MIN_LOOP_OVERLAP
+
+        attempts = []
+        for scan in range(self.count):
+            # An overlap is at most 1, so adding 1 puts distant scans before all others.
+            scores = np.where(distant[scan], overlaps[scan] + 1, overlaps[scan])
+            scores = np.where(allowed[scan] & overlapping[scan], scores, 0)
+            if use_similarity and scores.max() < 1:
+                similarity = np.where(allowed[scan] & distant[scan], self.similarity[scan], 0)
+                if similarity.max() > self.similarity[scan, linked[scan]].min(initial=1):
+                    scores = similarity
+            if scores.max() > 0:
+                partner = int(scores.argmax())
+                start = poses if overlapping[scan, partner] else None
+                attempts.append(_attempt(scan, partner, "loop", start))
+        return attempts
+
+    def _predicted_overlaps(self, poses: Sequence[Sim3]) -> Array:
+        samples = []
+        max_distances = []
+        for pose, summary in zip(poses, self.summaries, strict=True):
+            samples.append(pose.apply(summary.outline))
+            max_distances.append(pose.scale * summary.reach)
+        return retrieval.overlaps(samples, max_distances)
+
+    def _fitted_links(self) -> list[Link]:
+        """The most trusted first: loop closures come last, and then surface consistency decides."""
+        fitted = [link for link in self.links if link.transform]
+        fitted.sort(key=lambda link: (link.attempt.kind == "loop", -link.figures["purity"]))
+        return fitted
+
+    def _edges(self) -> list[pose_graph.Edge]:
+        return [edge_of(link) for link in self._fitted_links()]
+
+    def _roots(self) -> Array:
+        """For each scan, the first scan of its group."""
+        return np.array(pose_graph.chain([Sim3()] * self.count, self._edges()).roots)
+
+    def _solve(self) -> pose_graph.Optimised:
+        edges = self._edges()
+        poses, _, roots = pose_graph.chain([Sim3()] * self.count, edges)
+        # Scan 0's group sets the tolerance. If scan 0 is alone, the largest group does.
+        main_root = Counter(roots).most_common(1)[0][0] if roots.count(0) == 1 else 0
+        group = [scan for scan in range(self.count) if roots[scan] == main_root]
+        radius = float(np.median([poses[scan].scale * self.sizes[scan].radius for scan in group]))
+        voxel = float(np.median([poses[scan].scale * self.sizes[scan].voxel for scan in group]))
+        tolerance = min(pose_graph.TOLERANCE, voxel / radius)
+        return pose_graph.optimise(
+            poses, edges, scaled=self.scaled, radius=radius, tolerance=tolerance, soft=True
+        )
+
+    def _result(self, solved: pose_graph.Optimised) -> Merged:
+        roots = self._roots()
+        poses = [pose if roots[scan] == 0 else None for scan, pose in enumerate(solved.poses)]
+        groups = [np.flatnonzero(roots == root).tolist() for root in np.unique(roots)]
+        outcomes = {
+            link: EdgeOutcome(solved.weights[edge], solved.residuals[edge])
+            for edge, link in enumerate(self._fitted_links())
+        }
+        descriptor_sets = sum(summary.described for summary in self.summaries)
+        descriptor_sets += sum(link.described for link in self.links)
+        warnings = [note for size in self.sizes for note in size.notes]
+        for link, outcome in outcomes.items():
+            warnings += self._link_warnings(link, outcome)
+        return Merged(poses, groups, self.sizes, self.links, outcomes, descriptor_sets, warnings)
+
+    def _link_warnings(self, link: Link, outcome: EdgeOutcome) -> list[str]:
+        pair = f"{self.plan.paths[link.attempt.source]} onto {self.plan.paths[link.attempt.target]}"
+        if not outcome.weight:
+            return [f"{pair}: dropped, because the other links put it {outcome.residual:.3g} away"]
+        if link.attempt.kind == "loop":
+            return []
+        return [f"{pair}: {warning}" for warning in link.warnings]
+
+
+def _attempt(one: int, other: int, kind: str, poses: Sequence[Sim3] | None) -> Attempt:
+    """The later scan is the source. `poses` give the start: the graph's, or else the user's."""
+    target, source = sorted((one, other))
+    if not poses:
+        return Attempt(source, target, kind)
+    start = poses[target].inverse() @ poses[source]
+    start_is_users = kind != "loop"
+    return Attempt(source, target, kind, start, start_is_users)
