@@ -15,7 +15,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, closing, contextmanager
 from ctypes import c_int
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from regcli.backends.device import Request
 from regcli.backends.threads import thread_count
@@ -24,35 +24,53 @@ from regcli_kernels.runtime import driver
 
 T = TypeVar("T")
 R = TypeVar("R")
-_Outcome = tuple[Any, Exception | None]  # a result, or an error
 
 CONNECT_SECONDS = 15.0
-PATIENCE_SECONDS = 120.0  # with work to do and no worker to do it
+PATIENCE_SECONDS = 120.0  # how long work may wait while the cluster has no worker
 _POLL_SECONDS = 2.0
-_AHEAD_PER_WORKER = (
-    8  # so that one slow item does not idle the others, and a long list does not fill memory
-)
+# Items submitted ahead: enough that one slow item does not idle the other workers, and few enough
+# that a long list does not fill memory.
+_AHEAD_PER_WORKER = 8
+_SILENT = logging.CRITICAL + 1
+
 _ADDRESS = re.compile(r"(?:(?:tcp|tls|wss?|ucxx?)://)?(?:[\w.-]+|\[[^\]\s]+\]):([0-9]{1,5})")
-_DEAF_TO_CTRL_C = (
-    "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"  # the command stops its workers
-)
-_LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://"}
-_NO_DASHBOARD = {
+_WORKERS_DIED = "every worker that took this job died, perhaps for lack of memory; try it alone"
+
+# Local workers ignore Ctrl-C, because the command stops them itself.
+_IGNORE_SIGINT = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
+_LOOPBACK_ONLY = {
+    "host": "127.0.0.1",
+    "protocol": "tcp://",
     "dashboard": False,
-    "dashboard_address": "127.0.0.1:0",
-}  # Dask binds this port even so
+    "dashboard_address": "127.0.0.1:0",  # Dask binds this port even without a dashboard
+}
 _LOCAL_SETTINGS = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
     "distributed.worker.profile.enabled": False,
-    "distributed.scheduler.worker-ttl": None,  # a local worker's death closes its socket; silence is only hard work
-    "distributed.deploy.lost-worker-timeout": PATIENCE_SECONDS,  # after it, Dask stops replacing a worker
-    # A nanny's own `env` comes after NumPy has loaded. Left out: Dask's malloc setting, which returns every array to
-    # the system.
+    # A local worker's death closes its socket, so a silent one is only busy.
+    "distributed.scheduler.worker-ttl": None,
+    # After this time, Dask stops replacing a lost worker.
+    "distributed.deploy.lost-worker-timeout": PATIENCE_SECONDS,
+    # Set here because a nanny's own `env` applies only after NumPy has loaded. This also replaces
+    # Dask's default malloc setting, which returns every freed array to the system.
     "distributed.nanny.pre-spawn-environ": {"OPENBLAS_NUM_THREADS": 1},
 }
-_SET_BY_NANNIES = ("OPENBLAS_NUM_THREADS", "PYTHONHASHSEED")  # in this process
-_one_at_a_time = threading.Lock()
+_SET_BY_NANNIES = ("OPENBLAS_NUM_THREADS", "PYTHONHASHSEED")  # in this process's environment
+
+# A task uses all of its worker's GPU and cores, however many threads Dask was given.
+_one_task_at_a_time = threading.Lock()
+
+
+class _Outcome(NamedTuple):
+    """What a task returned, or else what it raised."""
+
+    result: Any
+    error: Exception | None = None
+
+
+# Waits for a task. Returns None if Dask gave the task up, after too many deaths of its workers.
+_Wait = Callable[[], _Outcome | None]
 
 
 class Pool:
@@ -68,17 +86,20 @@ class Pool:
     ) -> Iterator[R]:
         """Results in order, each as soon as it is ready, even while `items` waits for its next.
 
-        On a cluster an item is run again if its worker dies. If it keeps killing workers even when it runs alone,
-        `lost(item, why)` gives its result; without `lost`, that is a `MachineError`.
+        On a cluster an item is run again if its worker dies. If it keeps killing workers even when
+        it runs alone, `lost(item, why)` gives its result; without `lost`, that is a `MachineError`.
         """
         return map(function, items)
 
 
 class _DaskPool(Pool):
+    """Works on the cluster that `client` is connected to."""
+
     remote = True
 
     def __init__(self, client: Any, name: str) -> None:
-        self._client, self._name = client, name
+        self._client = client
+        self._name = name  # for messages
 
     def map(
         self,
@@ -86,109 +107,117 @@ class _DaskPool(Pool):
         items: Iterable[T],
         lost: Callable[[T, str], R] | None = None,
     ) -> Iterator[R]:
-        unanswered: deque[Callable[[], _Outcome | None]] = deque()
-        gate = threading.Lock()
+        pending: deque[_Wait] = deque()  # in the order of the items
+        submitting = threading.Lock()
 
-        def submit(item: T) -> Callable[[], _Outcome | None]:
-            with self._connected():
-                task = _Task(functools.partial(function, item))
-                future = self._client.submit(task, key=f"regcli-{os.urandom(16).hex()}")
-            return functools.cache(functools.partial(self._outcome, future))
-
-        def admit(item: T) -> T:
-            with gate:
-                unanswered.append(submit(item))
+        def submit(item: T) -> T:
+            with submitting:
+                pending.append(self._submit(functools.partial(function, item)))
             return item
 
-        def alone(item: T) -> _Outcome | None:
-            """Dask blames a worker's death on all that it had been sent, and not only on what it was running."""
-            with gate:
-                for wait in unanswered:
+        def retry_alone(item: T) -> _Outcome | None:
+            # Dask blames a worker's death on every task that it had been sent, and not only on the
+            # one that it was running. So the item gets one more try, with nothing else in flight.
+            with submitting:
+                for wait in pending:
                     wait()
-                return submit(item)()
+                wait = self._submit(functools.partial(function, item))
+                return wait()
 
-        with closing(
-            ahead(map(admit, items), _AHEAD_PER_WORKER * max(self._workers(), 4))
-        ) as admitted:
-            for item in admitted:
-                if (outcome := unanswered.popleft()() or alone(item)) is None:
-                    why = "every worker that took this job died, perhaps for lack of memory; try it alone"
+        window = _AHEAD_PER_WORKER * max(self._worker_count(), 4)
+        with closing(ahead(map(submit, items), window)) as submitted:
+            for item in submitted:
+                wait = pending.popleft()
+                outcome = wait()
+                if outcome is None:
+                    outcome = retry_alone(item)
+                if outcome is None:
                     if lost is None:
-                        raise MachineError(f"{self._name}: {why}")
-                    outcome = lost(item, why), None
-                result, error = outcome
-                if error is not None:
-                    raise error
-                yield result
+                        raise MachineError(f"{self._name}: {_WORKERS_DIED}")
+                    outcome = _Outcome(lost(item, _WORKERS_DIED))
+                if outcome.error is not None:
+                    raise outcome.error
+                yield outcome.result
 
-    def _workers(self) -> int:
-        with self._connected():
+    def _submit(self, work: Callable[[], Any]) -> _Wait:
+        """The function that is returned may be called more than once."""
+        with self._translating_errors():
+            future = self._client.submit(_Task(work), key=f"regcli-{os.urandom(16).hex()}")
+        return functools.cache(functools.partial(self._wait, future))
+
+    def _worker_count(self) -> int:
+        with self._translating_errors():
             return len(self._client.nthreads())
 
-    def _outcome(self, future: Any) -> _Outcome | None:
-        """None if Dask gave the task up, after too many deaths of its workers."""
+    def _wait(self, future: Any) -> _Outcome | None:
         from distributed import KilledWorker
 
-        staffed, seconds = time.monotonic(), _POLL_SECONDS
-        with ExitStack() as stack:
-            stack.callback(future.release)
+        last_saw_worker = time.monotonic()
+        timeout = _POLL_SECONDS
+        try:
             while True:
                 try:
-                    with self._connected():
-                        return future.result(timeout=seconds)
+                    with self._translating_errors():
+                        return future.result(timeout=timeout)
                 except KilledWorker:
                     return None
                 except TimeoutError:
                     if future.done():  # the timeout has cancelled the result's download
-                        seconds *= 2
-                    if self._workers():
-                        staffed = time.monotonic()
-                    elif time.monotonic() - staffed > PATIENCE_SECONDS:
+                        timeout *= 2
+                    if self._worker_count():
+                        last_saw_worker = time.monotonic()
+                    elif time.monotonic() - last_saw_worker > PATIENCE_SECONDS:
                         raise MachineError(
-                            f"{self._name}: no worker for {PATIENCE_SECONDS:.0f} s; start one with `dask worker`"
+                            f"{self._name}: no worker for {PATIENCE_SECONDS:.0f} s; "
+                            "start one with `dask worker`"
                         ) from None
+        finally:
+            future.release()
 
     @contextmanager
-    def _connected(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
+        """Raises a `MachineError` for a lost connection, or a cluster that lacks this regcli."""
         try:
             yield
         except Exception as error:
-            gone = isinstance(error, CancelledError | OSError) and not isinstance(
-                error, TimeoutError
-            )
-            if gone or self._client.status != "running":
+            timed_out = isinstance(error, TimeoutError)  # which is an OSError too
+            disconnected = isinstance(error, CancelledError | OSError) and not timed_out
+            if disconnected or self._client.status != "running":
                 raise MachineError(
                     f"{self._name}: the connection was lost; check the scheduler's log"
                 ) from error
             if isinstance(error, ImportError) or "deserializ" in str(error):
                 raise MachineError(
-                    f"{self._name}: cannot load the job; install this version of regcli on the scheduler and workers"
+                    f"{self._name}: cannot load the job; "
+                    "install this version of regcli on the scheduler and workers"
                 ) from error
             raise
 
 
 class _Task:
-    """Hides the item from Dask, which would search it for tasks and keys, and tells its errors from Dask's own."""
+    """Hides the item from Dask, which would search it for tasks and keys.
+
+    The work's errors are returned and not raised, which tells them from Dask's own.
+    """
 
     def __init__(self, work: Callable[[], Any]) -> None:
         self._work = work
 
     def __call__(self) -> _Outcome:
-        with (
-            _one_at_a_time
-        ):  # a job uses all of its worker's GPU and cores, however many threads Dask was given
+        with _one_task_at_a_time:
             try:
-                return self._work(), None
+                return _Outcome(self._work())
             except Exception as error:
-                return None, error
+                return _Outcome(None, error)
 
 
 def ahead(items: Iterable[T], count: int) -> Generator[T, None, None]:
-    """`items`, drawn by a thread of their own, at most `count` beyond the one in use."""
+    """Prefetches `items` on a thread of their own, at most `count` beyond the one in use."""
     ready: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
-    room, stopped = threading.Semaphore(count), threading.Event()
+    room = threading.Semaphore(count)
+    stopped = threading.Event()
 
-    def draw() -> None:
+    def prefetch() -> None:
         try:
             iterator = iter(items)
             while room.acquire() and not stopped.is_set():
@@ -196,9 +225,8 @@ def ahead(items: Iterable[T], count: int) -> Generator[T, None, None]:
         except BaseException as ending:
             ready.put((None, ending))
 
-    threading.Thread(
-        target=draw, name="regcli-ahead", daemon=True
-    ).start()  # it may wait on a pipe for ever
+    # A daemon, because it may wait on a pipe for ever.
+    threading.Thread(target=prefetch, name="regcli-ahead", daemon=True).start()
     try:
         while True:
             item, ending = ready.get()
@@ -222,18 +250,7 @@ def pool(scheduler: str | None, workers: int | None, device: str | None = None) 
     if scheduler is None and workers is None:
         yield Pool()
         return
-    if scheduler is not None and workers is not None:
-        raise InputError(
-            "--scheduler joins a cluster and --workers starts one; give one or the other"
-        )
-    if workers is not None and workers < 1:
-        raise InputError(f"--workers must be 1 or more, and not {workers}")
-    if scheduler is not None and not (
-        (found := _ADDRESS.fullmatch(scheduler)) and 0 < int(found[1]) < 1 << 16
-    ):
-        raise InputError(
-            f"--scheduler cannot be {scheduler!r}; give an address such as tcp://HOST:8786"
-        )
+    _check_flags(scheduler, workers)
     try:
         import dask
         from distributed import Client
@@ -242,18 +259,19 @@ def pool(scheduler: str | None, workers: int | None, device: str | None = None) 
             "--scheduler and --workers need Dask; run `pip install 'regcli[cluster]'`"
         ) from None
     with ExitStack() as stack:
-        stack.enter_context(
-            dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"})
-        )
+        # Dask warns of large tasks, and logs every retry at length. What matters is raised.
+        no_size_warning = {"distributed.admin.large-graph-warning-threshold": "1 TB"}
+        stack.enter_context(dask.config.set(no_size_warning))
         for log in map(logging.getLogger, ("distributed", "distributed.client")):
             stack.callback(log.setLevel, log.level)
-            log.setLevel(
-                logging.CRITICAL + 1
-            )  # Dask tells of every retry at length; what matters is raised
+            log.setLevel(_SILENT)
+
         if workers is not None:
-            name, address = "the local cluster", _local_cluster(stack, workers, device)
+            name = "the local cluster"
+            address = _local_cluster(stack, workers, device)
         else:
-            name, address = f"--scheduler {scheduler}", scheduler
+            name = f"--scheduler {scheduler}"
+            address = scheduler
         try:
             client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, TypeError, ValueError, RuntimeError) as error:
@@ -265,30 +283,49 @@ def pool(scheduler: str | None, workers: int | None, device: str | None = None) 
         yield _DaskPool(client, name)
 
 
+def _check_flags(scheduler: str | None, workers: int | None) -> None:
+    if scheduler is not None and workers is not None:
+        raise InputError(
+            "--scheduler joins a cluster and --workers starts one; give one or the other"
+        )
+    if workers is not None and workers < 1:
+        raise InputError(f"--workers must be 1 or more, and not {workers}")
+    if scheduler is not None and not _is_address(scheduler):
+        raise InputError(
+            f"--scheduler cannot be {scheduler!r}; give an address such as tcp://HOST:8786"
+        )
+
+
+def _is_address(text: str) -> bool:
+    match = _ADDRESS.fullmatch(text)
+    return match is not None and 1 <= int(match[1]) <= 65535
+
+
 def _first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
 def _local_cluster(stack: ExitStack, workers: int, device: str | None) -> Any:
-    """It lasts until `stack` closes."""
+    """Starts a scheduler and `workers` processes, which last until `stack` closes."""
     import dask
     from distributed import Nanny, Scheduler, SpecCluster
 
     request = Request.parse(device or os.environ.get("REGCLI_DEVICE") or "auto")
     gpus = _visible_gpus() if request.kind in ("auto", "cuda") and request.ordinal is None else []
-    folder = stack.enter_context(
-        tempfile.TemporaryDirectory(prefix="regcli-", ignore_cleanup_errors=True)
-    )
+    scratch = tempfile.TemporaryDirectory(prefix="regcli-", ignore_cleanup_errors=True)
+    folder = stack.enter_context(scratch)
     stack.enter_context(dask.config.set(_LOCAL_SETTINGS | {"temporary-directory": folder}))
-    for name in set(_SET_BY_NANNIES) - set(os.environ):
-        stack.callback(os.environ.pop, name, None)
-    options = (
-        _LOOPBACK
-        | _NO_DASHBOARD
-        | {"nthreads": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL + 1}
-    )
-    options["preload"] = [_DEAF_TO_CTRL_C]
-    scheduler = {"cls": Scheduler, "options": _LOOPBACK | _NO_DASHBOARD | {"port": 0}}
+    for name in _SET_BY_NANNIES:
+        if name not in os.environ:
+            stack.callback(os.environ.pop, name, None)
+
+    scheduler = {"cls": Scheduler, "options": _LOOPBACK_ONLY | {"port": 0}}
+    options = _LOOPBACK_ONLY | {
+        "nthreads": 1,
+        "memory_limit": 0,
+        "silence_logs": _SILENT,
+        "preload": [_IGNORE_SIGINT],
+    }
     nannies = {
         index: {"cls": Nanny, "options": options | {"env": environment}}
         for index, environment in enumerate(worker_environments(workers, gpus, thread_count()))
@@ -304,21 +341,22 @@ def _local_cluster(stack: ExitStack, workers: int, device: str | None) -> Any:
 
 def worker_environments(workers: int, gpus: list[str], cores: int) -> list[dict[str, str]]:
     """Each worker gets its share of the cores, and the next GPU as its `cuda:0`."""
-    threads = {"REGCLI_THREADS": str(max(cores // workers, 1))}
-    return [
-        threads | ({"CUDA_VISIBLE_DEVICES": gpus[index % len(gpus)]} if gpus else {})
-        for index in range(workers)
-    ]
+    environments = []
+    for index in range(workers):
+        environment = {"REGCLI_THREADS": str(max(cores // workers, 1))}
+        if gpus:
+            environment["CUDA_VISIBLE_DEVICES"] = gpus[index % len(gpus)]
+        environments.append(environment)
+    return environments
 
 
 def _visible_gpus() -> list[str]:
+    """The usable GPUs, as CUDA_VISIBLE_DEVICES would name them."""
     try:
         count = driver.get(c_int, "cuDeviceGetCount")
     except driver.GpuError:
         return []
-    named = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return (
-        [name.strip() for name in named.split(",")][:count]
-        if named
-        else [str(index) for index in range(count)]
-    )
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible:
+        return [name.strip() for name in visible.split(",")][:count]
+    return [str(index) for index in range(count)]
