@@ -15,16 +15,19 @@ from regcli.core.arrays import Array
 from regcli.core.sim3 import Sim3
 
 ENTRY_POINT = "robust_weighted_estimate_sim3_triton"
-DELTA, REFITS = 0.1, 5
+DELTA = 0.1  # the width of Huber's loss
+REFITS = 5
 
 # The outside implementation as a program of its own, importing nothing of ours.
 PROGRAM = f"""
 import importlib.util, sys
 import numpy as np
 spec = importlib.util.spec_from_file_location("outside", sys.argv[1])
-sys.modules["outside"] = module = importlib.util.module_from_spec(spec)
+module = importlib.util.module_from_spec(spec)
+sys.modules["outside"] = module
 spec.loader.exec_module(module)
-s, R, t = module.{ENTRY_POINT}(*map(np.load, sys.argv[2:]), delta={DELTA}, max_iters={REFITS}, tol=0.0)
+arrays = map(np.load, sys.argv[2:])
+s, R, t = module.{ENTRY_POINT}(*arrays, delta={DELTA}, max_iters={REFITS}, tol=0.0)
 print(*np.r_[np.c_[s * R, t].ravel(), 0, 0, 0, 1])
 """
 
@@ -34,14 +37,16 @@ def eager(xp: Any, source: Any, target: Any, weights: Any) -> Array:
     robust = weights
     for _ in range(1 + REFITS):
         w = (robust / robust.sum())[:, None]
-        source_mean, target_mean = (w * source).sum(0), (w * target).sum(0)
+        source_mean = (w * source).sum(0)
+        target_mean = (w * target).sum(0)
         s, t = source - source_mean, target - target_mean
         u, _, vt = xp.linalg.svd((w * t).T @ s)
         u[:, 2] *= xp.sign(xp.linalg.det(u @ vt))
         linear = xp.sqrt((w * t * t).sum() / (w * s * s).sum()) * (u @ vt)
         robust = weights * DELTA / xp.sqrt(((t - s @ linear.T) ** 2).sum(1)).clip(min=DELTA)
     matrix = np.eye(4)
-    matrix[:3, :3], matrix[:3, 3] = linear.tolist(), (target_mean - linear @ source_mean).tolist()
+    matrix[:3, :3] = linear.tolist()
+    matrix[:3, 3] = (target_mean - linear @ source_mean).tolist()
     return matrix
 
 
@@ -53,25 +58,26 @@ def with_da3_signature(function: Callable[..., Any], *arrays: Any) -> Array:
 
 
 def load_outside(path: str, function: str = ENTRY_POINT) -> Callable[..., Any]:
+    """A function of the Python file that `--against` names."""
     spec = importlib.util.spec_from_file_location(f"outside_{function}", path)
     if spec is None or spec.loader is None:
         raise ImportError(f"{path} is not a Python file")
-    sys.modules[spec.name] = module = importlib.util.module_from_spec(spec)
+    module = importlib.util.module_from_spec(spec)
+    sys.modules[spec.name] = module
     with contextlib.redirect_stdout(io.StringIO()):
         spec.loader.exec_module(module)
     return getattr(module, function)
 
 
 def open3d_fit(source: Array, target: Array) -> Callable[[], Array]:
-    """Open3D has no robust or weighted fit of pairs, so this is one plain least-squares fit, its input ready."""
+    """Prepares one plain least-squares fit: Open3D has no robust or weighted fit of pairs."""
     import open3d as o3d
 
     clouds = [
         o3d.geometry.PointCloud(o3d.utility.Vector3dVector(points.astype(float)))
         for points in (source, target)
     ]
-    rows = o3d.utility.Vector2iVector(
-        np.repeat(np.arange(len(source), dtype=np.int32), 2).reshape(-1, 2)
-    )
+    rows = np.repeat(np.arange(len(source), dtype=np.int32), 2).reshape(-1, 2)
+    correspondences = o3d.utility.Vector2iVector(rows)
     estimator = o3d.pipelines.registration.TransformationEstimationPointToPoint(with_scaling=True)
-    return lambda: estimator.compute_transformation(*clouds, rows)
+    return lambda: estimator.compute_transformation(*clouds, correspondences)

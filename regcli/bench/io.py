@@ -1,4 +1,4 @@
-"""Reading clouds from the page cache. Each row ends with every coordinate having been read once."""
+"""Reading clouds from the page cache. Each row includes one pass over every coordinate."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import tempfile
 import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,44 +17,56 @@ from regcli.core.cloud import Cloud
 from regcli.io.clouds import read_cloud, write_cloud
 
 POINTS = 7_500_000
-# Job, file, encoding, share of the points, and whether they have colours.
+
+
+class _File(NamedTuple):
+    title: str
+    name: str
+    encoding: str | None = None
+    share: float = 1.0  # of the points
+    coloured: bool = False
+
+
 _FILES = (
-    ("binary PLY", "a.ply", None, 1.0, False),
-    ("binary PLY with colours", "b.ply", None, 1.0, True),
-    ("XYZ text", "c.xyz", None, 1 / 7.5, False),
-    ("text PLY", "d.ply", "ascii", 1 / 7.5, False),
+    _File("binary PLY", "a.ply"),
+    _File("binary PLY with colours", "b.ply", coloured=True),
+    _File("XYZ text", "c.xyz", share=1 / 7.5),
+    _File("text PLY", "d.ply", encoding="ascii", share=1 / 7.5),
 )
 
 
 def run(bench: Bench) -> tuple[int, list[Row]]:
-    count, rng = bench.points or POINTS, np.random.default_rng(0)
-    points, colour = (
-        (50 * rng.standard_normal((count, 3), np.float32)).round(4),
-        rng.integers(256, size=count, dtype="u1"),
-    )
+    count = bench.points or POINTS
+    rng = np.random.default_rng(0)
+    all_points = (50 * rng.standard_normal((count, 3), np.float32)).round(4)
+    grey = rng.integers(256, size=count, dtype="u1")
     rows = []
     with tempfile.TemporaryDirectory() as folder:
-        for job, name, encoding, share, coloured in _FILES:
-            some, path = points[: round(count * share)], Path(folder, name)
-            job, fields = (
-                f"{job}, {len(some):,} points",
-                dict.fromkeys(("red", "green", "blue")[: 3 * coloured], colour),
-            )
+        for file in _FILES:
+            points = all_points[: round(count * file.share)]
+            fields = {"red": grey, "green": grey, "blue": grey} if file.coloured else {}
+            job = f"{file.title}, {len(points):,} points"
+            path = Path(folder, file.name)
             bench.tell(f"{job}: writing")
-            write_cloud(path, Cloud(some, fields, single=True), encoding=encoding)
-            error = functools.partial(_difference, some)
-            limit = bench.limits.host_memory(path.stat().st_size)
-            rows.append(
-                bench.time(job, "regcli", functools.partial(_ours, path), error).within(limit)
-            )
-            rows[-1].bytes_moved, rows[-1].memory = (
-                path.stat().st_size,
-                _peak(functools.partial(_ours, path)),
-            )
-            rows.append(bench.ready_peer(job, "Open3D", functools.partial(_open3d, path), error))
-            rows.append(bench.time(job, "limit: the file's bytes, copied", path.read_bytes))
+            write_cloud(path, Cloud(points, fields, single=True), encoding=file.encoding)
+            rows += _time_readers(bench, job, path, points)
             path.unlink()
     return count, rows
+
+
+def _time_readers(bench: Bench, job: str, path: Path, points: Array) -> list[Row]:
+    size = path.stat().st_size
+    limit = bench.limits.host_memory(size)
+    error = functools.partial(_difference, points)
+    read = functools.partial(_ours, path)
+    ours = bench.time(job, "regcli", read, error).within(limit)
+    ours.bytes_moved = size
+    ours.memory = _peak_memory(read)
+    return [
+        ours,
+        bench.ready_peer(job, "Open3D", functools.partial(_open3d, path), error),
+        bench.time(job, "limit: the file's bytes, copied", path.read_bytes),
+    ]
 
 
 def _ours(path: Path) -> Array:
@@ -74,7 +87,7 @@ def _difference(expected: Array, found: Array) -> float:
     return float(np.abs(found[::97] - expected[::97]).max() / expected[::97].std())
 
 
-def _peak(work: Callable[[], object]) -> int:
+def _peak_memory(work: Callable[[], object]) -> int:
     tracemalloc.start()
     try:
         work()

@@ -11,14 +11,15 @@ from typing import Any
 
 import numpy as np
 
-from regcli.bench.limits import Limits
-from regcli.bench.timing import Clock, Limit, wall_clock
+from regcli.bench.timing import Clock, Limit, Limits, wall_clock
 from regcli.core.arrays import Array, lengths
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Listener
 from regcli_kernels.runtime.gpu import Gpu
 
-_SECONDS_PER_ROW = 4.0  # after three runs, a slow row stops here
+# A slow row stops repeating once it has had this many runs and this much time.
+_MIN_RUNS = 3
+_SECONDS_PER_ROW = 4.0
 
 
 @dataclass
@@ -47,22 +48,22 @@ class Row:
 
     @classmethod
     def not_run(cls, job: str, name: str, problem: Exception) -> Row:
-        return cls(
-            job, name, note=f"not run: {type(problem).__name__}: {problem}".splitlines()[0][:160]
-        )
+        first_line = f"not run: {type(problem).__name__}: {problem}".splitlines()[0]
+        return cls(job, name, note=first_line[:160])
 
 
 def miss(truth: Sim3, probes: Array, matrix: Array) -> float:
     """How far from the truth `matrix` puts the worst probe, over the scene's radius."""
-    due = truth.apply(probes)
-    return float(
-        lengths(probes @ matrix[:3, :3].T + matrix[:3, 3] - due).max()
-        / np.sqrt(due.var(axis=0).sum())
-    )
+    expected = truth.apply(probes)
+    found = probes @ matrix[:3, :3].T + matrix[:3, 3]
+    radius = np.sqrt(expected.var(axis=0).sum())
+    return float(lengths(found - expected).max() / radius)
 
 
 @dataclass(frozen=True)
 class Bench:
+    """The command's flags and the device, with the ways to time a row."""
+
     points: int | None
     repeats: int
     against: str | None
@@ -80,8 +81,10 @@ class Bench:
 
     def outside(self, function: str) -> str | None:
         """The Python file that has `function`: `--against` itself, or one within that folder."""
-        given = Path(self.against) if self.against else None
-        files = [] if given is None else sorted(given.rglob("*.py")) if given.is_dir() else [given]
+        if not self.against:
+            return None
+        given = Path(self.against)
+        files = sorted(given.rglob("*.py")) if given.is_dir() else [given]
         return next((str(file) for file in files if function.encode() in file.read_bytes()), None)
 
     def time(
@@ -95,10 +98,11 @@ class Bench:
         """A first run warms up and gives the accuracy; the timed runs follow."""
         self.tell(f"{job}: {name}")
         answer = work()
-        row, began = Row(job, name, error=error(answer) if error else None), time.perf_counter()
-        while len(row.seconds) < self.repeats and (
-            len(row.seconds) < 3 or time.perf_counter() - began < _SECONDS_PER_ROW
-        ):
+        row = Row(job, name, error=error(answer) if error else None)
+        began = time.perf_counter()
+        for runs in range(self.repeats):
+            if runs >= _MIN_RUNS and time.perf_counter() - began >= _SECONDS_PER_ROW:
+                break
             row.seconds.append(clock(work))
         return row
 
@@ -109,7 +113,7 @@ class Bench:
         prepare: Callable[[], Callable[[], Any]],
         error: Callable[[Any], float],
     ) -> Row:
-        """Time what `prepare` returns. A peer that is missing or fails gets a note and does not stop the run."""
+        """Times what `prepare` returns. A peer that is missing or fails only gets a note."""
         try:
             return self.time(job, name, prepare(), error)
         except Exception as problem:
@@ -118,4 +122,5 @@ class Bench:
     def ready_peer(
         self, job: str, name: str, work: Callable[[], Any], error: Callable[[Any], float]
     ) -> Row:
+        """As `peer`, for work that needs no preparation."""
         return self.peer(job, name, lambda: work, error)

@@ -1,4 +1,4 @@
-"""What alignment without pairs is measured against. Each is given a voxel, and returns a 4x4 matrix."""
+"""What unpaired alignment is measured against. Each is given a voxel, and returns a 4x4 matrix."""
 
 from __future__ import annotations
 
@@ -16,77 +16,97 @@ from regcli.core.arrays import Array
 @contextlib.contextmanager
 def _silenced() -> Iterator[None]:
     """These libraries print from C++, and standard output is for the result."""
-    kept = os.dup(1)
+    saved_stdout = os.dup(1)
     try:
         with open(os.devnull, "wb") as nowhere:
             os.dup2(nowhere.fileno(), 1)
         yield
     finally:
-        os.dup2(kept, 1)
-        os.close(kept)
+        os.dup2(saved_stdout, 1)
+        os.close(saved_stdout)
 
 
 @_silenced()
 def small_gicp(
-    source: Array, target: Array, voxel: float, reach: float, start: Array | None = None
+    source: Array, target: Array, voxel: float, max_distance: float, start: Array | None = None
 ) -> Array:
     import small_gicp
 
-    found = small_gicp.align(
-        target, source, np.eye(4) if start is None else start, "GICP",
-        downsampling_resolution=voxel, max_correspondence_distance=reach, num_threads=thread_count(),
-    )  # fmt: skip
-    return found.T_target_source
+    result = small_gicp.align(
+        target,
+        source,
+        np.eye(4) if start is None else start,
+        "GICP",
+        downsampling_resolution=voxel,
+        max_correspondence_distance=max_distance,
+        num_threads=thread_count(),
+    )
+    return result.T_target_source
 
 
 @_silenced()
 def kiss_matcher_gicp(source: Array, target: Array, voxel: float) -> Array:
+    """Both libraries assume a LiDAR's metres, so the clouds are scaled to a voxel of 0.3."""
     import kiss_matcher
 
-    metres = 0.3 / voxel  # both assume a LiDAR's units
-    source, target, start = source * metres, target * metres, np.eye(4)
-    found = kiss_matcher.KISSMatcher(kiss_matcher.KISSMatcherConfig(0.3)).estimate(
-        source.astype("f4"), target.astype("f4")
-    )
-    start[:3, :3], start[:3, 3] = found.rotation, found.translation
-    matrix = small_gicp(source, target, 0.3, 0.6, start).copy()
-    matrix[:3, 3] /= metres
+    lidar_voxel = 0.3
+    to_metres = lidar_voxel / voxel
+    source = source * to_metres
+    target = target * to_metres
+    matcher = kiss_matcher.KISSMatcher(kiss_matcher.KISSMatcherConfig(lidar_voxel))
+    solution = matcher.estimate(source.astype("f4"), target.astype("f4"))
+    start = np.eye(4)
+    start[:3, :3] = solution.rotation
+    start[:3, 3] = solution.translation
+    matrix = small_gicp(source, target, lidar_voxel, 2 * lidar_voxel, start).copy()
+    matrix[:3, 3] /= to_metres
     return matrix
 
 
-def _open3d_clouds(source: Array, target: Array, voxel: float) -> tuple[Any, list[Any]]:
+def _open3d_downsampled(source: Array, target: Array, voxel: float) -> list[Any]:
     import open3d as o3d
 
     clouds = [
-        o3d.geometry.PointCloud(o3d.utility.Vector3dVector(p.astype(float)))
-        for p in (source, target)
+        o3d.geometry.PointCloud(o3d.utility.Vector3dVector(points.astype(float)))
+        for points in (source, target)
     ]
-    return o3d, [cloud.voxel_down_sample(voxel) for cloud in clouds]
+    return [cloud.voxel_down_sample(voxel) for cloud in clouds]
 
 
 @_silenced()
-def open3d_gicp(source: Array, target: Array, voxel: float, reach: float) -> Array:
-    o3d, clouds = _open3d_clouds(source, target, voxel)
-    return o3d.pipelines.registration.registration_generalized_icp(*clouds, reach).transformation
+def open3d_gicp(source: Array, target: Array, voxel: float, max_distance: float) -> Array:
+    import open3d as o3d
+
+    clouds = _open3d_downsampled(source, target, voxel)
+    result = o3d.pipelines.registration.registration_generalized_icp(*clouds, max_distance)
+    return result.transformation
 
 
 @_silenced()
 def open3d_ransac_icp(source: Array, target: Array, voxel: float) -> Array:
-    """With the radii and limits of Open3D's tutorial, and ICP on the thinned clouds."""
-    o3d, clouds = _open3d_clouds(source, target, voxel)
-    steps, within = o3d.pipelines.registration, o3d.geometry.KDTreeSearchParamHybrid
+    """With the radii and limits of Open3D's tutorial, and ICP on the downsampled clouds."""
+    import open3d as o3d
+
+    registration = o3d.pipelines.registration
+    search = o3d.geometry.KDTreeSearchParamHybrid
+    clouds = _open3d_downsampled(source, target, voxel)
     o3d.utility.random.seed(0)
     for cloud in clouds:
-        cloud.estimate_normals(within(2 * voxel, 30))
-    features = [steps.compute_fpfh_feature(cloud, within(5 * voxel, 100)) for cloud in clouds]
-    checks = [
-        steps.CorrespondenceCheckerBasedOnEdgeLength(0.9),
-        steps.CorrespondenceCheckerBasedOnDistance(1.5 * voxel),
-    ]
-    start = steps.registration_ransac_based_on_feature_matching(
-        *clouds, *features, True, 1.5 * voxel, steps.TransformationEstimationPointToPoint(False), 3, checks,
-        steps.RANSACConvergenceCriteria(100_000, 0.999),
-    ).transformation  # fmt: skip
-    return steps.registration_icp(
-        *clouds, voxel, start, steps.TransformationEstimationPointToPlane()
-    ).transformation
+        cloud.estimate_normals(search(2 * voxel, 30))
+    features = [registration.compute_fpfh_feature(c, search(5 * voxel, 100)) for c in clouds]
+    ransac = registration.registration_ransac_based_on_feature_matching(
+        *clouds,
+        *features,
+        mutual_filter=True,
+        max_correspondence_distance=1.5 * voxel,
+        estimation_method=registration.TransformationEstimationPointToPoint(False),
+        ransac_n=3,
+        checkers=[
+            registration.CorrespondenceCheckerBasedOnEdgeLength(0.9),
+            registration.CorrespondenceCheckerBasedOnDistance(1.5 * voxel),
+        ],
+        criteria=registration.RANSACConvergenceCriteria(100_000, 0.999),
+    )
+    point_to_plane = registration.TransformationEstimationPointToPlane()
+    icp = registration.registration_icp(*clouds, voxel, ransac.transformation, point_to_plane)
+    return icp.transformation

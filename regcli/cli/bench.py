@@ -1,42 +1,41 @@
 """`regcli bench`."""
 
-from __future__ import annotations
-
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument
 
+from regcli.bench import NAMES
 from regcli.cli.common import Device, Json, Quiet, print_json
+from regcli.cli.flags import flag
+
+Names = Annotated[
+    list[str] | None,
+    Argument(
+        metavar="[NAME...]",
+        help=f"{', '.join(NAMES)}; all if none is named.",
+        autocompletion=lambda: list(NAMES),
+    ),
+]
+Points = Annotated[int | None, flag(None, "N", "The size, in place of each one's own.", min=1000)]
+Repeats = Annotated[int, flag(None, "N", "Timed runs per row; slow rows get fewer.", min=1)]
+Against = Annotated[
+    str | None,
+    flag(
+        None, "PATH", "Also run and time the outside implementations in this Python file or folder."
+    ),
+]
+Cases = Annotated[
+    str | None,
+    flag(None, "FILE.json", "For global: scan pairs with their truth, in place of simulated ones."),
+]
 
 
 def bench(
-    names: Annotated[
-        list[str] | None,
-        Argument(
-            metavar="[NAME...]",
-            help="align, icp, global, io, batch, spline, ml-loss, hash, qkan; all if none is named.",
-        ),
-    ] = None,
-    points: Annotated[
-        int | None, Option(metavar="N", min=1000, help="The size, in place of each one's own.")
-    ] = None,
-    repeats: Annotated[
-        int, Option(metavar="N", min=1, help="Timed runs per row; slow rows get fewer.")
-    ] = 20,
-    against: Annotated[
-        str | None,
-        Option(
-            metavar="PATH",
-            help="Also run and time the outside implementations in this Python file or folder.",
-        ),
-    ] = None,
-    cases: Annotated[
-        str | None,
-        Option(
-            metavar="FILE.json",
-            help="For global: scan pairs with their truth, in place of simulated ones.",
-        ),
-    ] = None,
+    names: Names = None,
+    points: Points = None,
+    repeats: Repeats = 20,
+    against: Against = None,
+    cases: Cases = None,
     device: Device = None,
     json: Json = False,
     quiet: Quiet = False,
@@ -49,7 +48,7 @@ def bench(
     Example:
       regcli bench align --points 1000000
     """
-    from regcli.bench import suite, table
+    from regcli.bench import suite
     from regcli.report.plain import Progress
 
     with Progress(quiet) as progress:
@@ -57,4 +56,4 @@ def bench(
     if json:
         print_json(measured)
     else:
-        table.show(measured)
+        suite.print_tables(measured)
