@@ -9,10 +9,11 @@ from hypothesis import strategies as st
 from chunk_runs import KITCHEN, Planted, centres, compare, infer, kitchen, room, save, solve
 from helpers import cli
 from regcli.core.errors import InputError
+from regcli.core.options import Options
 from regcli.core.sim3 import Sim3, rotation_about
 from regcli.io.clouds import read_cloud
-from regcli.jobs.chunks import chunk
-from regcli.jobs.chunks import files as chunk_files
+from regcli.jobs.chunks import files, inputs
+from regcli.jobs.chunks.run import ChunksJob, run_chunks
 
 ROOM = room()
 LOOP = (12, 15, 0, 3)
@@ -24,16 +25,12 @@ UNALIGNED = "_tmp_results_unaligned"
 def test_every_form_gives_the_true_cameras_and_cloud(tmp_path, layout, npz):
     run = Planted(ROOM, size=7, loops=[LOOP], noise=0)
     found = solve(run.write(tmp_path / "run", layout, npz=npz))
-    assert (found.reason, found.warnings, found.layout, found.loops[0].status) == (
-        None,
-        [],
-        layout,
-        "used",
-    )
+    assert (found.reason, found.warnings) == (None, [])
+    assert (found.layout, found.loops[0].status) == (layout, "used")
     assert run.error(centres(found)) < 1e-4
     for pose, truth in zip(found.camera_poses(), ROOM.cameras, strict=True):
         np.testing.assert_allclose(run.to_truth.rotation @ pose.linear, truth.rotation, atol=1e-5)
-    assert chunk_files.write_cloud(tmp_path, found, 1.0, 0.0) == ROOM.depths.size  # each frame once
+    assert files.write_cloud(tmp_path, found, 1.0, 0.0) == ROOM.depths.size  # each frame once
     cloud = read_cloud(tmp_path / "merged.ply")
     points = run.to_truth.apply(cloud.points).reshape(*ROOM.depths.shape, 3)
     depths = [
@@ -55,55 +52,45 @@ def test_every_form_gives_the_true_cameras_and_cloud(tmp_path, layout, npz):
 )
 def test_any_chunking_and_unit(tmp_path_factory, seed, overlap, stride, unit, images):
     cameras = [Sim3(1.0, camera.rotation, unit * camera.translation) for camera in ROOM.cameras]
-    run = Planted(
-        ROOM._replace(depths=unit * ROOM.depths, cameras=cameras),
-        seed,
-        overlap + stride,
-        overlap,
-        noise=1e-3,
-    )
-    found = solve(
-        run.write(tmp_path_factory.mktemp("run"), without=() if images else ("processed_images",))
-    )
-    assert (found.reason, found.overlap, found.overlap_from) == (
-        None,
-        overlap,
-        f"the {'images' if images else 'depths'}",
-    )
+    video = ROOM._replace(depths=unit * ROOM.depths, cameras=cameras)
+    run = Planted(video, seed, overlap + stride, overlap, noise=1e-3)
+    without = () if images else ("processed_images",)
+    found = solve(run.write(tmp_path_factory.mktemp("run"), without=without))
+    assert (found.reason, found.overlap) == (None, overlap)
+    assert found.overlap_from == ("the images" if images else "the depths")
     assert run.error(centres(found)) < 0.01 * unit
 
 
 def test_chunks_are_ordered_by_number_and_only_two_are_held(tmp_path, monkeypatch):
-    run, alive, most, make = (
-        Planted(ROOM, size=2, overlap=1, loops=[(13, 15, 0, 2)], noise=0),
-        weakref.WeakSet(),
-        [],
-        chunk.Chunk,
-    )
+    run = Planted(ROOM, size=2, overlap=1, loops=[(13, 15, 0, 2)], noise=0)
+    alive = weakref.WeakSet()
+    counts = []
+    make_chunk = inputs.Chunk
 
     def counted(*fields):
-        alive.add(made := make(*fields))
-        most.append(len(alive))
-        return made
+        chunk = make_chunk(*fields)
+        alive.add(chunk)
+        counts.append(len(alive))
+        return chunk
 
-    monkeypatch.setattr(chunk, "Chunk", counted)
+    monkeypatch.setattr(inputs, "Chunk", counted)
     found = solve(run.write(tmp_path / "run"))
-    chunk_files.write_cloud(tmp_path, found, 0.5, 0.75)
-    assert (len(found.spans), max(most), len(alive)) == (14, 2, 0)
+    files.write_cloud(tmp_path, found, 0.5, 0.75)
+    assert (len(found.spans), max(counts), len(alive)) == (14, 2, 0)
     assert run.error(centres(found)) < 1e-3
 
 
-def bend(made, frames, by):
+def bend(chunk, frames, by):
     """Moves some frames of a chunk rigidly, as a network that drifts or mistakes a place does."""
-    made["points"][frames] = by.apply(made["points"][frames])
-    made["cameras"][frames] = by.matrix @ made["cameras"][frames]
+    chunk["points"][frames] = by.apply(chunk["points"][frames])
+    chunk["cameras"][frames] = by.matrix @ chunk["cameras"][frames]
 
 
 def test_a_loop_spreads_drift_and_a_false_one_changes_nothing(tmp_path):
     run = Planted(ROOM, noise=1e-3)
-    for made, planted in zip(run.chunks[1:], run.starts[1:], strict=True):
-        to_chunk = Sim3.from_matrix(made["cameras"][0]) @ ROOM.cameras[planted].inverse()
-        bend(made, np.s_[3:], Sim3(translation=to_chunk.rotation @ [0, 0, 0.02]))
+    for chunk, planted in zip(run.chunks[1:], run.starts[1:], strict=True):
+        to_chunk = Sim3.from_matrix(chunk["cameras"][0]) @ ROOM.cameras[planted].inverse()
+        bend(chunk, np.s_[3:], Sim3(translation=to_chunk.rotation @ [0, 0, 0.02]))
     run.loops[LOOP] = infer(ROOM, [12, 13, 14, 0, 1, 2], np.random.default_rng(1), 1e-3)
     closed = centres(solve(run.write(tmp_path)))
     assert run.error(closed) < 0.6 * run.error(centres(solve(tmp_path, loops=False)))
@@ -124,10 +111,8 @@ def test_a_noisy_chunk_stands_out(tmp_path):
     run = Planted(ROOM, noise=0.002)
     run.chunks[2] = infer(ROOM, list(range(6, 12)), np.random.default_rng(0), noise=0.03)
     found = solve(run.write(tmp_path))
-    assert ([seam.status for seam in found.seams], found.suspects) == (
-        ["ok", "suspect", "suspect"],
-        [2],
-    )
+    assert [seam.status for seam in found.seams] == ["ok", "suspect", "suspect"]
+    assert found.suspects == [2]
 
 
 def test_masked_and_doubted_pixels_are_left_out(tmp_path):
@@ -143,8 +128,8 @@ def test_masked_and_doubted_pixels_are_left_out(tmp_path):
 
 def test_cameras_that_do_not_follow_the_points_are_named(tmp_path):
     run = Planted(ROOM, size=9)
-    for made in run.chunks:
-        made["cameras"] = np.linalg.inv(made["cameras"])
+    for chunk in run.chunks:
+        chunk["cameras"] = np.linalg.inv(chunk["cameras"])
     assert "direction of the extrinsics" in solve(run.write(tmp_path, "vggt")).warnings[0]
 
 
@@ -162,14 +147,15 @@ def test_the_overlap_is_stated_where_the_frames_cannot_show_it(tmp_path):
 
 
 def test_bad_input_is_named(tmp_path):
-    def refused(match, folder=tmp_path, **how):
+    def refused(match, folder=tmp_path, **options):
         with pytest.raises(InputError, match=match):
-            solve(folder, **how)
+            solve(folder, **options)
 
     refused("no such folder", tmp_path / "absent")
     refused("delete_temp_files: False")
-    run, second = Planted(ROOM), tmp_path / UNALIGNED / "chunk_1"
+    run = Planted(ROOM)
     run.write(tmp_path)
+    second = tmp_path / UNALIGNED / "chunk_1"
     assert len(solve(tmp_path / UNALIGNED).spans) == 4
     refused("--overlap says that chunks share 2 frames.*give --overlap 3", overlap=2)
     for name, complaint in (
@@ -202,7 +188,8 @@ def test_bad_input_is_named(tmp_path):
 @pytest.mark.parametrize("layout", ["da3", "vggt"])
 def test_the_gpu_agrees_with_the_cpu(tmp_path, layout):
     folder = Planted(ROOM, loops=[LOOP], sky=0.05).write(tmp_path / "run", layout)
-    cpu, gpu = solve(folder), solve(folder, "cuda")
+    cpu = solve(folder)
+    gpu = solve(folder, "cuda")
     assert (gpu.reason, gpu.loops[0].status) == (None, "used")
     assert {seam.fit.result.backend for seam in gpu.seams} == {"triton"}
     np.testing.assert_allclose(centres(gpu), centres(cpu), rtol=0, atol=1e-3)
@@ -210,35 +197,28 @@ def test_the_gpu_agrees_with_the_cpu(tmp_path, layout):
 
 def test_the_command(tmp_path):
     run = Planted(ROOM, loops=[LOOP])
-    folder, out = run.write(tmp_path / "run"), tmp_path / "new" / "[red]out"
+    folder = run.write(tmp_path / "run")
+    out = tmp_path / "new" / "[red]out"
     done = cli("chunks", folder, "-o", out, "--sample", "0.2")
     assert done.returncode == 0, done.stderr
     report = json.loads((out / "report.json").read_text())
-    assert (report["schema"], report["status"], report["frames"], len(report["seams"])) == (
-        1,
-        "ok",
-        15,
-        3,
-    )
-    np.testing.assert_array_equal(
-        np.loadtxt(done.stdout.splitlines()).reshape(-1, 4, 4), report["poses"]
-    )
+    assert (report["schema"], report["status"]) == (1, "ok")
+    assert (report["frames"], len(report["seams"])) == (15, 3)
+    printed = np.loadtxt(done.stdout.splitlines()).reshape(-1, 4, 4)
+    np.testing.assert_array_equal(printed, report["poses"])
     assert run.error(np.loadtxt(out / "camera_poses.txt")[:, 3:12:4]) < 0.02
-    np.testing.assert_allclose(
-        np.loadtxt(out / "intrinsic.txt"), [[25.6, 28.8, 16, 12]] * 15, rtol=1e-6
-    )
-    assert (
-        len(read_cloud(out / "merged.ply"))
-        == report["points"]
-        == pytest.approx(0.15 * ROOM.depths.size, rel=0.1)
-    )
+    intrinsics = np.loadtxt(out / "intrinsic.txt")
+    np.testing.assert_allclose(intrinsics, [[25.6, 28.8, 16, 12]] * 15, rtol=1e-6)
+    assert len(read_cloud(out / "merged.ply")) == report["points"]
+    assert report["points"] == pytest.approx(0.15 * ROOM.depths.size, rel=0.1)
     assert all(text in done.stderr for text in ("2-3", "1 used", "[red]out"))
     refused = cli("chunks", folder, "-o", folder)
     assert (refused.returncode, refused.stdout, refused.stderr.count("\n")) == (2, "", 1)
 
 
 def test_a_broken_chunk_is_refused(tmp_path):
-    run, out = Planted(ROOM), tmp_path / "out"
+    run = Planted(ROOM)
+    out = tmp_path / "out"
     np.random.default_rng(0).shuffle(run.chunks[2]["points"].reshape(-1, 3))
     folder = run.write(tmp_path / "run", "vggt")
     done = cli("chunks", folder, "-o", out, "--json", "-q", "--device", "numpy")
@@ -247,6 +227,29 @@ def test_a_broken_chunk_is_refused(tmp_path):
     assert [seam["status"] for seam in report["seams"]] == ["ok", "failed", "failed"]
     assert "chunk_2.npy" in done.stderr
     assert [file.name for file in out.iterdir()] == ["report.json"]
+
+
+def test_a_forced_job_writes_its_best_attempt_and_names_the_cause(tmp_path, capsys):
+    folder = Planted(ROOM).write(tmp_path / "run")
+    rigid = Options(model="se3", device="numpy")  # each chunk has a scale of its own
+    done = run_chunks(ChunksJob(str(folder), str(tmp_path / "out"), rigid, force=True))
+    fit = next(seam.fit for seam in done.realigned.seams if seam.status == "failed")
+    refusal = done.realigned.refusal
+    assert refusal.code == "failed_seam"
+    assert refusal.cause.endswith(fit.result.refusal.cause)
+    assert fit.result.refusal.advice not in done.report["reason"]
+    assert sorted(done.written) == sorted(file.name for file in (tmp_path / "out").iterdir())
+    assert set(done.written) == set(files.NAMES)
+    assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize(
+    "flags", [{"sample": 1.5}, {"min_conf": float("nan")}, {"loop_tolerance": 0.0}]
+)
+def test_a_job_checks_its_numbers(flags):
+    (name,) = flags
+    with pytest.raises(InputError, match=f"--{name.replace('_', '-')} must be"):
+        ChunksJob("run", "out", **flags)
 
 
 @pytest.mark.skipif(

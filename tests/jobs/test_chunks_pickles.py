@@ -1,4 +1,7 @@
-"""The reader of pickled chunks. Each refused pickle is harmless: at worst it would make a folder in `tmp_path`."""
+"""The reader of pickled chunks.
+
+Each refused pickle is harmless: at worst it would make a folder in `tmp_path`.
+"""
 
 import datetime
 import io
@@ -14,7 +17,7 @@ from hypothesis.extra import numpy as arrays
 
 from regcli.core.errors import InputError
 from regcli.io.pickles import read_record
-from regcli.jobs.chunks.chunk import read_chunk
+from regcli.jobs.chunks.inputs import read_chunk
 
 
 class Call:
@@ -66,7 +69,8 @@ def test_numpy_1_names_are_read():
 @pytest.mark.parametrize("protocol", range(6))
 @pytest.mark.parametrize("place", ["alone", "value", "object array", "nested", "bytes", "appended"])
 def test_no_code_runs(tmp_path, protocol, place):
-    call = Call(os.mkdir, str(marker := tmp_path / "ran"))
+    marker = tmp_path / "ran"
+    call = Call(os.mkdir, str(marker))
     inner = pickle.dumps(call, protocol)
     data = {
         "alone": wrapped(inner),
@@ -138,7 +142,8 @@ def test_damage_is_an_input_error(protocol):
     for size in range(len(whole)):
         with pytest.raises(InputError):
             read_record(whole[:size])
-    rng, refused = np.random.default_rng(0), 0
+    rng = np.random.default_rng(0)
+    refused = 0
     for _ in range(1500):
         damaged = bytearray(whole)
         damaged[rng.integers(len(wrapped(b"")), len(whole))] = rng.integers(256)

@@ -9,106 +9,134 @@ import numpy as np
 
 from regcli.core.arrays import Array, finite_rows
 from regcli.core.errors import InputError
-from regcli.core.sim3 import Sim3
 from regcli.io.files import writing
-from regcli.jobs.chunks.chunk import Chunk, read_chunk
-from regcli.jobs.chunks.run import Realigned
-from regcli.jobs.chunks.run_folder import Run
+from regcli.jobs.chunks.inputs import Chunk, RunFolder, read_chunk
+from regcli.jobs.chunks.realign import Realigned
 from regcli.report import folders
-from regcli.report.folders import rows_of
 
-POSES, INTRINSICS, CLOUD, REPORT = NAMES = (
-    "camera_poses.txt",
-    "intrinsic.txt",
-    "merged.ply",
-    "report.json",
-)
+POSES = "camera_poses.txt"
+INTRINSICS = "intrinsic.txt"
+CLOUD = "merged.ply"
+REPORT = "report.json"
+NAMES = (POSES, INTRINSICS, CLOUD, REPORT)
+
+_MAX_COUNT_DIGITS = 20
 
 
-def prepare(folder: str, run: Run) -> None:
-    if os.path.isdir(folder) and os.path.samefile(folder, run.folder):
+def prepare(folder: str, run: RunFolder) -> None:
+    """Makes the folder, and refuses one that would overwrite a file of the run."""
+    if os.path.isdir(folder) and os.path.samefile(folder, run.path):
         raise InputError(
-            f"{folder}: this is the run itself, whose {POSES} is never overwritten; choose another -o"
+            f"{folder}: this is the run itself, whose {POSES} is never overwritten; "
+            "choose another -o"
         )
-    folders.prepare(
-        folder, NAMES, [*run.files, *(str(run.folder / name) for name in (POSES, INTRINSICS))]
-    )
+    inputs = [*run.files, str(run.path / POSES), str(run.path / INTRINSICS)]
+    folders.prepare(folder, NAMES, inputs)
 
 
-def write_cameras(folder: str, found: Realigned) -> list[str]:
-    """Returns the names written."""
-    contents = {POSES: rows_of(pose.matrix for pose in found.camera_poses())}
-    known = [matrices for matrices in found.intrinsics if matrices is not None]
-    if len(known) == len(found.spans):
-        frames = (matrices[frame] for k, matrices in enumerate(known) for frame in found.owned(k))
-        contents[INTRINSICS] = rows_of(matrix[(0, 1, 0, 1), (0, 1, 2, 2)] for matrix in frames)
+def write_cameras(folder: str, realigned: Realigned) -> list[str]:
+    """Writes the poses, and the intrinsics if every chunk has them. Returns the names written."""
+    contents = {POSES: folders.rows_of(pose.matrix for pose in realigned.camera_poses())}
+    intrinsics = _intrinsics_rows(realigned)
+    if intrinsics is not None:
+        contents[INTRINSICS] = folders.rows_of(intrinsics)
     for name, content in contents.items():
         with writing(os.path.join(folder, name)) as file:
             file.write(content)
     return list(contents)
 
 
-def write_cloud(folder: str, found: Realigned, share: float, min_conf: float) -> int:
-    """A frame at a time, so the count is filled in last. Returns it."""
-    assert found.poses is not None
-    first = read_chunk(found.run.chunks[0])
-    fields = [("xyz", first.dtype.newbyteorder("<"), 3)] + [("rgb", np.dtype("u1"), 3)] * (
-        first.images is not None
-    )
-    record, rng, count = np.dtype(fields), np.random.default_rng(found.options.seed), 0
-    del first
+def _intrinsics_rows(realigned: Realigned) -> list[Array] | None:
+    """fx, fy, cx and cy for each frame."""
+    rows = []
+    for chunk, matrices in enumerate(realigned.intrinsics):
+        if matrices is None:
+            return None
+        for frame in realigned.own_frames(chunk):
+            matrix = matrices[frame]
+            rows.append(np.array([matrix[0, 0], matrix[1, 1], matrix[0, 2], matrix[1, 2]]))
+    return rows
+
+
+def write_cloud(folder: str, realigned: Realigned, share: float, min_conf: float) -> int:
+    """Writes a random `share` of the confident pixels as a PLY file, and returns their count.
+
+    It is written a frame at a time to bound the memory, so the header's count is filled in last.
+    """
+    vertex = _vertex_type(read_chunk(realigned.run.chunks[0]))
+    rng = np.random.default_rng(realigned.options.seed)
+    count = 0
     with writing(os.path.join(folder, CLOUD)) as file:
-        file.write(_header(record, count))
-        for k, (path, pose) in enumerate(zip(found.run.chunks, found.poses, strict=True)):
-            for rows in _sampled(
-                read_chunk(path), found.owned(k), pose, record, share, min_conf, rng
-            ):
-                file.write(rows.tobytes())
-                count += len(rows)
+        file.write(_ply_header(vertex, count))
+        for index in range(len(realigned.run.chunks)):
+            for vertices in _sample_chunk(realigned, index, vertex, share, min_conf, rng):
+                file.write(vertices.tobytes())
+                count += len(vertices)
         file.seek(0)
-        file.write(_header(record, count))
+        file.write(_ply_header(vertex, count))
     return count
 
 
-def _header(record: np.dtype[np.void], count: int) -> bytes:
-    """Of one length for any count: the comment takes up the slack."""
-    number = "float" if record["xyz"].base.itemsize == 4 else "double"
+def _vertex_type(first: Chunk) -> np.dtype[np.void]:
+    """The first chunk decides the precision, and whether there are colours."""
+    fields = [("xyz", first.dtype.newbyteorder("<"), 3)]
+    if first.images is not None:
+        fields.append(("rgb", np.dtype("u1"), 3))
+    return np.dtype(fields)
+
+
+def _has_colours(vertex: np.dtype[np.void]) -> bool:
+    return "rgb" in (vertex.names or ())
+
+
+def _ply_header(vertex: np.dtype[np.void], count: int) -> bytes:
+    """The comment is padded so that the header has the same length for any count."""
+    padding = " " * (_MAX_COUNT_DIGITS - len(str(count)))
+    number = "float" if vertex["xyz"].base.itemsize == 4 else "double"
     lines = [
         "ply",
         "format binary_little_endian 1.0",
-        "comment regcli chunks" + " " * (20 - len(str(count))),
+        f"comment regcli chunks{padding}",
+        f"element vertex {count}",
     ]
-    lines += [f"element vertex {count}", *(f"property {number} {axis}" for axis in "xyz")]
-    lines += [
-        f"property uchar {colour}"
-        for colour in ("red", "green", "blue")
-        if "rgb" in (record.names or ())
-    ]
-    return "\n".join([*lines, "end_header", ""]).encode()
+    lines += [f"property {number} {axis}" for axis in "xyz"]
+    if _has_colours(vertex):
+        lines += [f"property uchar {colour}" for colour in ("red", "green", "blue")]
+    lines.append("end_header\n")
+    return "\n".join(lines).encode()
 
 
-def _sampled(
-    chunk: Chunk,
-    frames: range,
-    pose: Sim3,
-    record: np.dtype[np.void],
+def _sample_chunk(
+    realigned: Realigned,
+    index: int,
+    vertex: np.dtype[np.void],
     share: float,
     min_conf: float,
     rng: np.random.Generator,
 ) -> Iterator[Array]:
-    sums = [
-        (values.sum(dtype=np.float64), len(values))
-        for values in (c[np.isfinite(c)] for c in chunk.confidence)
-    ]
-    total, known = np.sum(sums, axis=0)
-    bar = min_conf * total / max(known, 1)
-    for frame in frames:
-        one = range(frame, frame + 1)
-        points, confidence = chunk.points(one), chunk.confidences(one)
-        kept = np.flatnonzero((confidence >= bar) & (confidence > 0) & finite_rows(points))
-        kept = kept[rng.random(len(kept)) < share]
-        rows = np.empty(len(kept), record)
-        rows["xyz"] = pose.apply(points[kept])
-        if "rgb" in (record.names or ()):
-            rows["rgb"] = chunk.colours(frame, kept)
-        yield rows
+    """The sampled vertices of each of a chunk's own frames, in the world's frame."""
+    assert realigned.poses is not None
+    chunk = read_chunk(realigned.run.chunks[index])
+    threshold = _confidence_threshold(chunk, min_conf)
+    for frame in realigned.own_frames(index):
+        frames = range(frame, frame + 1)
+        points = chunk.points(frames)
+        confidence = chunk.confidences(frames)
+        pixels = np.flatnonzero((confidence >= threshold) & (confidence > 0) & finite_rows(points))
+        pixels = pixels[rng.random(len(pixels)) < share]
+        vertices = np.empty(len(pixels), vertex)
+        vertices["xyz"] = realigned.poses[index].apply(points[pixels])
+        if _has_colours(vertex):
+            vertices["rgb"] = chunk.colours(frame, pixels)
+        yield vertices
+
+
+def _confidence_threshold(chunk: Chunk, min_conf: float) -> np.float64:
+    """`min_conf` times the chunk's mean finite confidence, which is summed a frame at a time."""
+    total = np.float64(0)
+    count = 0
+    for confidence in chunk.confidence:
+        finite = confidence[np.isfinite(confidence)]
+        total += finite.sum(dtype=np.float64)
+        count += len(finite)
+    return min_conf * total / max(count, 1)

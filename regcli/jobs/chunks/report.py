@@ -7,104 +7,124 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from regcli.core.sim3 import Sim3
-from regcli.jobs.chunks.fits import Fit
-from regcli.jobs.chunks.run import Loop, Realigned, Seam
+from regcli.jobs.chunks.realign import Fit, Loop, Realigned, Seam
 from regcli.report.document import SCHEMA
 
 _BAR_WIDTH = 24
+_SEAM_HEADING = (
+    f"{'seam':>9}{'pairs':>12}{'scale':>10}{'inliers':>9}{'median':>10}{'of radius':>11}"
+)
 
 
-def as_dict(found: Realigned) -> dict[str, Any]:
+def as_dict(realigned: Realigned) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
-        "status": "failed" if found.reason else "ok",
-        "reason": found.reason,
-        "warnings": found.warnings,
-        "layout": found.layout,
-        "model": found.options.model,
-        "frames": found.spans[-1].stop,
-        "overlap": found.overlap,
-        "overlap_from": found.overlap_from,
-        "chunks": [
-            {"file": path, "frames": [span.start, span.stop], "suspect": k in found.suspects}
-            for k, (path, span) in enumerate(zip(found.run.chunks, found.spans, strict=True))
-        ],
-        "poses": found.poses and [pose.matrix for pose in found.poses],
-        "seams": [_seam(seam) for seam in found.seams],
-        "loops": [_loop(loop) for loop in found.loops],
+        "status": "failed" if realigned.refusal else "ok",
+        "reason": realigned.reason,
+        "warnings": realigned.warnings,
+        "layout": realigned.layout,
+        "model": realigned.options.model,
+        "frames": realigned.frame_count,
+        "overlap": realigned.overlap,
+        "overlap_from": realigned.overlap_from,
+        "chunks": [_chunk(realigned, index) for index in range(len(realigned.spans))],
+        "poses": [pose.matrix for pose in realigned.poses] if realigned.poses else None,
+        "seams": [_seam(seam) for seam in realigned.seams],
+        "loops": [_loop(loop) for loop in realigned.loops],
     }
 
 
-def _matrix(transform: Sim3 | None) -> Any:
-    return transform and transform.matrix
+def _chunk(realigned: Realigned, index: int) -> dict[str, Any]:
+    span = realigned.spans[index]
+    return {
+        "file": realigned.run.chunks[index],
+        "frames": [span.start, span.stop],
+        "suspect": index in realigned.suspects,
+    }
 
 
 def _fit(fit: Fit) -> dict[str, Any]:
     result = fit.result
+    transform = fit.trusted_transform
     return {
-        "reason": result.reason,
-        "matrix": _matrix(result.transform if result.ok else None),
-        "scale": result.scale if result.ok else None,
-        **{
-            key: getattr(result, key)
-            for key in ("pairs", "dropped", "iterations", "converged", "backend", "device")
-        },
-        "residuals": result.residuals and asdict(result.residuals),
+        "reason": fit.cause,
+        "matrix": transform.matrix if transform else None,
+        "scale": transform.scale if transform else None,
+        "pairs": result.pairs,
+        "dropped": result.dropped,
+        "iterations": result.iterations,
+        "converged": result.converged,
+        "backend": result.backend,
+        "device": result.device,
+        "residuals": asdict(result.residuals) if result.residuals else None,
         "radius": fit.radius,
-        "relative_residual": fit.relative,
+        "relative_residual": fit.relative_residual,
         "camera_gap": fit.camera_gap,
     }
 
 
 def _seam(seam: Seam) -> dict[str, Any]:
-    ends = {"source": seam.target + 1, "target": seam.target}
-    return {**ends, "status": seam.status, **_fit(seam.fit), "graph_residual": seam.graph_residual}
+    return {
+        "source": seam.source,
+        "target": seam.target,
+        "status": seam.status,
+        **_fit(seam.fit),
+        "graph_residual": seam.graph_residual,
+    }
 
 
 def _loop(loop: Loop) -> dict[str, Any]:
     return {
         "file": loop.file.path,
-        "source": loop.chunks[0],
-        "target": loop.chunks[1],
-        **{key: getattr(loop, key) for key in ("status", "reason", "weight", "graph_residual")},
-        "matrix": _matrix(loop.transform),
+        "source": loop.source,
+        "target": loop.target,
+        "status": loop.status,
+        "reason": loop.reason,
+        "weight": loop.weight,
+        "graph_residual": loop.graph_residual,
+        "matrix": loop.transform.matrix if loop.transform else None,
         "halves": [_fit(fit) for fit in loop.fits],
     }
 
 
-def print_summary(found: Realigned, folder: str, written: list[str]) -> None:
+def print_summary(realigned: Realigned, folder: str, written: list[str]) -> None:
+    """The verdict, the run's facts and a line for each seam, on standard error."""
     from rich.text import Text
 
     from regcli.report import terminal
 
-    console = terminal.console()
-    loops = ", ".join(
-        f"{n} {status}" for status, n in Counter(loop.status for loop in found.loops).items()
-    )
-    rows = [
-        ("chunks", f"{len(found.spans)} ({found.layout}), {found.spans[-1].stop:,} frames"),
-        ("overlap", f"{found.overlap} frames, from {found.overlap_from}"),
+    loop_counts = Counter(loop.status for loop in realigned.loops)
+    loops = ", ".join(f"{count} {status}" for status, count in loop_counts.items())
+    chunks = f"{len(realigned.spans)} ({realigned.layout}), {realigned.frame_count:,} frames"
+    facts = [
+        ("chunks", chunks),
+        ("overlap", f"{realigned.overlap} frames, from {realigned.overlap_from}"),
         ("loops", loops or "none"),
         ("wrote", f"{', '.join(written)} in {folder}"),
     ]
-    console.print(terminal.verdict(not found.reason))
-    console.print(terminal.facts(rows))
-    if not found.seams:
+    console = terminal.console()
+    console.print(terminal.verdict(realigned.refusal is None))
+    console.print(terminal.facts(facts))
+    if not realigned.seams:
         return
-    console.print(
-        Text(
-            f"{'seam':>9}{'pairs':>12}{'scale':>10}{'inliers':>9}{'median':>10}{'of radius':>11}",
-            "bold",
-        )
-    )
-    block = terminal.block(console)
-    longest = max((seam.fit.relative for seam in found.seams if seam.fit.relative > 0), default=1.0)
-    for seam in found.seams:
-        fit, line = seam.fit, f"{f'{seam.target}-{seam.target + 1}':>9}{seam.fit.result.pairs:>12,}"
-        if (residuals := fit.result.residuals) and math.isfinite(fit.relative):
-            line += f"{fit.result.scale:>10.5g}{residuals.inlier_fraction:>9.1%}{residuals.median:>10.3g}"
-            line += (
-                f"{fit.relative:>11.2%}  {block * math.ceil(_BAR_WIDTH * fit.relative / longest)}"
-            )
+
+    console.print(Text(_SEAM_HEADING, "bold"))
+    residuals = [seam.fit.relative_residual for seam in realigned.seams]
+    largest = max((residual for residual in residuals if residual > 0), default=1.0)
+    for seam in realigned.seams:
+        line = _seam_line(seam, largest, terminal.block(console))
         console.print(Text(line) if seam.status == "ok" else Text(f"{line} {seam.status}", "red"))
+
+
+def _seam_line(seam: Seam, largest: float, block: str) -> str:
+    """Ends in a bar of `block` characters, which is full at a relative residual of `largest`."""
+    result = seam.fit.result
+    relative = seam.fit.relative_residual
+    line = f"{seam.name:>9}{result.pairs:>12,}"
+    if result.residuals is None or not math.isfinite(relative):
+        return line
+    bar = block * math.ceil(_BAR_WIDTH * relative / largest)
+    return (
+        f"{line}{result.scale:>10.5g}{result.residuals.inlier_fraction:>9.1%}"
+        f"{result.residuals.median:>10.3g}{relative:>11.2%}  {bar}"
+    )
