@@ -19,8 +19,9 @@ from typing import Any
 import numpy as np
 
 from regcli.bench.measure import Bench, Row
-from regcli.companions.hashtable import HashTable, on_gpu, reserve_slots
-from regcli.companions.hashtable.geometry import Geometry
+from regcli.companions.hashtable import HashTable, reserve_slots
+from regcli.companions.hashtable.gpu import GpuTable
+from regcli.companions.hashtable.inputs import Geometry
 from regcli.core.arrays import Array
 from regcli_kernels.runtime.gpu import Gpu
 
@@ -102,7 +103,7 @@ def _gpu_table(bench: Bench, gpu: Gpu, job: str, shape: Geometry, keys: Array) -
                 f"insert {job}", "regcli", MemoryError("the GPU is too small; lower --points")
             )
         ]
-    table, given = on_gpu.GpuTable(gpu, shape), gpu.upload(keys)
+    table, given = GpuTable(gpu, shape), gpu.upload(keys)
     index, inserted, unique = (gpu.empty(count, dtype) for dtype in ("i8", "u1", "u1"))
 
     def insert() -> int:
@@ -129,7 +130,7 @@ def _cpu_table(bench: Bench, job: str, shape: Geometry, keys: Array) -> list[Row
     new = functools.partial(
         HashTable,
         dtype=keys.dtype,
-        bucket_size=shape.width,
+        bucket_size=shape.bucket_size,
         capacity=shape.capacity,
         device="numba",
     )

@@ -18,8 +18,8 @@ import numpy as np
 from regcli.bench.align_peers import load_outside
 from regcli.bench.measure import Bench, Row
 from regcli.companions import xray
-from regcli.companions.xray import on_device
-from regcli.companions.xray.terms import Evaluation, gather
+from regcli.companions.xray import gpu as on_device
+from regcli.companions.xray.inputs import Evaluation, gather
 from regcli.core.arrays import Array
 from regcli_kernels.runtime.gpu import Gpu
 

@@ -11,7 +11,7 @@ import numpy as np
 from regcli.bench.measure import Bench, Row
 from regcli.bench.timing import wall_clock
 from regcli.companions import qkan
-from regcli.companions.qkan.circuit import ANSATZES
+from regcli.companions.choices import ANSATZES
 from regcli.core.arrays import Array
 
 WIDTH, ROUNDS, CHECKED = (

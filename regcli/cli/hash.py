@@ -5,51 +5,43 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument
 
 from regcli.cli.common import Device, Json, Quiet, print_facts, print_json, share_stdout, warn
+from regcli.cli.flags import flag
+
+Keys = Annotated[
+    str,
+    Argument(
+        metavar="KEYS.npy", help="Integers, shape (N,). Also FILE.npz:KEY, or - for standard input."
+    ),
+]
+_OUT_HELP = "Write each row's index; -1 for an inactive row."
+Out = Annotated[str | None, flag(None, "FILE.npy", _OUT_HELP, "--output", "--out", "-o")]
+Lookup = Annotated[str | None, flag(None, "FILE", "Keys to look up afterwards.")]
+LookupOut = Annotated[
+    str | None, flag(None, "FILE.npy", "Write their indices; -1 for an absent key.")
+]
+Active = Annotated[str | None, flag(None, "FILE", "Booleans: the rows to insert.")]
+BucketSize = Annotated[int, flag(None, "W", "Slots in a bucket, 32 at most.", min=1, max=32)]
+Capacity = Annotated[
+    int | None,
+    flag(None, "C", "Buckets, a power of two.  [default: two slots or more a row]", min=1),
+]
+MaxProbes = Annotated[int, flag(None, "P", "Buckets that a key may visit.", min=1)]
+Seed = Annotated[int, flag(None, "N", "Seeds the hash function.", min=0)]
 
 
 def hash(
-    keys: Annotated[
-        str,
-        Argument(
-            metavar="KEYS.npy",
-            help="Integers, shape (N,). Also FILE.npz:KEY, or - for standard input.",
-        ),
-    ],
-    out: Annotated[
-        str | None,
-        Option(
-            "--output",
-            "--out",
-            "-o",
-            metavar="FILE.npy",
-            help="Write each row's index; -1 for an inactive row.",
-        ),
-    ] = None,
-    lookup: Annotated[
-        str | None, Option(metavar="FILE", help="Keys to look up afterwards.")
-    ] = None,
-    lookup_out: Annotated[
-        str | None, Option(metavar="FILE.npy", help="Write their indices; -1 for an absent key.")
-    ] = None,
-    active: Annotated[
-        str | None, Option(metavar="FILE", help="Booleans: the rows to insert.")
-    ] = None,
-    bucket_size: Annotated[
-        int, Option(metavar="W", min=1, max=32, help="Slots in a bucket, 32 at most.")
-    ] = 2,
-    capacity: Annotated[
-        int | None,
-        Option(
-            metavar="C", min=1, help="Buckets, a power of two.  [default: two slots or more a row]"
-        ),
-    ] = None,
-    max_probes: Annotated[
-        int, Option(metavar="P", min=1, help="Buckets that a key may visit.")
-    ] = 1024,
-    seed: Annotated[int, Option(metavar="N", min=0, help="Seeds the hash function.")] = 0,
+    keys: Keys,
+    out: Out = None,
+    lookup: Lookup = None,
+    lookup_out: LookupOut = None,
+    active: Active = None,
+    bucket_size: BucketSize = 2,
+    capacity: Capacity = None,
+    max_probes: MaxProbes = 1024,
+    seed: Seed = 0,
     device: Device = None,
     json: Json = False,
     quiet: Quiet = False,
@@ -62,44 +54,45 @@ def hash(
     Example:
       regcli hash keys.npy --lookup keys_lookup.npy -o index.npy
     """
-    from regcli.companions.hashtable.files import hash_files
-    from regcli.core.errors import InputError
+    from regcli.companions.hashtable import files
     from regcli.report.plain import Progress
 
     share_stdout(json, out, lookup_out)
-    settings = {
-        "bucket_size": bucket_size,
-        "capacity": capacity,
-        "max_probes": max_probes,
-        "seed": seed,
-    }
     with Progress(quiet) as progress:
-        report = hash_files(keys, lookup, active, out, lookup_out, device, progress, **settings)
+        report = files.run(
+            keys,
+            out=out,
+            lookup=lookup,
+            lookup_out=lookup_out,
+            active=active,
+            bucket_size=bucket_size,
+            capacity=capacity,
+            max_probes=max_probes,
+            seed=seed,
+            device=device,
+            tell=progress,
+        )
     warn(report["warnings"])
     if json:
         print_json(report)
-    if report["failed"]:
-        cause, cure = "the table is full", "--capacity"
-        if report["unique"] <= report["slots"]:
-            cause, cure = "the table is full within the probe limit", "--max-probes or --capacity"
-        raise InputError(
-            f"{cause}: {report['unique'] - report['stored']:,} of {report['unique']:,} distinct keys found no room in "
-            f"its {report['slots']:,} slots; raise {cure}"
-        )
-    if not (json or "-" in (out, lookup_out)):
+    files.check_room(report)
+    if not json and "-" not in (out, lookup_out):
         print_facts(_facts(report))
 
 
 def _facts(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
-    def speed(part: dict[str, Any]) -> str:
-        return f"{part['keys_per_second'] / 1e6:,.2f} M keys/s"
-
-    inactive = f", {report['rows'] - report['active']:,} inactive" * (
-        report["active"] < report["rows"]
-    )
-    yield "keys", "{rows:,} of {dtype}{0}, {unique:,} distinct".format(inactive, **report)
+    keys = f"{report['rows']:,} of {report['dtype']}"
+    inactive = report["rows"] - report["active"]
+    if inactive:
+        keys += f", {inactive:,} inactive"
+    yield "keys", f"{keys}, {report['unique']:,} distinct"
     yield "table", "{capacity:,} buckets of {bucket_size}, load {load:.3f}".format(**report)
     yield "probes", "mean {mean:.3f}, longest {max}".format(**report["probes"])
-    yield "insert", "{0} on {device} ({backend})".format(speed(report), **report)
-    if looked := report["lookup"]:
-        yield "lookup", "{0}; {found:,} found, {missing:,} missing".format(speed(looked), **looked)
+    yield "insert", f"{_rate(report)} on {report['device']} ({report['backend']})"
+    lookup = report["lookup"]
+    if lookup:
+        yield "lookup", f"{_rate(lookup)}; {lookup['found']:,} found, {lookup['missing']:,} missing"
+
+
+def _rate(timed: dict[str, Any]) -> str:
+    return f"{timed['keys_per_second'] / 1e6:,.2f} M keys/s"

@@ -1,11 +1,11 @@
-"""Small jobs that use the compiled forms that the companions need with their default settings.
+"""Small jobs that compile the kernels which the companions use with their default settings.
 
-QKAN has none: its kernels depend on the shape of the layer.
+QKAN has no warm-up, because its kernels depend on the shape of the layer.
 """
 
 from __future__ import annotations
 
-import functools
+from functools import partial
 
 import numpy as np
 
@@ -16,21 +16,22 @@ from regcli.jobs.warm_up import Jobs
 
 
 def jobs(device: str) -> Jobs:
-    found: Jobs = {"slot reservation": functools.partial(_slots, device)}
+    warm_ups: Jobs = {"slot reservation": partial(_slots, device)}
     for bits in (32, 64):
-        for title, job in (("hash table", _table), ("splines", _splines), ("X-ray loss", _loss)):
-            found[f"{bits}-bit {title}"] = functools.partial(job, device, bits)
-    return found
+        warm_ups[f"{bits}-bit hash table"] = partial(_table, device, bits)
+        warm_ups[f"{bits}-bit splines"] = partial(_splines, device, bits)
+        warm_ups[f"{bits}-bit X-ray loss"] = partial(_loss, device, bits)
+    return warm_ups
 
 
 def _slots(device: str) -> None:
-    reserve_slots(
-        np.zeros(8, np.uint32), np.arange(8), np.ones(8, int), bucket_size=2, device=device
-    )
+    occupancy = np.zeros(8, np.uint32)
+    reserve_slots(occupancy, np.arange(8), np.ones(8, int), bucket_size=2, device=device)
 
 
 def _table(device: str, bits: int) -> None:
-    table, keys = HashTable(8, f"int{bits}", device=device), np.arange(8, dtype=f"int{bits}")
+    keys = np.arange(8, dtype=f"int{bits}")
+    table = HashTable(8, keys.dtype, device=device)
     table.insert(keys)
     table.probe_lengths(keys)
     table.lookup(keys)
@@ -39,13 +40,15 @@ def _table(device: str, bits: int) -> None:
 def _splines(device: str, bits: int) -> None:
     knots = np.arange(16, dtype=f"float{bits}")
     splines = Splines(knots, np.ones((2, 15, 4), knots.dtype), device=device)
-    for queries in (1, 64):  # the GPU has one kernel for few queries to a spline, and one for many
+    for queries in (1, 64):  # the GPU has one kernel for few queries per spline, and one for many
         splines(np.ones((2, queries), knots.dtype))
 
 
 def _loss(device: str, bits: int) -> None:
     ones = np.ones(8, f"float{bits}")
-    for gradient in (False, True):  # as the command calls it
+    centric = np.zeros(8, bool)
+    mask = np.ones(8, bool)
+    for gradient in (False, True):  # the command without -o, and with it
         xray.evaluate(
-            ones, ones, ones, ones < 0, ones > 0, gradient=gradient, losses=True, device=device
+            ones, ones, ones, centric, mask, gradient=gradient, losses=True, device=device
         )

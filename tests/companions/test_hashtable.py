@@ -1,4 +1,7 @@
-"""Slot reservation and the table, on every backend. Who gets a slot on a GPU is a race, so invariants are checked."""
+"""Slot reservation and the table, on every backend.
+
+Who gets a slot on a GPU is a race, so invariants are checked.
+"""
 
 import numpy as np
 import pytest
@@ -7,9 +10,9 @@ from hypothesis import strategies as st
 
 from helpers import ROOT
 from regcli.backends.device import Device
-from regcli.companions.hashtable import HashTable, on_gpu, reserve_slots
-from regcli.companions.hashtable.geometry import Geometry
-from regcli.companions.hashtable.slots import reserve_at
+from regcli.companions.hashtable import HashTable, cpu, reserve_on, reserve_slots
+from regcli.companions.hashtable import gpu as hashtable_gpu
+from regcli.companions.hashtable.inputs import Geometry
 from regcli.core.errors import InputError
 
 GOLDEN = np.load(ROOT / "tests" / "golden" / "hash_reserve.npz")
@@ -26,10 +29,10 @@ def place(request):
 
 
 def launch_every_kernel(device, monkeypatch):
-    monkeypatch.setattr(on_gpu, "SERIALS", 0)
+    monkeypatch.setattr(hashtable_gpu, "SERIALS", 0)
     table, one = HashTable(2, device=Device(device)), np.ones(1, "u4")
     table.insert(one), table.lookup(one)
-    reserve_at(Device(device), Geometry(2, 2, 2), np.zeros(2, "u4"), one, one, one > 0)
+    reserve_on(Device(device), Geometry(2, 2, 2), np.zeros(2, "u4"), one, one, one > 0)
 
 
 def golden(case):
@@ -54,23 +57,23 @@ def requests(seed, shape, count, starts=None):
 def check_reservation(shape, occ, start, step, active, result):
     """Invariants 1 to 4."""
     after, bucket, slot, inserted = result
-    slots, last = np.uint32((1 << shape.width) - 1), shape.capacity - 1
+    slots, last = np.uint32((1 << shape.bucket_size) - 1), shape.capacity - 1
     at, bit = bucket[inserted], np.uint32(1) << slot[inserted].astype("u4")
-    assert active[inserted].all() and (slot < shape.width).all() and not (occ[at] & bit).any()
+    assert active[inserted].all() and (slot < shape.bucket_size).all() and not (occ[at] & bit).any()
     assert np.bincount(at.astype("i8") * 32 + slot[inserted], minlength=1).max() <= 1
     due = occ.copy()
     np.bitwise_or.at(due, at, bit)
     assert (after == due).all() and not (~after[at] & (bit - 1)).any()
     assert not slot[~inserted].any() and (bucket[~active] == start[~active]).all()
     failed = active & ~inserted
-    assert (bucket == (start + shape.limit * step.astype("i8")) & last)[failed].all()
+    assert (bucket == (start + shape.max_probes * step.astype("i8")) & last)[failed].all()
     rows = np.flatnonzero(active)
-    if shape.limit == shape.capacity:
-        assert inserted.sum() == min(active.sum(), np.bitwise_count(~occ & slots).sum())
+    if shape.max_probes == shape.capacity:
+        assert inserted.sum() == min(active.sum(), np.unpackbits((~occ & slots).view("u1")).sum())
         rows = np.flatnonzero(
             inserted
         )  # a failure means that all buckets are full, as the count has shown
-    for probe in range(shape.limit):
+    for probe in range(shape.max_probes):
         here = (start[rows] + probe * step[rows].astype("i8")) & last
         passing = ~inserted[rows] | (here != bucket[rows])
         assert (after[here[passing]] & slots == slots).all()
@@ -83,7 +86,7 @@ def check_insert(table, keys, active=None, cost=None):
     """Invariant 5, and the choice of representatives."""
     before, size = table.lookup(keys), len(table)
     done = table.insert(keys, active, cost)
-    rows = np.arange(len(keys)) if cost is None else np.argsort(cost, stable=True)
+    rows = np.arange(len(keys)) if cost is None else np.argsort(cost, kind="stable")
     rows = rows if active is None else rows[active[rows]]
     _, firsts, group = np.unique(keys[rows], return_index=True, return_inverse=True)
     firsts = rows[firsts]
@@ -106,18 +109,18 @@ def check_insert(table, keys, active=None, cost=None):
 
 @pytest.mark.parametrize("case", GOLDEN["cases"])
 def test_the_reference_is_reproduced(place, case):
-    """A device gets the requests in runs within which none visits the bucket that an earlier one won."""
+    """A GPU gets the requests in runs where none visits a bucket that an earlier one won."""
     shape, (occ, start, step, active), (occ_out, *due) = golden(case)
     cuts, won = [0], set()
     for row in np.flatnonzero(active) if place.gpu else ():
         path = (
-            (int(start[row]) + np.arange(shape.limit) * int(step[row])) % shape.capacity
+            (int(start[row]) + np.arange(shape.max_probes) * int(step[row])) % shape.capacity
         ).tolist()
         if won.intersection(path[: path.index(due[0][row]) + 1] if due[2][row] else path):
             cuts, won = [*cuts, row], set()
         won |= {due[0][row]} if due[2][row] else set()
     for rows in map(slice, cuts, [*cuts[1:], None]):
-        occ, *found = reserve_at(place, shape, occ, start[rows], step[rows], active[rows])
+        occ, *found = reserve_on(place, shape, occ, start[rows], step[rows], active[rows])
         assert all(
             np.array_equal(ours, theirs[rows]) for ours, theirs in zip(found, due, strict=True)
         )
@@ -131,7 +134,7 @@ def test_the_reference_is_reproduced(place, case):
 )
 def test_competing_requests_keep_the_invariants(place, shape, count):
     inputs = requests(1, shape, count)
-    check_reservation(shape, *inputs, reserve_at(place, shape, *inputs))
+    check_reservation(shape, *inputs, reserve_on(place, shape, *inputs))
 
 
 @given(
@@ -157,7 +160,7 @@ def test_many_more_requests_than_slots(limit):
     shape = Geometry(1024, 2, limit)
     inputs = requests(4, shape, 9000)
     ours, theirs = (
-        reserve_at(Device(compiled=compiled), shape, *inputs) for compiled in (False, True)
+        reserve_on(Device(compiled=compiled), shape, *inputs) for compiled in (False, True)
     )
     check_reservation(shape, *inputs, ours)
     assert all(map(np.array_equal, ours, theirs))
@@ -210,7 +213,7 @@ def test_keys_with_one_fingerprint_stay_apart(device):
 
 
 def test_serials_are_used_again(device, monkeypatch):
-    monkeypatch.setattr(on_gpu, "SERIALS", 30)
+    monkeypatch.setattr(hashtable_gpu, "SERIALS", 30)
     table = HashTable(64, device=Device(device))
     for first in (0, 5, 10):
         check_insert(table, first + np.arange(20) % 10)
@@ -232,6 +235,12 @@ def test_numpy_and_numba_build_one_table(batches, power, width, limit):
         assert all(
             map(np.array_equal, *(check_insert(table, np.array(batch, int)) for table in tables))
         )
+
+
+def test_bits_are_counted_without_numpy_2():
+    words = np.array([0, 1, 0b1011, 1 << 31, (1 << 32) - 1], "u4")
+    assert cpu._count_bits_by_unpacking(words).tolist() == [0, 1, 3, 1, 32]
+    assert cpu._count_bits_by_unpacking(words[:0]).tolist() == []
 
 
 def test_keys_are_compared_by_value_across_types():
@@ -285,7 +294,7 @@ def test_bad_tables_and_keys_are_named():
 def test_the_kernel_refuses_bad_requests_itself(device, start, step):
     occ, out = device.zeros(4, "u4"), [device.empty(1, dtype) for dtype in ("i4", "i4", "u1")]
     request = (device.upload(np.array([value])) for value in (start, step))
-    assert not on_gpu.reserve(device, Geometry(4, 2, 4), occ, *request, None, *out)
+    assert not hashtable_gpu.reserve(device, Geometry(4, 2, 4), occ, *request, None, *out)
     assert not device.download(occ).any()
 
 
@@ -342,7 +351,7 @@ def test_a_table_follows_torch_from_stream_to_stream():
 def test_reservation_under_contention(gpu, width, capacity, limit, count, starts):
     shape = Geometry.checked(capacity, width, limit)
     inputs = requests(width, shape, count, starts)
-    check_reservation(shape, *inputs, reserve_at(Device(gpu), shape, *inputs))
+    check_reservation(shape, *inputs, reserve_on(Device(gpu), shape, *inputs))
 
 
 @pytest.mark.gpu

@@ -11,15 +11,14 @@ import pytest
 from helpers import SAMPLES, cli
 from regcli.bench import hash as benchmark
 from regcli.bench.measure import Bench
-from regcli.companions.hashtable.files import hash_files
+from regcli.companions.hashtable import files
 from regcli.core.errors import InputError
 
 KEYS, LOOKUP = SAMPLES / "keys.npy", SAMPLES / "keys_lookup.npy"
 
 
-def run(keys, **changes):
-    paths = dict.fromkeys(("lookup", "active", "out", "lookup_out", "device", "capacity"))
-    return hash_files(str(keys), tell=lambda _: None, **paths | changes)
+def run(keys, **flags):
+    return files.run(str(keys), **flags)
 
 
 @pytest.mark.parametrize("where", ["auto", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -50,7 +49,10 @@ def test_the_sample(tmp_path, where):
 
 
 def test_the_summary_needs_no_heavy_import():
-    program = "import sys; from regcli.cli.main import _run; _run(); print({'torch', 'triton', 'numba'} & {*sys.modules})"
+    program = (
+        "import sys; from regcli.cli.main import _run; _run();"
+        "print({'torch', 'triton', 'numba'} & {*sys.modules})"
+    )
     printed = subprocess.check_output([sys.executable, "-c", program, "hash", KEYS], text=True)
     assert "1,500 distinct" in printed and "keys/s" in printed and printed.endswith("set()\n")
 

@@ -1,4 +1,4 @@
-"""QKAN's circuits against reference values and complex matrices, on the CPU, in the interpreter and on a GPU."""
+"""QKAN's circuits against reference values and complex matrices, on every backend."""
 
 import numpy as np
 import pytest
@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import ROOT
+from regcli.backends.device import Device
 from regcli.companions import qkan
-from regcli.companions.qkan.arrays import Job, bfloat16_bits, from_bfloat16
-from regcli.companions.qkan.circuit import ANSATZES
-from regcli.companions.qkan.summing import summed
+from regcli.companions.choices import ANSATZES
+from regcli.companions.qkan.inputs import Job, bfloat16_bits, from_bfloat16
 from regcli.core.errors import InputError
 
 GOLDEN = ROOT / "tests" / "golden"
@@ -25,12 +25,14 @@ def cases(ansatz):
         ]
 
 
+def forward(job, device):
+    return qkan.forward_on(Device(device), job)
+
+
 def results(job, device, gy):
-    return [
-        each
-        for each in (job.forward(device), *job.backward(device, job.upstream(gy)))
-        if each is not None
-    ]
+    """y and the gradients, from the kernels of `device`, or from the CPU if that is None."""
+    gradients = qkan.backward_on(Device(device), job, job.upstream(gy))
+    return [forward(job, device), *(each for each in gradients if each is not None)]
 
 
 def assert_close(found, due, tolerance):
@@ -109,7 +111,7 @@ def test_reference_values_on_the_cpu(ansatz, dtype, tolerance):
 @pytest.mark.parametrize("ansatz", FILES)
 def test_reference_values_in_the_kernels(ansatz, device, monkeypatch):
     if device.name == "interpreter":  # whose time goes by the number of passes
-        monkeypatch.setattr("regcli.companions.qkan.on_device.TILE", 512)
+        monkeypatch.setattr("regcli.companions.qkan.gpu.TILE", 512)
     check_golden(ansatz, device, "float32", 1e-5)
 
 
@@ -118,11 +120,8 @@ def test_the_reference_layer(device):
     due = arrays.pop("out")
     assert_close([qkan.layer(**arrays, device="cpu")], [due], 1e-12)
     x, *parameters = (arrays.pop(name) for name in ("x", "theta", "w", "b"))
-    assert_close(
-        [summed(x, Job.of(x, *parameters, "pz", True, None, "float32").forward(device), arrays)],
-        [due],
-        1e-5,
-    )
+    y = forward(Job.of(x, *parameters, "pz", True, None, "float32"), device)
+    assert_close([qkan.sum_edges(x, y, arrays)], [due], 1e-5)
 
 
 @given(st.sampled_from(list(ANSATZES)), st.integers(1, 5), st.booleans(), st.integers(0, 1 << 30))
@@ -170,7 +169,7 @@ def test_bfloat16_rounds_the_inputs_and_y_and_fp8_is_the_same(device):
 
 
 def test_kinks_give_no_gradient(device):
-    """px turns by arccos(1) and so stays on the equator; with theta = pi/2, arccos(0) takes it to a pole."""
+    """With u = 1 or -1, px stays on the equator. With theta = pi/2 and u = 0, it reaches a pole."""
     job = Job.of([[1.0, -1.0]], np.zeros((1, 2, 2, 1)), None, None, "px", True, None, "float32")
     pole = Job.of([[0.0]], [[[[np.pi / 2], [0.0]]]], None, None, "px", True, None, "float64")
     for place in (None, device):
@@ -188,7 +187,7 @@ def test_large_angles_keep_their_accuracy(device):
         Job.of(x * 1e5, theta, None, None, "pz", True, None, name)
         for name in ("float32", "float64")
     )
-    assert_close([single.forward(device)], [double.forward(None)], 1e-5)
+    assert_close([forward(single, device)], [forward(double, None)], 1e-5)
 
 
 @pytest.mark.parametrize("group", [(5,), (2, 3)])

@@ -12,7 +12,7 @@ from helpers import SAMPLES, cli
 from regcli.bench import qkan as benchmark
 from regcli.bench.measure import Bench
 from regcli.companions import qkan
-from regcli.companions.qkan.files import evaluate
+from regcli.companions.qkan import files
 from regcli.core.errors import InputError
 
 places = pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -144,9 +144,9 @@ def test_bad_files_are_named_and_nothing_is_written(tmp_path):
         ("good.npz", "good.npz", "pz", "inputs are never overwritten"),
         ("good.npz", "g.npy", "pz", "--grad: .* end its name in .npz"),
     ):
-        paths = (str(tmp_path / each) for each in (name, "y.npy", grad))
+        source, out, grad = (str(tmp_path / each) for each in (name, "y.npy", grad))
         with pytest.raises(InputError, match=message):
-            evaluate(*paths, ansatz, True, None, None, False, None, print)
+            files.run(source, out=out, grad=grad, ansatz=ansatz)
     assert len(list(tmp_path.iterdir())) == 3
 
 
@@ -159,13 +159,13 @@ def test_the_benchmark_checks_what_it_times():
 
 def test_launches_remembered_by_address_see_new_values(torch, interpreter):
     """The path of CUDA tensors, with host memory standing in for the GPU's."""
-    from regcli.companions.qkan import on_device, tensors
-    from regcli.companions.qkan.circuit import describe
+    from regcli.companions.qkan import gpu, tensors
+    from regcli.companions.qkan.inputs import describe
 
     *given, gy = map(torch.from_numpy, random_arrays("real", (2, 5, 32), 1))
     circuit = describe("real", True, None, *(tuple(each.shape) for each in given))
     y, *found = (torch.empty(each.shape, dtype=each.dtype) for each in (gy, *given))
-    scratch = y.new_empty(on_device.scratch_size(interpreter, circuit, True))
+    scratch = y.new_empty(gpu.scratch_size(interpreter, circuit, True))
     for _ in range(2):
         given[0] += 1
         tensors._launch(interpreter, circuit, given, [y])

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 
 from helpers import ROOT
 from regcli.backends.device import Device
-from regcli.companions.spline import Splines, arrays, evaluate, kernel
-from regcli.companions.spline.job import OUTSIDE, Wanted
+from regcli.companions.choices import SPLINE_OUTSIDE
+from regcli.companions.spline import Splines, evaluate, evaluate_on, gpu
+from regcli.companions.spline.inputs import Settings
 
 GOLDEN = dict(np.load(ROOT / "tests" / "golden" / "spline.npz"))
 CASES = ("linear", "cubic", "quintic", "jump")
@@ -24,26 +25,29 @@ def golden(case, dtype="f8"):
 
 
 def launch_every_kernel(device, monkeypatch):
-    for dtype, wanted, guided in (("f4", Wanted(), True), ("f8", Wanted(1, "nan", True), False)):
+    for dtype, options, guided in (
+        ("f4", Settings(), True),
+        ("f8", Settings(1, "nan", True), False),
+    ):
         knots, coeffs, x = golden("cubic", dtype)
-        kernel.evaluate(device, knots, coeffs, x[:, 0], wanted, guided)
+        gpu.evaluate(device, knots, coeffs, x[:, 0], options, guided)
 
 
 @pytest.fixture(params=["numpy", "numba", "torch", "interpreter", "interpreter guided", *ON_GPU])
 def backend(request):
-    """A function from host arrays to y and the pieces."""
+    """A function from host arrays to y and the segments."""
     name, _, variety = request.param.partition(" ")
     device = request.getfixturevalue(name) if name in ("interpreter", "gpu") else None
 
     def run(knots, coeffs, x, derivative=0, outside="extrapolate"):
-        wanted = Wanted(derivative, outside, True)
+        options = Settings(derivative, outside, True)
         if device:
-            found = kernel.evaluate(
-                device, np.atleast_2d(knots), coeffs, x.ravel(), wanted, bool(variety)
+            found = gpu.evaluate(
+                device, np.atleast_2d(knots), coeffs, x.ravel(), options, bool(variety)
             )
             return [array.reshape(x.shape) for array in found]
         if name in ("numpy", "numba"):
-            return evaluate(knots, coeffs, x, **wanted._asdict(), device=name)
+            return evaluate(knots, coeffs, x, **options._asdict(), device=name)
         torch = pytest.importorskip("torch")
         tensors = [
             torch.tensor(array, device="cpu" if name == "torch" else "cuda")
@@ -51,32 +55,32 @@ def backend(request):
         ]
         return [
             array.cpu().numpy()
-            for array in evaluate(*tensors, **wanted._asdict(), check=not variety)
+            for array in evaluate(*tensors, **options._asdict(), check=not variety)
         ]
 
     return run
 
 
 def by_definition(knots, coeffs, x, derivative, outside):
-    y, pieces = np.empty(x.shape), np.empty(x.shape, int)
+    y, segments = np.empty(x.shape), np.empty(x.shape, int)
     for at, query in np.ndenumerate(x.astype("f8")):
         t = (knots[at[0]] if knots.ndim == 2 else knots).astype("f8")
-        j = pieces[at] = np.clip(np.count_nonzero(t <= query) - 1, 0, len(t) - 2)
+        j = segments[at] = np.clip(np.count_nonzero(t <= query) - 1, 0, len(t) - 2)
         within = query if outside == "extrapolate" else np.clip(query, t[0], t[-1])
         y[at] = np.polyval(np.polyder(coeffs[at[0], j].astype("f8"), derivative), within - t[j])
         if np.isnan(query) or (within != query and outside == "nan"):
             y[at] = np.nan
         elif within != query and derivative:
             y[at] = 0
-    return y, pieces
+    return y, segments
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("f4", 2e-5), ("f8", 1e-12)])
 def test_the_reference_values(backend, dtype, tolerance):
     for case in CASES:
         for name, options in (("y", ()), ("dy", (1,)), ("y_nan", (0, "nan"))):
-            y, piece = backend(*golden(case, dtype), *options)
-            assert (y.dtype, piece.dtype) == (dtype, "i4")
+            y, segment = backend(*golden(case, dtype), *options)
+            assert (y.dtype, segment.dtype) == (dtype, "i4")
             np.testing.assert_allclose(
                 y, GOLDEN[f"{case}_{name}"], rtol=tolerance, atol=tolerance, err_msg=case + name
             )
@@ -87,10 +91,10 @@ def test_the_reference_values(backend, dtype, tolerance):
 )
 def test_higher_derivatives_and_clamping(backend, derivative, outside):
     knots, coeffs, x = golden("cubic")
-    y, piece = backend(knots, coeffs, x, derivative, outside)
-    due, due_piece = by_definition(knots, coeffs, x, derivative, outside)
+    y, segment = backend(knots, coeffs, x, derivative, outside)
+    due, due_segment = by_definition(knots, coeffs, x, derivative, outside)
     np.testing.assert_allclose(y, due, rtol=1e-12, atol=1e-12)
-    np.testing.assert_array_equal(piece, due_piece)
+    np.testing.assert_array_equal(segment, due_segment)
 
 
 @pytest.mark.parametrize(
@@ -112,41 +116,41 @@ def test_the_search_is_exact_on_any_spacing(backend, splines, queries, count):
             np.testing.assert_array_equal(found, expected)
 
 
-def test_a_knot_takes_the_piece_on_its_right_and_the_far_end_stays_in_its_own_spline(backend):
+def test_a_knot_takes_the_segment_on_its_right_and_the_far_end_stays_in_its_own_spline(backend):
     knots, x = np.array([[0.0, 1, 2]] * 2), np.array([[1.0, 2, 3]] * 2)
-    y, piece = backend(knots, np.array([[[1.0, 0], [2, 10]], [[0, 100], [3, 200]]]), x)
+    y, segment = backend(knots, np.array([[[1.0, 0], [2, 10]], [[0, 100], [3, 200]]]), x)
     assert y.tolist() == [[10, 12, 14], [200, 203, 206]]
-    assert piece.tolist() == [[1, 1, 1]] * 2
+    assert segment.tolist() == [[1, 1, 1]] * 2
 
 
 def test_float64_queries_are_not_rounded_to_float32_tables(backend):
-    y, piece = backend(
+    y, segment = backend(
         np.array([0, 1, 2], "f4"), np.array([[[1, 0], [0, 7]]], "f4"), np.array([[1 - 1e-12]])
     )
-    assert (y.item(), piece.item()) == (1 - 1e-12, 0)
+    assert (y.item(), segment.item()) == (1 - 1e-12, 0)
 
 
 @settings(max_examples=25)
 @given(
     *(st.integers(1, most) for most in (5, 40, 13)),
     st.integers(0, 3),
-    st.sampled_from(OUTSIDE),
+    st.sampled_from(SPLINE_OUTSIDE),
     st.booleans(),
 )
-def test_any_degree_follows_the_definition(splines, pieces, terms, derivative, outside, shared):
-    rng = np.random.default_rng([splines, pieces, terms])
-    knots = rng.uniform(0.01, 1, pieces + 1 if shared else (splines, pieces + 1)).cumsum(-1)
+def test_any_degree_follows_the_definition(splines, segments, terms, derivative, outside, shared):
+    rng = np.random.default_rng([splines, segments, terms])
+    knots = rng.uniform(0.01, 1, segments + 1 if shared else (splines, segments + 1)).cumsum(-1)
     coeffs, x = (
-        rng.normal(size=(splines, pieces, terms)),
+        rng.normal(size=(splines, segments, terms)),
         rng.uniform(-1, knots.max() + 1, (splines, 9)),
     )
-    due, due_piece = by_definition(knots, coeffs, x, derivative, outside)
+    due, due_segment = by_definition(knots, coeffs, x, derivative, outside)
     for device in ("numpy", "numba"):
-        y, piece = evaluate(
+        y, segment = evaluate(
             knots, coeffs, x, derivative, outside=outside, indices=True, device=device
         )
         np.testing.assert_allclose(y, due, rtol=1e-9, atol=1e-9)
-        np.testing.assert_array_equal(piece, due_piece)
+        np.testing.assert_array_equal(segment, due_segment)
 
 
 def test_knots_out_of_order_cannot_lead_outside_the_arrays(device):
@@ -154,11 +158,11 @@ def test_knots_out_of_order_cannot_lead_outside_the_arrays(device):
     knots = rng.choice([np.nan, np.inf, -1, 0, 1, 2], (100, 40))
     knots[0] = np.linspace(-1, 2, 40)
     for guided in (False, True):
-        wanted = Wanted(indices=True)
-        _, piece = kernel.evaluate(
-            device, knots, np.ones((100, 39, 2)), rng.normal(size=100), wanted, guided
+        options = Settings(indices=True)
+        _, segment = gpu.evaluate(
+            device, knots, np.ones((100, 39, 2)), rng.normal(size=100), options, guided
         )
-        assert 0 <= piece.min() <= piece.max() <= 38
+        assert 0 <= segment.min() <= segment.max() <= 38
 
 
 def test_shapes_of_queries(device):
@@ -172,8 +176,9 @@ def test_shapes_of_queries(device):
         (x[:, 5], splines(x)[:, 5]),
     ):
         np.testing.assert_array_equal(splines(queries), due)
-        found, _ = arrays.evaluate(Device(device), knots, coeffs, np.asarray(queries), Wanted())
-        np.testing.assert_allclose(found, due, atol=1e-12, strict=True)
+        found = evaluate_on(Device(device), knots, coeffs, np.asarray(queries), Settings()).y
+        assert (found.shape, found.dtype) == (due.shape, due.dtype)
+        np.testing.assert_allclose(found, due, atol=1e-12)
     np.testing.assert_array_equal(
         Splines(knots[0], coeffs[0])(x[0].reshape(8, 8)), full[0].reshape(8, 8)
     )

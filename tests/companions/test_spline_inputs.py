@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from typer.testing import CliRunner
 
 from helpers import SAMPLES, cli
-from regcli.companions.spline import Splines, evaluate
-from regcli.companions.spline.files import evaluate_files
-from regcli.companions.spline.job import Wanted
+from regcli.cli.main import app
+from regcli.companions.spline import Splines, evaluate, files
+from regcli.companions.spline.inputs import Settings
 from regcli.core.errors import InputError, MachineError
 
 interpolate = pytest.importorskip("scipy.interpolate")
@@ -21,9 +22,11 @@ SAMPLE = SAMPLES / "splines.npz", SAMPLES / "spline_x.npy"
 
 
 def from_files(source=SAMPLE[0], queries=SAMPLE[1], **options):
-    unset = dict.fromkeys(("out", "indices", "kind", "ends", "dtype", "device"))
-    defaults = unset | {"derivative": 0, "outside": "extrapolate", "tell": lambda _: None}
-    return evaluate_files(str(source), str(queries), **defaults | options)
+    return files.run(str(source), str(queries), **options)
+
+
+def command(*flags):
+    CliRunner().invoke(app, ["spline", *map(str, SAMPLE), *flags], catch_exceptions=False)
 
 
 @given(
@@ -90,7 +93,7 @@ def test_scipy_objects_keep_every_coefficient():
         ),
         (lambda: from_files(SAMPLE[1]), "spline_x.npy: expected an NPZ"),
         (lambda: from_files(queries=f"{SAMPLE[0]}:q"), "no array 'q'"),
-        (lambda: from_files(kind="quintic"), "--kind cannot be"),
+        (lambda: command("--kind", "quintic"), "--kind cannot be"),
         (lambda: from_files(ends="natural"), "--ends is for --kind cubic"),
         (lambda: from_files(out=str(SAMPLE[1])), "never overwritten"),
     ],
@@ -105,8 +108,8 @@ def test_the_path_that_mps_takes():
     from regcli.companions.spline import tensors
 
     single = [array.astype("f4") for array in (KNOTS, COEFFS, X)]
-    y, piece = tensors.round_trip(*single, Wanted(indices=True), "cpu")
-    assert (y.tolist(), y.dtype, piece.tolist()) == ([1.5, 6], "f4", [0, 2])
+    y, segment = tensors.round_trip(*single, Settings(indices=True), "cpu")
+    assert (y.tolist(), y.dtype, segment.tolist()) == ([1.5, 6], "f4", [0, 2])
     if torch.backends.mps.is_available():
         assert evaluate(*single, device="mps").tolist() == [1.5, 6]
     else:
@@ -122,7 +125,7 @@ def test_the_command_writes_values_and_segments(tmp_path, where):
         values=np.array([[0, 2, 4], [5, 5, 1]], "i2"),
     )
     np.save(tmp_path / "x.npy", np.array([[0.5, 1, 9]], "f4"))
-    command = [
+    arguments = [
         "spline",
         "s.npz",
         "x.npy",
@@ -134,19 +137,21 @@ def test_the_command_writes_values_and_segments(tmp_path, where):
         "clamp",
         "--json",
     ]
-    summary = json.loads(cli(*command, "--kind", "linear", "--device", where, cwd=tmp_path).stdout)
+    summary = json.loads(
+        cli(*arguments, "--kind", "linear", "--device", where, cwd=tmp_path).stdout
+    )
     assert (summary["queries"], summary["queries_outside"], summary["dtype"]) == (6, 2, "float32")
     assert summary["device"].startswith(where)
     assert np.load(tmp_path / "y.npy").tolist() == [[1, 2, 4], [5, 5, 1]]
     assert np.load(tmp_path / "j.npy").tolist() == [[0, 1, 1]] * 2
-    refused = cli(*command, cwd=tmp_path)
+    refused = cli(*arguments, cwd=tmp_path)
     assert (refused.returncode, refused.stdout, refused.stderr.count("\n")) == (2, "", 1)
     assert "add --kind" in refused.stderr
 
 
 def test_the_sample_prints_sines_without_heavy_imports():
-    command = [sys.executable, "-X", "importtime", "-m", "regcli", "spline", *SAMPLE]
-    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    arguments = [sys.executable, "-X", "importtime", "-m", "regcli", "spline", *SAMPLE]
+    done = subprocess.run(arguments, capture_output=True, text=True, check=True)
     due = np.sin(np.arange(1, 5)[:, None] * np.load(SAMPLE[1]))
     np.testing.assert_allclose(np.loadtxt(done.stdout.splitlines()), due, atol=1e-3)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from helpers import ROOT
 from regcli.bench.ml_loss import reflections
 from regcli.companions import xray
-from regcli.companions.xray import host, on_cpu, on_device
-from regcli.companions.xray.terms import Evaluation, gather
+from regcli.companions.xray import cpu, gpu
+from regcli.companions.xray.inputs import Evaluation, gather, host_terms
 from regcli.core.errors import InputError
 
 GOLDEN = dict(np.load(ROOT / "tests" / "golden" / "ml_loss.npz"))
@@ -18,24 +18,22 @@ TOLERANCES = {"f4": (2e-6, 2e-5), "f8": (1e-13, 1e-12)}  # of the loss and of th
 
 
 def terms_of(*values, **named):
-    return host.prepared(
+    return host_terms(
         gather(**dict.fromkeys(INPUTS) | dict(zip(INPUTS, values, strict=False)) | named)
     )
 
 
 def launch_every_kernel(device, monkeypatch):
-    on_device.evaluate(device, terms_of(*reflections(4)), True, False)
-    on_device.evaluate(device, terms_of(np.ones(4), np.ones(4), beta=np.ones(4)), True, True)
+    gpu.evaluate(device, terms_of(*reflections(4)), True, False)
+    gpu.evaluate(device, terms_of(np.ones(4), np.ones(4), beta=np.ones(4)), True, True)
 
 
 @pytest.fixture(params=["numpy", "interpreter", pytest.param("gpu", marks=pytest.mark.gpu)])
 def run(request):
     if request.param == "numpy":
-        return lambda *values, **named: on_cpu.evaluate(terms_of(*values, **named), True, True)
+        return lambda *values, **named: cpu.evaluate(terms_of(*values, **named), True, True)
     device = request.getfixturevalue(request.param)
-    return lambda *values, **named: on_device.evaluate(
-        device, terms_of(*values, **named), True, True
-    )
+    return lambda *values, **named: gpu.evaluate(device, terms_of(*values, **named), True, True)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -117,7 +115,7 @@ def test_bad_rows_are_harmless_outside_the_mask_and_never_hidden_inside(run, nam
         xray.evaluate(**given)
 
 
-@pytest.mark.parametrize("count", [0, 1, on_device.BLOCK, 3 * on_device.BLOCK + 5])
+@pytest.mark.parametrize("count", [0, 1, gpu.BLOCK, 3 * gpu.BLOCK + 5])
 def test_any_count_and_the_same_bits_again(run, count):
     arrays = reflections(count)
     found, due = run(*arrays), xray.evaluate(*(each.astype(float) for each in arrays), losses=True)
@@ -128,18 +126,18 @@ def test_any_count_and_the_same_bits_again(run, count):
 
 def test_a_new_count_needs_no_new_kernel(interpreter):
     device = type(interpreter)()
-    for count in (1, 16, 1000, on_device.BLOCK + 1):
-        on_device.evaluate(device, terms_of(*reflections(count)), True, False)
+    for count in (1, 16, 1000, gpu.BLOCK + 1):
+        gpu.evaluate(device, terms_of(*reflections(count)), True, False)
     assert len(device.launched) == 2
 
 
 def test_unaligned_arrays_and_more_partial_sums_than_a_block(device, monkeypatch):
-    monkeypatch.setattr(on_device, "TOTAL_BLOCK", 2)
-    terms = terms_of(*reflections(2 * on_device.BLOCK + 9))
+    monkeypatch.setattr(gpu, "TOTAL_BLOCK", 2)
+    terms = terms_of(*reflections(2 * gpu.BLOCK + 9))
     there = terms.converted(lambda _, a: device.upload(a, "u1" if a.dtype == bool else None)[1:])
     out = Evaluation(device.empty(1, "f8"), None, None)
-    on_device.launch(device, there, out, device.empty(3, "f8"))
-    due = on_cpu.evaluate(terms.converted(lambda _, a: a[1:]), False, False).total
+    gpu.launch(device, there, out, device.empty(3, "f8"))
+    due = cpu.evaluate(terms.converted(lambda _, a: a[1:]), False, False).total
     assert device.download(out.total)[0] == pytest.approx(due, rel=1e-6)
 
 
@@ -147,7 +145,9 @@ def test_unaligned_arrays_and_more_partial_sums_than_a_block(device, monkeypatch
 def test_the_loss_is_minus_the_logarithm_of_a_density(fc, sigma, centric):
     fo, step = np.linspace(max(fc - 9 * sigma, 0), fc + 9 * sigma, 4001, retstep=True)
     losses = xray.evaluate(fo, np.full_like(fo, fc), sigma, centric, losses=True).losses
-    assert np.trapezoid(np.exp(-losses), dx=step) == pytest.approx(1, abs=1e-5)
+    density = np.exp(-losses)
+    integral = step * (density[1:] + density[:-1]).sum() / 2
+    assert integral == pytest.approx(1, abs=1e-5)
 
 
 @given(

@@ -197,8 +197,10 @@ def test_the_command_reads_a_pipe_and_protects_its_input(saved):
 
 
 def test_the_command_imports_neither_torch_nor_triton():
-    program = "import sys; from regcli.cli.main import app; app(['ml-loss', sys.argv[1]], standalone_mode=False);"
-    program += "print({'torch', 'triton', 'numba'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", program, MTZ], text=True).endswith(
-        "set()\n"
+    program = (
+        "import sys; from regcli.cli.main import app;"
+        "app(['ml-loss', sys.argv[1]], standalone_mode=False);"
+        "print({'torch', 'triton', 'numba'} & set(sys.modules))"
     )
+    printed = subprocess.check_output([sys.executable, "-c", program, MTZ], text=True)
+    assert printed.endswith("set()\n")

@@ -1,4 +1,4 @@
-"""The table over files: what `regcli hash` does."""
+"""The job of `regcli hash`: keys in, indices and a report out."""
 
 from __future__ import annotations
 
@@ -7,17 +7,90 @@ from typing import Any
 
 import numpy as np
 
-from regcli.backends import device as choice
-from regcli.companions.hashtable.columns import column
-from regcli.companions.hashtable.table import HashTable
+from regcli.backends.device import LARGE_ROWS, Device
+from regcli.companions import dispatch
+from regcli.companions.hashtable import HashTable
+from regcli.companions.hashtable.inputs import BOOLEANS, INTEGERS, column
 from regcli.core.arrays import Array
 from regcli.core.errors import InputError
-from regcli.core.options import Options
 from regcli.core.stages import Listener
 from regcli.io import files, npy, npz
 
+Report = dict[str, Any]
 
-def read_column(path: str, role: str, kinds: str, rows: int | None = None) -> Array:
+
+def run(
+    source: str,
+    *,
+    lookup: str | None = None,
+    active: str | None = None,
+    out: str | None = None,
+    lookup_out: str | None = None,
+    capacity: int | None = None,
+    device: str | None = None,
+    tell: Listener = dispatch.silent,
+    **settings: Any,
+) -> Report:
+    """The report. Nothing is written if the table fills up.
+
+    The keywords are the command's flags, and `settings` go to `HashTable`.
+    """
+    if lookup_out is not None and lookup is None:
+        raise InputError("--lookup-out writes the answers to --lookup; name the keys to look up")
+    if out == lookup_out == "-":
+        raise InputError("-o and --lookup-out both need standard output; name a file for one")
+    inputs = [path for path in (source, lookup, active) if path is not None]
+    files.check_outputs([path for path in (out, lookup_out) if path is not None], inputs)
+    request = dispatch.request(device)
+
+    tell("reading")
+    keys = _read_column(source, "keys", INTEGERS)
+    queries = None if lookup is None else _read_column(lookup, "lookup", INTEGERS)
+    mask = None if active is None else _read_column(active, "active", BOOLEANS, len(keys))
+    dtype = keys.dtype if keys.dtype.itemsize >= 4 else np.int32
+    entries = _count_active(keys, mask) if capacity is None else None
+
+    def job(device: Device) -> tuple[Report, Array, Array | None]:
+        table = HashTable(entries, dtype, capacity=capacity, device=device, **settings)
+        _warm_up(HashTable(1, dtype, device=device), keys, mask)
+        tell("inserting")
+        indices, report = _insert(table, keys, mask)
+        answers = report["lookup"] = None
+        if queries is not None:
+            tell("looking up")
+            answers, report["lookup"] = _look_up(table, queries)
+        report["backend"] = dispatch.backend_name(device)
+        report["device"] = device.name
+        return report, indices, answers
+
+    rows = len(keys) + (0 if queries is None else len(queries))
+    warnings: list[str] = []
+    report, indices, answers = dispatch.run(job, request, rows >= LARGE_ROWS, tell, warnings.append)
+    for path, array in ((out, indices), (lookup_out, answers)):
+        if path is not None and array is not None and not report["failed"]:
+            with files.writing(path) as file:
+                npy.write_array(file, array)
+    return {"schema": 1, **report, "warnings": warnings}
+
+
+def check_room(report: Report) -> None:
+    """Raise the error of a table that filled up. The command prints its report first."""
+    if not report["failed"]:
+        return
+    if report["unique"] <= report["slots"]:
+        cause = "the table is full within the probe limit"
+        flags = "--max-probes or --capacity"
+    else:
+        cause = "the table is full"
+        flags = "--capacity"
+    left_out = report["unique"] - report["stored"]
+    raise InputError(
+        f"{cause}: {left_out:,} of {report['unique']:,} distinct keys found no room in "
+        f"its {report['slots']:,} slots; raise {flags}"
+    )
+
+
+def _read_column(path: str, role: str, kinds: str, rows: int | None = None) -> Array:
     name, key = files.split_key(path)
     with files.about(name):
         data = files.read_bytes(name)
@@ -33,77 +106,58 @@ def read_column(path: str, role: str, kinds: str, rows: int | None = None) -> Ar
         return column(values, role, kinds, rows)
 
 
-def hash_files(
-    keys_path: str, lookup: str | None, active: str | None, out: str | None, lookup_out: str | None,
-    device: str | None, tell: Listener, **settings: Any,
-) -> dict[str, Any]:  # fmt: skip
-    """The report. `settings` are `HashTable`'s. Nothing is written if the table fills up."""
-    if lookup_out is not None and lookup is None:
-        raise InputError("--lookup-out writes the answers to --lookup; name the keys to look up")
-    if out == lookup_out == "-":
-        raise InputError("-o and --lookup-out both need standard output; name a file for one")
-    inputs = [path for path in (keys_path, lookup, active) if path is not None]
-    files.check_outputs([path for path in (out, lookup_out) if path is not None], inputs)
-    request, warnings = choice.Request.parse(Options(device=device).device), list[str]()
-    tell("reading")
-    keys = read_column(keys_path, "keys", "iu")
-    queries = None if lookup is None else read_column(lookup, "lookup", "iu")
-    mask = None if active is None else read_column(active, "active", "b", len(keys))
-    dtype = keys.dtype if keys.dtype.itemsize >= 4 else np.int32
-    rows = len(keys) if mask is None else int(np.count_nonzero(mask))
+def _count_active(keys: Array, mask: Array | None) -> int:
+    return len(keys) if mask is None else int(np.count_nonzero(mask))
 
-    def job(place: choice.Device) -> tuple[dict[str, Any], Array, Array | None]:
-        table = HashTable(
-            rows if settings["capacity"] is None else None, dtype, device=place, **settings
-        )
-        rehearsal = HashTable(
-            1, dtype, device=place
-        )  # loads the kernels, which is no part of the rates
-        rehearsal.insert(keys[:1], None if mask is None else mask[:1])
-        rehearsal.lookup(keys[:1])
-        tell("inserting")
-        began = time.perf_counter()
-        done = table.insert(keys, mask)
-        seconds = time.perf_counter() - began
-        homeless = keys[(done.indices < 0) & (True if mask is None else mask)]
-        lengths = np.bincount(table.probe_lengths(keys[done.unique]), minlength=1)
-        report = {
-            "status": "full" if done.failed else "ok",
-            "rows": len(keys),
-            "active": rows,
-            "unique": len(table) + len(np.unique(homeless)),
-            "stored": len(table),
-            "failed": done.failed,
-            "dtype": table.dtype.name,
-            **{
-                name: getattr(table, name)
-                for name in ("capacity", "bucket_size", "max_probes", "slots", "load")
-            },
-            "probes": {
-                "mean": float(lengths @ np.arange(len(lengths))) / max(len(table), 1),
-                "max": len(lengths) - 1,
-                "histogram": lengths[1:].tolist(),
-            },
-            "seconds": seconds,
-            "keys_per_second": rows / seconds,
-            "lookup": None,
-            "backend": "triton" if place.gpu else "numba" if place.compiled else "numpy",
-            "device": place.name,
-        }
-        if queries is None:
-            return report, done.indices, None
-        tell("looking up")
-        began = time.perf_counter()
-        answers = table.lookup(queries)
-        seconds, found = time.perf_counter() - began, int(np.count_nonzero(answers >= 0))
-        counts = {"rows": len(queries), "found": found, "missing": len(queries) - found}
-        report["lookup"] = counts | {"seconds": seconds, "keys_per_second": len(queries) / seconds}
-        return report, done.indices, answers
 
-    large = len(keys) + (0 if queries is None else len(queries)) >= choice.LARGE_ROWS
-    report, *results = choice.run(job, request, large, tell, warnings.append)
-    for path, values in zip((out, lookup_out), results, strict=True):
-        if path is not None and values is not None and not report["failed"]:
-            with files.writing(path) as file:
-                npy.write_array(file, values)
-    return {"schema": 1, **report, "warnings": warnings}
+def _warm_up(table: HashTable, keys: Array, mask: Array | None) -> None:
+    """Load the kernels, so that the reported rates leave that time out."""
+    table.insert(keys[:1], None if mask is None else mask[:1])
+    table.lookup(keys[:1])
+
+
+def _insert(table: HashTable, keys: Array, mask: Array | None) -> tuple[Array, Report]:
+    began = time.perf_counter()
+    insertion = table.insert(keys, mask)
+    seconds = time.perf_counter() - began
+
+    failed = insertion.indices < 0
+    if mask is not None:
+        failed &= mask
+    active = _count_active(keys, mask)
+    histogram = np.bincount(table.probe_lengths(keys[insertion.unique]), minlength=1)
+    return insertion.indices, {
+        "status": "full" if insertion.failed else "ok",
+        "rows": len(keys),
+        "active": active,
+        "unique": len(table) + len(np.unique(keys[failed])),
+        "stored": len(table),
+        "failed": insertion.failed,
+        "dtype": table.dtype.name,
+        "capacity": table.capacity,
+        "bucket_size": table.bucket_size,
+        "max_probes": table.max_probes,
+        "slots": table.slots,
+        "load": table.load,
+        "probes": {
+            "mean": float(histogram @ np.arange(len(histogram))) / max(len(table), 1),
+            "max": len(histogram) - 1,
+            "histogram": histogram[1:].tolist(),
+        },
+        "seconds": seconds,
+        "keys_per_second": active / seconds,
+    }
+
+
+def _look_up(table: HashTable, queries: Array) -> tuple[Array, Report]:
+    began = time.perf_counter()
+    answers = table.lookup(queries)
+    seconds = time.perf_counter() - began
+    found = int(np.count_nonzero(answers >= 0))
+    return answers, {
+        "rows": len(queries),
+        "found": found,
+        "missing": len(queries) - found,
+        "seconds": seconds,
+        "keys_per_second": len(queries) / seconds,
+    }

@@ -1,4 +1,4 @@
-"""The job of `regcli spline`: files in, files out."""
+"""The job of `regcli spline`: splines and queries in, values and a report out."""
 
 from __future__ import annotations
 
@@ -6,56 +6,51 @@ from typing import Any
 
 import numpy as np
 
-from regcli.companions.spline import arrays, fit
-from regcli.companions.spline.job import Wanted, one_of, result_shape
-from regcli.companions.spline.splines import Splines
+from regcli.companions import dispatch
+from regcli.companions.spline import Splines, evaluate_arrays, inputs
 from regcli.core.arrays import Array
 from regcli.core.errors import InputError
 from regcli.core.stages import Listener
 from regcli.io import files, npy, npz
 
 
-def evaluate_files(
-    source: str, queries: str, out: str | None, indices: str | None, kind: str | None, ends: str | None,
-    derivative: int, outside: str, dtype: str | None, device: str | None, tell: Listener,
-) -> tuple[Array, dict[str, Any]]:  # fmt: skip
-    """The values, and a summary."""
-    wanted, request = (
-        Wanted(derivative, outside, indices is not None).checked(),
-        arrays.parse_device(device),
-    )
-    flags = (
-        ("--kind", kind, fit.KINDS),
-        ("--ends", ends, fit.ENDS),
-        ("--dtype", dtype, ("float32", "float64")),
-    )
-    for flag, value, choices in flags:
-        if value is not None:
-            one_of(flag, value, choices)
+def run(
+    source: str,
+    queries: str,
+    *,
+    out: str | None = None,
+    indices: str | None = None,
+    kind: str | None = None,
+    ends: str | None = None,
+    derivative: int = 0,
+    outside: str = "extrapolate",
+    dtype: str | None = None,
+    device: str | None = None,
+    tell: Listener = dispatch.silent,
+) -> tuple[Array, dict[str, Any]]:
+    """The values and the report. The keywords are the command's flags."""
+    settings = inputs.Settings(derivative, outside, indices is not None).checked()
+    request = inputs.parse_device(device)
     if ends and kind != "cubic":
         raise InputError("--ends is for --kind cubic; add that, or leave --ends out")
-    outputs = [path for path in (out, indices) if path is not None]
-    for path in outputs:
-        if files.suffix(path) not in ("", ".npy"):
-            raise InputError(
-                f"{path}: the output is an NPY file; name it .npy, or leave -o out to print text"
-            )
-    files.check_outputs(outputs, [source, queries])
+    _check_outputs([path for path in (out, indices) if path is not None], [source, queries])
 
     tell(f"reading {source}")
     with files.about(source):
-        splines = _read_splines(source, kind, ends or fit.ENDS[0], dtype)
+        splines = _read_splines(source, kind, ends or "not-a-knot", dtype)
     with files.about(queries):
-        x = _typed(_read_queries(queries), "x", dtype)
-        result_shape(x.shape, len(splines))
+        x = _converted(_read_queries(queries), "x", dtype)
+        inputs.result_shape(x.shape, len(splines))  # a wrong shape is reported with the file's name
+
     tell("evaluating")
     warnings: list[str] = []
-    y, piece, where, backend = arrays.run(
-        splines.knots, splines.coeffs, x, wanted, request, tell, warnings.append
+    result = evaluate_arrays(
+        splines.knots, splines.coeffs, x, settings, request, tell, warnings.append
     )
-    for name, array in ((out, y), (indices, piece)):
-        if name is not None and array is not None:
-            with files.writing(name) as file:
+    y = result.y
+    for path, array in ((out, y), (indices, result.segment)):
+        if path is not None and array is not None:
+            with files.writing(path) as file:
                 npy.write_array(file, array)
     return y, {
         "splines": len(splines),
@@ -68,11 +63,20 @@ def evaluate_files(
         "outside": outside,
         "queries_outside": _count_outside(splines, np.broadcast_to(x, y.shape)),
         "not_finite": y.size - np.count_nonzero(np.isfinite(y)),
-        "device": where,
-        "backend": backend,
+        "device": result.device,
+        "backend": result.backend,
         "output": out,
         "warnings": warnings,
     }
+
+
+def _check_outputs(outputs: list[str], sources: list[str]) -> None:
+    for path in outputs:
+        if files.suffix(path) not in ("", ".npy"):
+            raise InputError(
+                f"{path}: the output is an NPY file; name it .npy, or leave -o out to print text"
+            )
+    files.check_outputs(outputs, sources)
 
 
 def _read_splines(path: str, kind: str | None, ends: str, dtype: str | None) -> Splines:
@@ -81,23 +85,25 @@ def _read_splines(path: str, kind: str | None, ends: str, dtype: str | None) -> 
         raise InputError(
             "expected an NPZ of `knots` with `coeffs` or `values`; save one with numpy.savez"
         )
-    archive, name = npz.Archive(data), "values" if kind else "coeffs"
-    if missing := [key for key in ("knots", name) if key not in archive.keys]:
+    archive = npz.Archive(data)
+    name = "values" if kind else "coeffs"
+    missing = [key for key in ("knots", name) if key not in archive.keys]
+    if missing:
         advice = "save `knots` with `coeffs` or `values`"
         if missing == ["coeffs"] and "values" in archive.keys:
             advice = "add --kind linear or --kind cubic to interpolate the values"
         elif missing == ["values"] and "coeffs" in archive.keys:
             advice = "leave --kind out to use the coeffs"
-        raise InputError(
-            f"there is no array `{missing[0]}` among {', '.join(archive.keys[:20]) or 'none'}; {advice}"
-        )
-    knots, table = (_typed(archive.load(key), key, dtype) for key in ("knots", name))
+        present = ", ".join(archive.keys[:20]) or "none"
+        raise InputError(f"there is no array `{missing[0]}` among {present}; {advice}")
+    knots = _converted(archive.load("knots"), "knots", dtype)
+    table = _converted(archive.load(name), name, dtype)
     return Splines.from_values(knots, table, kind, ends=ends) if kind else Splines(knots, table)
 
 
 def _read_queries(path: str) -> Array:
-    file, key = files.split_key(path)
-    data = files.read_bytes(file)
+    name, key = files.split_key(path)
+    data = files.read_bytes(name)
     if data[:2] == b"PK":
         archive = npz.Archive(data)
         return archive.load(archive.choose(key, ("x",), archive.keys))
@@ -106,11 +112,12 @@ def _read_queries(path: str) -> Array:
     return npy.parse(data)
 
 
-def _typed(array: Array, name: str, dtype: str | None) -> Array:
+def _converted(array: Array, name: str, dtype: str | None) -> Array:
     with np.errstate(over="ignore"):
-        return np.asarray(arrays.real(array, name), dtype)
+        return np.asarray(inputs.real_array(array, name), dtype)
 
 
 def _count_outside(splines: Splines, x: Array) -> int:
     rows = x.reshape(len(splines), x.size // len(splines))
-    return int(np.count_nonzero((rows < splines.knots[..., :1]) | (rows > splines.knots[..., -1:])))
+    outside = (rows < splines.knots[..., :1]) | (rows > splines.knots[..., -1:])
+    return int(np.count_nonzero(outside))

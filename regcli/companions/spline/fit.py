@@ -1,4 +1,4 @@
-"""Coefficients from values at the knots, or from SciPy's objects."""
+"""Spline coefficients from values at the knots, or from SciPy's objects."""
 
 from __future__ import annotations
 
@@ -8,146 +8,160 @@ from typing import Any
 import numpy as np
 
 from regcli.backends.threads import in_parallel
-from regcli.companions.spline.arrays import real
-from regcli.companions.spline.job import (
-    check_finite,
-    check_knots,
-    count_knots,
-    count_splines,
-    one_of,
-)
+from regcli.companions.choices import SPLINE_ENDS, SPLINE_KINDS
+from regcli.companions.spline import inputs
 from regcli.core.arrays import Array, blocks
 from regcli.core.errors import InputError
 
-KINDS, ENDS = ("linear", "cubic"), ("not-a-knot", "natural")
 
-
-def through(knots: Array, values: Array, kind: str, ends: str) -> Array:
-    """Worked out in float64, and stored in the wider of the two arrays' types."""
-    one_of("kind", kind, KINDS), one_of("ends", ends, ENDS)
-    count = count_knots(knots.shape)
+def interpolate(knots: Array, values: Array, kind: str, ends: str) -> Array:
+    """The coefficients, computed in float64 and stored in the wider of the two arrays' types."""
+    inputs.check_choice("kind", kind, SPLINE_KINDS)
+    inputs.check_choice("ends", ends, SPLINE_ENDS)
+    count = inputs.count_knots(knots.shape)
     if values.ndim not in (1, 2) or values.shape[-1] != count:
         raise InputError(
             f"values: expected shape (S, {count}), one value at each knot, and got {values.shape}"
         )
-    splines = count_splines(knots.shape, "values", values.shape[:-1])
-    check_knots(knots)
-    check_finite("values", values)
-    coeffs = np.empty(
-        (splines, count - 1, 2 if kind == "linear" else 4), np.result_type(knots, values)
-    )
-    rows, heights = knots.reshape(-1, count), values.reshape(-1, count)
+    splines = inputs.count_splines(knots.shape, "values", values.shape[:-1])
+    inputs.check_knots(knots)
+    inputs.check_finite("values", values)
+    terms = 2 if kind == "linear" else 4
+    coeffs = np.empty((splines, count - 1, terms), np.result_type(knots, values))
+    knot_rows = knots.reshape(-1, count)
+    value_rows = values.reshape(-1, count)
 
-    def work(some: slice) -> None:
+    def fit_block(rows: slice) -> None:
+        own_knots = knot_rows[rows] if len(knot_rows) > 1 else knot_rows
         with np.errstate(all="ignore"):
-            f = heights[some].astype(np.float64)
-            h = np.diff((rows[some] if len(rows) > 1 else rows).astype(np.float64))
-            slope = np.diff(f) / h
+            y = value_rows[rows].astype(np.float64)
+            h = np.diff(own_knots.astype(np.float64))
+            slope = np.diff(y) / h
             if kind == "cubic":
-                m = _curvatures(h, slope, ends)
-                coeffs[some, :, 0], coeffs[some, :, 1] = np.diff(m) / (6 * h), m[:, :-1] / 2
+                m = _second_derivatives(h, slope, ends)
+                coeffs[rows, :, 0] = np.diff(m) / (6 * h)
+                coeffs[rows, :, 1] = m[:, :-1] / 2
                 slope -= h * (2 * m[:, :-1] + m[:, 1:]) / 6
-            coeffs[some, :, -2], coeffs[some, :, -1] = slope, f[:, :-1]
-        if not np.isfinite(coeffs[some]).all():
+            coeffs[rows, :, -2] = slope
+            coeffs[rows, :, -1] = y[:, :-1]
+        if not np.isfinite(coeffs[rows]).all():
             raise InputError(
-                f"values: the slopes between them overflow {coeffs.dtype}; rescale them or the knots"
+                f"values: the slopes between them overflow {coeffs.dtype}; "
+                "rescale them or the knots"
             )
 
-    in_parallel(work, blocks(splines, max((1 << 16) // count, 1)))
+    in_parallel(fit_block, blocks(splines, max((1 << 16) // count, 1)))
     return coeffs if values.ndim == 2 else coeffs[0]
 
 
-def _curvatures(h: Array, slope: Array, ends: str) -> Array:
-    """The second derivative at each knot, for pieces of widths `h`."""
-    m = np.zeros((len(slope), h.shape[1] + 1))
-    if h.shape[1] == 1:
+def _second_derivatives(h: Array, slope: Array, ends: str) -> Array:
+    """A cubic spline's second derivative at each knot, from its segments' widths and slopes."""
+    segments = h.shape[1]
+    m = np.zeros((len(slope), segments + 1))
+    if segments == 1:
         return m
-    below, diagonal, above, jumps = (
-        h[:, :-1].copy(),
-        2 * (h[:, :-1] + h[:, 1:]),
-        h[:, 1:].copy(),
-        6 * np.diff(slope),
-    )
-    if ends == "not-a-knot" and h.shape[1] == 2:  # the parabola through three points
-        return m + jumps / (1.5 * diagonal)
+    below = h[:, :-1].copy()
+    diagonal = 2 * (h[:, :-1] + h[:, 1:])
+    above = h[:, 1:].copy()
+    right = 6 * np.diff(slope)
+    if ends == "not-a-knot" and segments == 2:  # the parabola through three points
+        return m + right / (1.5 * diagonal)
     below[:, 0] = above[:, -1] = 0
-    # The third derivative is the same in the two pieces at each end, which gives the end's unknown from the next two.
-    sides = [(0, 1, above), (-1, -1, below)] if ends == "not-a-knot" else []
-    for end, inward, neighbour in sides:
+    if ends == "natural":
+        m[:, 1:-1] = _solve_tridiagonal(below, diagonal, above, right)
+        return m
+
+    # Not-a-knot: the two segments at each end share their third derivative. That expresses the
+    # end's unknown by the next two, so it is eliminated before the solve and recovered after it.
+    for end, inward, off_diagonal in ((0, 1, above), (-1, -1, below)):
         ratio = h[:, end] / h[:, end + inward]
         diagonal[:, end] += h[:, end] * (1 + ratio)
-        neighbour[:, end] -= h[:, end] * ratio
-    m[:, 1:-1] = _solve_tridiagonal(below, diagonal, above, jumps)
-    for end, inward, _ in sides:
-        near, far = m[:, end + inward], m[:, end + 2 * inward]
+        off_diagonal[:, end] -= h[:, end] * ratio
+    m[:, 1:-1] = _solve_tridiagonal(below, diagonal, above, right)
+    for end, inward in ((0, 1), (-1, -1)):
+        near = m[:, end + inward]
+        far = m[:, end + 2 * inward]
         m[:, end] = near + (near - far) * h[:, end] / h[:, end + inward]
     return m
 
 
 def _solve_tridiagonal(below: Array, diagonal: Array, above: Array, right: Array) -> Array:
-    """Cyclic reduction along the last axis, which suits one long spline as well as many short ones.
+    """Cyclic reduction along the last axis, which suits one long spline and many short ones alike.
 
     It needs no pivoting, because the diagonal dominates.
     """
     size = right.shape[1]
     if size == 1:
         return right / diagonal
-    if size % 2 == 0:
-        padding = zip((below, diagonal, above, right), (0, 1, 0, 0), strict=True)
-        below, diagonal, above, right = (
-            np.hstack([part, np.full((len(part), 1), pad)]) for part, pad in padding
-        )
+    if size % 2 == 0:  # add the equation x = 0, to make the size odd
+        below = _with_column(below, 0)
+        diagonal = _with_column(diagonal, 1)
+        above = _with_column(above, 0)
+        right = _with_column(right, 0)
+
+    # Eliminate the even unknowns from the odd equations, and solve those.
     before, odd, after = np.s_[:, :-1:2], np.s_[:, 1::2], np.s_[:, 2::2]
-    up, down = -below[odd] / diagonal[before], -above[odd] / diagonal[after]
-    solved = np.zeros((len(right), right.shape[1] + 2))  # with a zero beyond each end
-    solved[:, 2:-1:2] = _solve_tridiagonal(
+    up = -below[odd] / diagonal[before]
+    down = -above[odd] / diagonal[after]
+    solution = np.zeros((len(right), right.shape[1] + 2))  # with a zero beyond each end
+    solution[:, 2:-1:2] = _solve_tridiagonal(
         up * below[before],
         diagonal[odd] + up * above[before] + down * below[after],
         down * above[after],
         right[odd] + up * right[before] + down * right[after],
     )
+
     even = np.s_[:, ::2]
-    solved[:, 1::2] = (
-        right[even] - below[even] * solved[:, :-1:2] - above[even] * solved[:, 2::2]
-    ) / diagonal[even]
-    return solved[:, 1 : size + 1]
+    remainder = right[even] - below[even] * solution[:, :-1:2] - above[even] * solution[:, 2::2]
+    solution[:, 1::2] = remainder / diagonal[even]
+    return solution[:, 1 : size + 1]
+
+
+def _with_column(array: Array, value: int) -> Array:
+    return np.hstack([array, np.full((len(array), 1), value)])
 
 
 def unpack(polynomials: Sequence[Any]) -> tuple[Array, Array]:
-    """The knots and coefficients of PPoly objects. Each column of a vector-valued one is a spline."""
-    parts = [_unpack_one(polynomial) for polynomial in polynomials]
-    if len(counts := sorted({len(knots) for knots, _ in parts})) != 1:
+    """The knots and coeffs of PPoly objects. Each column of a vector-valued one is a spline."""
+    unpacked = [_unpack_one(polynomial) for polynomial in polynomials]
+    all_knots = [knots for knots, _ in unpacked]
+    all_coeffs = [coeffs for _, coeffs in unpacked]
+    counts = sorted({len(knots) for knots in all_knots})
+    if len(counts) != 1:
         raise InputError(
-            f"PPoly: expected one or more with equally many knots, and got {counts}; group them by that"
+            f"PPoly: expected one or more with equally many knots, and got {counts}; "
+            "group them by that"
         )
-    terms = max(coeffs.shape[2] for _, coeffs in parts)
-    stacked = np.concatenate(
-        [np.pad(coeffs, ((0, 0), (0, 0), (terms - coeffs.shape[2], 0))) for _, coeffs in parts]
-    )
-    if all(np.array_equal(knots, parts[0][0]) for knots, _ in parts):
-        return parts[0][0], stacked
-    return np.repeat(
-        [knots for knots, _ in parts], [len(coeffs) for _, coeffs in parts], axis=0
-    ), stacked
+    terms = max(coeffs.shape[2] for coeffs in all_coeffs)
+    padded = [
+        np.pad(coeffs, ((0, 0), (0, 0), (terms - coeffs.shape[2], 0))) for coeffs in all_coeffs
+    ]
+    stacked = np.concatenate(padded)
+    if all(np.array_equal(knots, all_knots[0]) for knots in all_knots):
+        return all_knots[0], stacked
+    return np.repeat(all_knots, [len(coeffs) for coeffs in all_coeffs], axis=0), stacked
 
 
 def _unpack_one(polynomial: Any) -> tuple[Array, Array]:
     # BPoly has the same attributes in another basis, so the class decides.
-    if not any(kind.__name__ == "PPoly" for kind in type(polynomial).__mro__):
+    if not any(base.__name__ == "PPoly" for base in type(polynomial).__mro__):
         raise InputError(
-            f"expected SciPy's PPoly, and got {type(polynomial).__name__}; convert it with PPoly.from_spline or "
-            "PPoly.from_bernstein_basis, or pass knots and coeffs"
+            f"expected SciPy's PPoly, and got {type(polynomial).__name__}; convert it with "
+            "PPoly.from_spline or PPoly.from_bernstein_basis, or pass knots and coeffs"
         )
-    knots, coeffs = real(polynomial.x, "PPoly.x"), real(polynomial.c, "PPoly.c")
-    wide = np.diff(knots) != 0  # a B-spline's repeated knots leave empty pieces
-    return np.append(knots[:-1][wide], knots[-1]), coeffs.reshape(*coeffs.shape[:2], -1).T[:, wide]
+    knots = inputs.real_array(polynomial.x, "PPoly.x")
+    coeffs = inputs.real_array(polynomial.c, "PPoly.c")
+    coeffs = coeffs.reshape(*coeffs.shape[:2], -1).T
+    nonempty = np.diff(knots) != 0  # a B-spline's repeated knots leave empty segments
+    return np.append(knots[:-1][nonempty], knots[-1]), coeffs[:, nonempty]
 
 
 def outside_of(polynomials: Sequence[Any]) -> str:
+    """The value of `outside` that does what these PPoly objects do."""
     modes = {polynomial.extrapolate for polynomial in polynomials}
     if modes not in ({True}, {False}):
         raise InputError(
-            "PPoly: expected extrapolate to be True in all or False in all; pass outside=, and wrap x into the period "
-            "yourself if they are periodic"
+            "PPoly: expected extrapolate to be True in all or False in all; pass outside=, "
+            "and wrap x into the period yourself if they are periodic"
         )
     return "extrapolate" if modes == {True} else "nan"

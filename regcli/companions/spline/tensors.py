@@ -1,7 +1,8 @@
-"""Evaluation of torch tensors where they lie: by the kernel on CUDA, and by torch's own operations elsewhere.
+"""Splines on torch tensors: by the kernel on CUDA, and by torch's own operations elsewhere.
 
-A small job takes the GPU less time than its launch takes the host. So all that follows from shapes, types and options
-is checked and worked out once, and a later call only looks it up, allocates the result and launches.
+A small job takes the GPU less time than its launch takes the host. So everything that follows from
+shapes, types and options is checked and prepared once. A later call only looks the launch up,
+allocates the result and launches.
 """
 
 from __future__ import annotations
@@ -12,99 +13,100 @@ from typing import Any
 
 import torch
 
-from regcli.backends import tensors
-from regcli.backends.tensors import is_tensor
+from regcli.backends.tensors import is_tensor, to_host
 from regcli.backends.torch_streams import current_device, current_stream
-from regcli.companions.spline import arrays, kernel, portable
-from regcli.companions.spline.job import Wanted, result_shape, table_shape
+from regcli.companions import dispatch
+from regcli.companions.spline import cpu, gpu
+from regcli.companions.spline.inputs import Settings, real_array, result_shape, table_shape
 from regcli.core.arrays import Array
 from regcli.core.errors import InputError, MachineError
 from regcli_kernels.runtime.card import card
 from regcli_kernels.runtime.device import Variant
 from regcli_kernels.runtime.relaunch import Relaunch
 
-_TYPES = {torch.float32: "*fp32", torch.float64: "*fp64"}
-_MOST_READY = 256
+_TRITON_TYPES = {torch.float32: "*fp32", torch.float64: "*fp64"}
+_MAX_CACHED_LAUNCHES = 256
 
-_ready: dict[tuple[Any, ...], Relaunch] = {}
+_launches: dict[tuple[Any, ...], Relaunch] = {}
 
 
-def real(value: Any, name: str, device: Any) -> Any:
-    """As a contiguous float32 or float64 tensor on `device`. Tensors are never moved there unasked."""
+def real_tensor(value: Any, name: str, device: Any) -> Any:
+    """`value` as a contiguous float32 or float64 tensor on `device`. A tensor is never moved."""
     if not is_tensor(value):
-        with warnings.catch_warnings(action="ignore"):  # of read-only arrays, which are only read
-            value = torch.from_numpy(arrays.real(value, name))
-        return (value.float() if device.type == "mps" else value).to(device)
+        with warnings.catch_warnings(action="ignore"):  # about read-only arrays, which we only read
+            value = torch.from_numpy(real_array(value, name))
+        if device.type == "mps":
+            value = value.float()
+        return value.to(device)
     if value.device != device:
         raise InputError(
-            f"{name}: expected a tensor on {device} like the others, and it is on {value.device}; move it"
+            f"{name}: expected a tensor on {device} like the others, and it is on {value.device}; "
+            "move it"
         )
     if value.is_complex() or value.layout != torch.strided:
         raise InputError(
-            f"{name}: expected a dense tensor of real numbers, and got {value.layout} of {value.dtype}"
+            f"{name}: expected a dense tensor of real numbers, "
+            f"and got {value.layout} of {value.dtype}"
         )
-    if value.dtype not in _TYPES:
-        value = (
-            value.float() if value.element_size() < 4 or device.type == "mps" else value.double()
-        )
+    if value.dtype not in _TRITON_TYPES:
+        single = value.element_size() < 4 or device.type == "mps"
+        value = value.float() if single else value.double()
     return value.contiguous()
 
 
 def guide_of(knots: Any) -> Any:
-    """None where the kernel does not run."""
+    """The kernel's guide to these knots, or None where the kernel does not run."""
     if not knots.is_cuda:
         return None
     count = knots.shape[-1]
-    return knots.detach().reshape(-1, count)[:, kernel.guide_columns(count)].T.contiguous()
+    return knots.detach().reshape(-1, count)[:, gpu.guide_columns(count)].T.contiguous()
 
 
 def evaluate(knots: Any, coeffs: Any, guide: Any, x: Any, options: tuple[int, str, bool]) -> Any:
-    """`options` are the fields of `Wanted`. Returns y, or y and the pieces."""
+    """y, or y and the segments. `options` are the fields of `Settings`."""
     try:
-        ready = _ready.get(_key(knots, coeffs, guide, x, options))
+        launch = _launches.get(_cache_key(knots, coeffs, guide, x, options))
     except (AttributeError, TypeError, RuntimeError):  # not all dense tensors, or a strange option
-        ready = None
-    if ready and not (
-        (x.requires_grad or coeffs.requires_grad or knots.requires_grad) and torch.is_grad_enabled()
-    ):
-        return _launch(ready, knots, coeffs, guide, x, options[2])
+        launch = None
+    if launch:
+        requires_grad = x.requires_grad or coeffs.requires_grad or knots.requires_grad
+        if not (requires_grad and torch.is_grad_enabled()):
+            return _run(launch, knots, coeffs, guide, x, options[2])
 
-    wanted = Wanted(*options).checked()
-    device = next(value.device for value in (coeffs, knots, x) if is_tensor(value))
-    knots, coeffs = real(knots, "knots", device), real(coeffs, "coeffs", device)
+    settings = Settings(*options).checked()
+    device = dispatch.torch_device(coeffs, knots, x)
+    knots = real_tensor(knots, "knots", device)
+    coeffs = real_tensor(coeffs, "coeffs", device)
     dtype = torch.promote_types(knots.dtype, coeffs.dtype)
-    x = (
-        torch.tensor(x, dtype=dtype, device=device)
-        if type(x) in (int, float)
-        else real(x, "x", device)
-    )
+    if type(x) in (int, float):
+        x = torch.tensor(x, dtype=dtype, device=device)
+    else:
+        x = real_tensor(x, "x", device)
     table = table_shape(tuple(knots.shape), tuple(coeffs.shape))
-    x = (
-        x.to(torch.promote_types(dtype, x.dtype))
-        .expand(result_shape(tuple(x.shape), table[0]))
-        .contiguous()
-    )
-    learning = torch.is_grad_enabled()
-    if (
-        not x.is_cuda
-        or not x.numel()
-        or (learning and (knots.requires_grad or coeffs.requires_grad))
-    ):
-        return _portable(knots.reshape(-1, table[1] + 1), coeffs.reshape(table), x, wanted)
-    if learning and x.requires_grad:
-        return _Evaluate.apply(x, knots, coeffs, guide, wanted)
-    key = _key(knots, coeffs, guide, x, wanted)
-    if (ready := _ready.get(key)) is None:
-        if len(_ready) >= _MOST_READY:
-            _ready.clear()
-        ready = _ready[key] = _prepare(knots, coeffs, guide is not None, x, table, wanted)
-    return _launch(ready, knots, coeffs, guide, x, wanted.indices)
+    splines, segments, _ = table
+    shape = result_shape(tuple(x.shape), splines)
+    x = x.to(torch.promote_types(dtype, x.dtype)).expand(shape).contiguous()
+
+    recording = torch.is_grad_enabled()
+    tables_need_grad = recording and (knots.requires_grad or coeffs.requires_grad)
+    if not x.is_cuda or not x.numel() or tables_need_grad:
+        return _with_torch(knots.reshape(-1, segments + 1), coeffs.reshape(table), x, settings)
+    if recording and x.requires_grad:
+        return _Evaluate.apply(x, knots, coeffs, guide, settings)
+
+    key = _cache_key(knots, coeffs, guide, x, settings)
+    launch = _launches.get(key)
+    if launch is None:
+        if len(_launches) >= _MAX_CACHED_LAUNCHES:
+            _launches.clear()
+        launch = _launches[key] = _prepare(knots, coeffs, guide is not None, x, table, settings)
+    return _run(launch, knots, coeffs, guide, x, settings.indices)
 
 
 def round_trip(
-    knots: Array, coeffs: Array, x: Array, wanted: Wanted, device: str
+    knots: Array, coeffs: Array, x: Array, settings: Settings, device: str
 ) -> tuple[Array, Array | None]:
-    """Host arrays through one of torch's devices."""
+    """Evaluate host arrays on one of torch's devices."""
     if device == "mps":
         for name, array in (("knots", knots), ("coeffs", coeffs), ("x", x)):
             if array.itemsize > 4:
@@ -115,67 +117,82 @@ def round_trip(
             raise MachineError(
                 "cannot use mps: torch finds no Apple GPU on this machine; use --device cpu"
             )
-    found = evaluate(knots, coeffs, None, real(x, "x", torch.device(device)), wanted)
-    y, piece = found if wanted.indices else (found, None)
-    return tensors.to_host(y, "y"), None if piece is None else piece.cpu().numpy()
+    result = evaluate(knots, coeffs, None, real_tensor(x, "x", torch.device(device)), settings)
+    if not settings.indices:
+        return to_host(result, "y"), None
+    y, segment = result
+    return to_host(y, "y"), segment.cpu().numpy()
 
 
-def _key(
+def _cache_key(
     knots: Any, coeffs: Any, guide: Any, x: Any, options: tuple[int, str, bool]
 ) -> tuple[Any, ...]:
+    """Written out in full, because a loop would slow every call."""
     return (
-        options, guide is None,
-        knots.shape, knots.dtype, knots.device, knots.is_contiguous(),
-        coeffs.shape, coeffs.dtype, coeffs.device, coeffs.is_contiguous(),
-        x.shape, x.dtype, x.device, x.is_contiguous(),
-    )  # fmt: skip
+        options,
+        guide is None,
+        knots.shape,
+        knots.dtype,
+        knots.device,
+        knots.is_contiguous(),
+        coeffs.shape,
+        coeffs.dtype,
+        coeffs.device,
+        coeffs.is_contiguous(),
+        x.shape,
+        x.dtype,
+        x.device,
+        x.is_contiguous(),
+    )
 
 
 def _prepare(
-    knots: Any, coeffs: Any, guided: bool, x: Any, table: tuple[int, ...], wanted: Wanted
+    knots: Any, coeffs: Any, guided: bool, x: Any, table: tuple[int, ...], settings: Settings
 ) -> Relaunch:
-    launch = kernel.plan(table, math.prod(knots.shape[:-1]), x.numel(), wanted, guided)
-    types = (
-        *(_TYPES[array.dtype] for array in (knots, coeffs, knots, x, x)),
-        "*i32",
-        "i64",
-        "i64",
-        "i64",
-        "i32",
+    plan = gpu.plan(table, math.prod(knots.shape[:-1]), x.numel(), settings, guided)
+    # The kernel takes knots, coeffs, guide, x, y and the segments, and then the plan's four sizes.
+    real_types = [_TRITON_TYPES[tensor.dtype] for tensor in (knots, coeffs, knots, x, x)]
+    types = (*real_types, "*i32", "i64", "i64", "i64", "i32")
+    variant = Variant(gpu.KERNEL, types, tuple(plan.constants.items()), gpu.WARPS)
+    return Relaunch(card(x.device.index), variant, plan.programs, *plan.sizes)
+
+
+def _run(launch: Relaunch, knots: Any, coeffs: Any, guide: Any, x: Any, indices: bool) -> Any:
+    ordinal = launch.card.ordinal
+    y = torch.empty_like(x)
+    segment = torch.empty_like(x, dtype=torch.int32) if indices else None
+    launch(
+        current_device() == ordinal,
+        current_stream(ordinal),
+        knots.data_ptr(),
+        coeffs.data_ptr(),
+        0 if guide is None else guide.data_ptr(),
+        x.data_ptr(),
+        y.data_ptr(),
+        0 if segment is None else segment.data_ptr(),
     )
-    variant = Variant(kernel.NAME, types, tuple(launch.constants.items()), kernel.WARPS)
-    return Relaunch(card(x.device.index), variant, launch.programs, *launch.sizes)
+    return (y, segment) if indices else y
 
 
-def _launch(ready: Relaunch, knots: Any, coeffs: Any, guide: Any, x: Any, indices: bool) -> Any:
-    ordinal, y = ready.card.ordinal, torch.empty_like(x)
-    piece = torch.empty_like(x, dtype=torch.int32) if indices else None
-    ready(
-        current_device() == ordinal, current_stream(ordinal),
-        knots.data_ptr(), coeffs.data_ptr(), 0 if guide is None else guide.data_ptr(),
-        x.data_ptr(), y.data_ptr(), 0 if piece is None else piece.data_ptr(),
-    )  # fmt: skip
-    return (y, piece) if indices else y
-
-
-def _portable(knots: Any, coeffs: Any, x: Any, wanted: Wanted) -> Any:
-    spline = torch.arange(x.numel(), device=x.device) // max(x.numel() // len(coeffs), 1)
-    y, piece = portable.evaluate(knots, coeffs, x.reshape(-1), spline, wanted)
-    return (
-        (y.reshape(x.shape), piece.reshape(x.shape).int()) if wanted.indices else y.reshape(x.shape)
-    )
+def _with_torch(knots: Any, coeffs: Any, x: Any, settings: Settings) -> Any:
+    queries_per_spline = max(x.numel() // len(coeffs), 1)
+    spline = torch.arange(x.numel(), device=x.device) // queries_per_spline
+    y, segment = cpu.vectorized(knots, coeffs, x.reshape(-1), spline, settings)
+    y = y.reshape(x.shape)
+    return (y, segment.reshape(x.shape).int()) if settings.indices else y
 
 
 class _Evaluate(torch.autograd.Function):  # type: ignore[misc]
-    """The backward pass is the next derivative, which is itself differentiable."""
+    """The backward pass evaluates the next derivative, which is itself differentiable."""
 
     @staticmethod
-    def forward(context: Any, x: Any, knots: Any, coeffs: Any, guide: Any, wanted: Wanted) -> Any:
-        context.save_for_backward(x, knots, coeffs, guide)
-        context.slope = (wanted.derivative + 1, wanted.outside, False)
-        return evaluate(knots, coeffs, guide, x, wanted)
+    def forward(ctx: Any, x: Any, knots: Any, coeffs: Any, guide: Any, settings: Settings) -> Any:
+        ctx.save_for_backward(x, knots, coeffs, guide)
+        ctx.next_derivative = (settings.derivative + 1, settings.outside, False)
+        return evaluate(knots, coeffs, guide, x, settings)
 
     @staticmethod
-    def backward(context: Any, upstream: Any, *_: Any) -> tuple[Any, ...]:
-        x, knots, coeffs, guide = context.saved_tensors
-        return upstream * evaluate(knots, coeffs, guide, x, context.slope), None, None, None, None
+    def backward(ctx: Any, upstream: Any, *_: Any) -> tuple[Any, ...]:
+        x, knots, coeffs, guide = ctx.saved_tensors
+        slope = evaluate(knots, coeffs, guide, x, ctx.next_derivative)
+        return upstream * slope, None, None, None, None
