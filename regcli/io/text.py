@@ -40,7 +40,10 @@ def decode(data: Buffer) -> str:
     """The text of a file that has been through `detection.unpacked`, and so is not UTF-16."""
     if b"\0" in data[:_HEAD_BYTES]:
         raise InputError("this is neither text nor NPY")
-    return str(_decodings(bytes(data), _BYTE_ENCODINGS).best())
+    matches = _decodings(bytes(data), _BYTE_ENCODINGS)
+    # The library's best, except that valid UTF-8 always wins: in a very short file, its `best`
+    # can be UTF-8 garbled as cp1252.
+    return str(max(matches, key=lambda match: match.multi_byte_usage))
 
 
 def utf16_to_utf8(data: Buffer) -> Buffer:

@@ -1,3 +1,5 @@
+"""The fast parser of decimals, against Python's `float`."""
+
 from decimal import Decimal
 
 import numpy as np
@@ -52,25 +54,21 @@ def test_numbers_almost_half_way_between_two_floats_are_rounded_once():
 @pytest.mark.parametrize(
     "word",
     [
-        *(
-            "1e400",
-            "-1e-400",
-            "5e-324",
-            "1e23",
-            "0e99",
-            "1e" + "9" * 30,
-            "1e-" + "9" * 30,
-            "." + "0" * 40 + "1e41",
-        ),
-        *(
-            str(2**53 + 1),
-            str(2**64 - 1),
-            str(2**64 + 5),
-            "1" + "0" * 30,
-            "0.9999999999999999",
-            "+.5",
-            "5.E+0",
-        ),
+        "1e400",
+        "-1e-400",
+        "5e-324",
+        "1e23",
+        "0e99",
+        "1e" + "9" * 30,
+        "1e-" + "9" * 30,
+        "." + "0" * 40 + "1e41",
+        str(2**53 + 1),
+        str(2**64 - 1),
+        str(2**64 + 5),
+        "1" + "0" * 30,
+        "0.9999999999999999",
+        "+.5",
+        "5.E+0",
     ],
 )
 def test_extremes(word):
@@ -79,7 +77,8 @@ def test_extremes(word):
 
 @pytest.mark.parametrize("separator", " ,\t")
 def test_whatever_it_accepts_it_reads_as_python_does(separator):
-    rng, accepted = np.random.default_rng(0), 0
+    rng = np.random.default_rng(0)
+    accepted = 0
     parts = [
         "1",
         "25",
@@ -98,7 +97,8 @@ def test_whatever_it_accepts_it_reads_as_python_does(separator):
     ]
     for _ in range(4000):
         text = separator.join("".join(rng.choice(parts, rng.integers(1, 4))) for _ in range(2))
-        if (found := decimals.parse(text.encode(), 2, separator)) is not None:
+        found = decimals.parse(text.encode(), 2, separator)
+        if found is not None:
             rows = [line.split(separator.strip(" ") or None) for line in text.splitlines()]
             assert found.tolist() == [[float(word) for word in row] for row in rows]
             accepted += 1
@@ -108,21 +108,23 @@ def test_whatever_it_accepts_it_reads_as_python_does(separator):
 @pytest.mark.parametrize(
     "text",
     [
-        *("1 2 3\n4", "1\n2 3 4", "1 2\n\n", "1,5 2", "nan 1"),
-        *(
-            "1.2.3 4",
-            "1-2 3",
-            "- 1",
-            ". 1",
-            ". .",
-            "--1 2",
-            "1e 2",
-            "e1 2",
-            "1e+ 2",
-            "1e2.5 3",
-            "1e2e3 4",
-            "1e+-2 3",
-        ),
+        "1 2 3\n4",
+        "1\n2 3 4",
+        "1 2\n\n",
+        "1,5 2",
+        "nan 1",
+        "1.2.3 4",
+        "1-2 3",
+        "- 1",
+        ". 1",
+        ". .",
+        "--1 2",
+        "1e 2",
+        "e1 2",
+        "1e+ 2",
+        "1e2.5 3",
+        "1e2e3 4",
+        "1e+-2 3",
     ],
 )
 def test_anything_else_is_left_to_the_general_parser(text):

@@ -43,13 +43,15 @@ def read(data):
 
 
 def written(cloud, encoding=None):
-    lost = pcd.write(file := io.BytesIO(), cloud, encoding)
+    file = io.BytesIO()
+    lost = pcd.write(file, cloud, encoding)
     return file.getvalue(), lost
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_open3d_reads_what_is_written(tmp_path, encoding):
-    o3d, others = open3d(), {"intensity": POINTS[:, 0] / 7, "ring": np.arange(60, dtype="u2") // 20}
+    o3d = open3d()
+    others = {"intensity": POINTS[:, 0] / 7, "ring": np.arange(60, dtype="u2") // 20}
     cloud = Cloud(
         POINTS, RGB | dict(zip(("nx", "ny", "nz"), NORMALS.T, strict=True)) | others, single=True
     )
@@ -61,7 +63,8 @@ def test_open3d_reads_what_is_written(tmp_path, encoding):
     ).items():
         np.testing.assert_array_equal(theirs[name].numpy().squeeze(), values, strict=True)
     np.testing.assert_allclose(np.asarray(o3d.io.read_point_cloud(file).colors) * 255, COLOURS)
-    write_cloud(file, Cloud(far := POINTS + np.array([5e5, 4e6, 0.1])), encoding=encoding)
+    far = POINTS + np.array([5e5, 4e6, 0.1])
+    write_cloud(file, Cloud(far), encoding=encoding)
     np.testing.assert_array_equal(o3d.t.io.read_point_cloud(file).point.positions.numpy(), far)
 
 
@@ -69,11 +72,10 @@ def test_open3d_reads_what_is_written(tmp_path, encoding):
 def test_what_open3d_writes_is_read(tmp_path, options):
     o3d = open3d()
     theirs = o3d.geometry.PointCloud(o3d.utility.Vector3dVector(POINTS.round()))
-    theirs.colors, theirs.normals = (
-        o3d.utility.Vector3dVector(COLOURS / 255),
-        o3d.utility.Vector3dVector(NORMALS),
-    )
-    o3d.io.write_point_cloud(file := str(tmp_path / "a.pcd"), theirs, **options)
+    theirs.colors = o3d.utility.Vector3dVector(COLOURS / 255)
+    theirs.normals = o3d.utility.Vector3dVector(NORMALS)
+    file = str(tmp_path / "a.pcd")
+    o3d.io.write_point_cloud(file, theirs, **options)
     cloud = read_cloud(file)
     np.testing.assert_array_equal(cloud.points, POINTS.round())
     assert list(cloud.fields) == ["nx", "ny", "nz", "red", "green", "blue"]
@@ -93,7 +95,9 @@ def test_what_open3d_writes_is_read(tmp_path, options):
     st.booleans(),
 )
 def test_any_fields_come_back(encoding, kinds, grid, single):
-    rng, count, fields = np.random.default_rng(1), grid[0] * grid[1], {}
+    rng = np.random.default_rng(1)
+    count = grid[0] * grid[1]
+    fields = {}
     for index, (kind, length) in enumerate(kinds):
         values = np.frombuffer(rng.bytes(count * length * int(kind[-1])), kind).reshape(
             count, length
@@ -116,7 +120,10 @@ def test_any_fields_come_back(encoding, kinds, grid, single):
 
 @pytest.mark.parametrize("form", ["binary", "compressed with padding", "compressed without"])
 def test_padding_is_passed_over(form):
-    head = b"FIELDS x _ y z _ h\nSIZE 4 1 4 4 1 2\nTYPE F U F F U I\nCOUNT 1 3 1 1 2 2\nPOINTS 1\nDATA binary"
+    head = (
+        b"FIELDS x _ y z _ h\nSIZE 4 1 4 4 1 2\nTYPE F U F F U I\nCOUNT 1 3 1 1 2 2\n"
+        b"POINTS 1\nDATA binary"
+    )
     row = struct.pack("<fff2h" if "without" in form else "<f3xff2x2h", 1, 2, 3, -4, 5)
     body = struct.pack("<IIB", len(row) + 1, len(row), len(row) - 1) + row
     cloud = read(head + (b"\n" + row if form == "binary" else b"_compressed\n" + body) + bytes(9))
@@ -298,8 +305,10 @@ def test_damaged_compressed_data_is_named(packed):
 
 
 def test_a_large_compressed_cloud_is_shared_with_open3d(tmp_path):
-    o3d, points = open3d(), scene(np.random.default_rng(3), 1_100_000).round(1).astype("f4")
-    write_cloud(file := tmp_path / "a.pcd", Cloud(points, single=True), encoding="compressed")
+    o3d = open3d()
+    points = scene(np.random.default_rng(3), 1_100_000).round(1).astype("f4")
+    file = tmp_path / "a.pcd"
+    write_cloud(file, Cloud(points, single=True), encoding="compressed")
     assert file.stat().st_size < 0.9 * points.nbytes
     theirs = o3d.t.io.read_point_cloud(str(file))
     assert np.array_equal(theirs.point.positions.numpy(), points)

@@ -159,10 +159,8 @@ def test_moving_turns_normals_and_widens_only_when_needed(read, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["ascii", "binary", "big-endian"])
 def test_open3d_reads_what_we_write(tmp_path, encoding):
-    points, colours = (
-        np.random.default_rng(0).normal(size=(50, 3)),
-        np.arange(150, dtype="u1").reshape(50, 3),
-    )
+    points = np.random.default_rng(0).normal(size=(50, 3))
+    colours = np.arange(150, dtype="u1").reshape(50, 3)
     np.savez(tmp_path / "in.npz", points=points, colors=colours)
     write_cloud(tmp_path / "out.ply", read_cloud(tmp_path / "in.npz"), encoding=encoding)
     theirs = open3d().io.read_point_cloud(str(tmp_path / "out.ply"))
@@ -172,7 +170,8 @@ def test_open3d_reads_what_we_write(tmp_path, encoding):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_mutated_files_are_read_or_refused(read, form):
-    rng, outcomes = np.random.default_rng(0), set()
+    rng = np.random.default_rng(0)
+    outcomes = set()
     for _ in range(400):
         data = bytearray(mesh(form))
         at = rng.integers(len(data))

@@ -51,12 +51,11 @@ def test_encodings(encoding):
 
 def test_without_a_header_columns_are_numbered_and_titles_are_reported():
     table = Table(b"A scan\n2\n1.5 -2 3\n4 5.25 6000\n")
-    assert (table.named, table.names, table.column(0).tolist(), table.line(1)) == (
-        False,
-        ["1", "2", "3"],
-        [1.5, 4],
-        4,
-    )
+    assert table.named is False
+    assert table.names == ["1", "2", "3"]
+    assert table.column(0).tolist() == [1.5, 4]
+    assert table.line(1) == 4
+    assert table.titles == ["A scan", "2"]
     assert table.notes == [
         "line 1 is taken for a title: 'A scan'",
         "line 2 is taken for a title: '2'",

@@ -15,9 +15,8 @@ from regcli import Cloud, InputError, read_cloud
 from regcli.io.clouds import FORMATS, write_cloud
 from regcli.io.values import read_values
 
-POINTS = (
-    np.random.default_rng(0).uniform(-30, 30, (4000, 3)).round(4)
-)  # longer than the part that sets the form
+# More rows than the head from which the reader works out the form.
+POINTS = np.random.default_rng(0).uniform(-30, 30, (4000, 3)).round(4)
 ROWS = [" ".join(map(str, point)) for point in POINTS.tolist()]
 
 
@@ -134,29 +133,22 @@ def test_apply_keeps_order_titles_text_and_comments_and_turns_normals(tmp_path):
     np.save(tmp_path / "t.npy", RIGID.matrix)
     assert cli("apply", tmp_path / "t.npy", tmp_path / "in.csv", tmp_path / "out.csv").stderr == ""
     comment, header, *rows = csv.reader(io.StringIO((tmp_path / "out.csv").read_text()))
-    assert (comment, header, [row[0] for row in rows]) == (
-        ["# site 4"],
-        lines[1].split(","),
-        ["oak, old", "'=1+1"],
-    )
+    assert comment == ["# site 4"]
+    assert header == lines[1].split(",")
+    assert [row[0] for row in rows] == ["oak, old", "'=1+1"]
     expected = np.hstack([RIGID.apply([[1, 2, 3], [4, 5, 6.5]]), RIGID.rotation.T[[2, 0]]])
     np.testing.assert_allclose(np.array([row[1:] for row in rows], float), expected, atol=1e-7)
 
 
 def test_unnamed_normals_are_recognised(read):
-    assert list(read([row + " 0.6 0 -0.8 9 8 7" for row in ROWS]).fields) == [
-        "nx",
-        "ny",
-        "nz",
-        "red",
-        "green",
-        "blue",
-    ]
+    cloud = read([row + " 0.6 0 -0.8 9 8 7" for row in ROWS])
+    assert list(cloud.fields) == ["nx", "ny", "nz", "red", "green", "blue"]
 
 
 @pytest.mark.parametrize("format", ["xyz", "txt", "csv", "pts"])
 def test_other_readers_get_back_what_was_written(tmp_path, format):
-    points, path = POINTS / 7 + (4e5, 5e6, 0), tmp_path / f"out.{format}"
+    points = POINTS / 7 + (4e5, 5e6, 0)
+    path = tmp_path / f"out.{format}"
     colours = {name: np.arange(4000).astype("u1") for name in ("red", "green", "blue")}
     warnings = write_cloud(path, Cloud(points, colours | {"time": points[:, 0]}))
     table = np.loadtxt(path, delimiter="," if format == "csv" else None, skiprows=1)
@@ -179,12 +171,8 @@ def test_content_decides_the_format(tmp_path, read, format, packed):
 
 def test_gzip_on_standard_input(tmp_path):
     data = b"".join(gzip.compress("\n".join([*part, ""]).encode()) for part in (ROWS[:9], ROWS[9:]))
-    np.testing.assert_array_equal(
-        np.load(
-            io.BytesIO(cli("convert", "-", "-", "--format", "npy", input=data, text=False).stdout)
-        ),
-        POINTS,
-    )
+    output = cli("convert", "-", "-", "--format", "npy", input=data, text=False).stdout
+    np.testing.assert_array_equal(np.load(io.BytesIO(output)), POINTS)
 
 
 @pytest.mark.parametrize(
@@ -219,10 +207,8 @@ def test_align_reports_a_title_and_takes_the_readers_flags(tmp_path):
 def test_weights_from_a_table(tmp_path):
     path = tmp_path / "w.csv"
     path.write_text("id;Weight;other\n1;0,5;7\n2;2;8\n")
-    assert read_values(path).tolist() == [0.5, 2] and read_values(f"{path}:other").tolist() == [
-        7,
-        8,
-    ]
+    assert read_values(path).tolist() == [0.5, 2]
+    assert read_values(f"{path}:other").tolist() == [7, 8]
     path.write_text("NA\n1\n2\n")
     with pytest.raises(InputError, match="line 1"):
         read_values(path)

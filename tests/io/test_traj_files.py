@@ -26,7 +26,9 @@ from regcli.io.trajectories import (
 from regcli.jobs.rewrite import rewrite_cloud
 
 FILE = SAMPLES / "traj_estimate.txt"
-TEXT, ROWS, POSES = FILE.read_text(), np.loadtxt(FILE), read_trajectory(FILE)
+TEXT = FILE.read_text()
+ROWS = np.loadtxt(FILE)
+POSES = read_trajectory(FILE)
 BARE = TEXT.partition("\n")[2]
 NAMED = replace(
     POSES,
@@ -101,7 +103,8 @@ def test_evo_reads_ours(tmp_path):
     ids=["spaces", "commas", "spreadsheet", "reordered", "eight words", "order in a comment"],
 )
 def test_spacing_and_headers(tmp_path, content):
-    same(found := either(tmp_path, content))
+    found = either(tmp_path, content)
+    same(found)
     np.testing.assert_array_equal(found.stamps, POSES.stamps)
 
 
@@ -129,10 +132,8 @@ def test_clouds_stay_clouds_and_a_doubt_is_refused(tmp_path):
     with pytest.raises(InputError, match="--as tum or --as cloud"):
         either(tmp_path, rows)
     assert "might be a cloud" in read_trajectory(tmp_path / "file.txt").notes[0]
-    assert (
-        isinstance(either(tmp_path, rows, "cloud"), Cloud)
-        and either(tmp_path, rows, "tum").format == "tum"
-    )
+    assert isinstance(either(tmp_path, rows, "cloud"), Cloud)
+    assert either(tmp_path, rows, "tum").format == "tum"
     with pytest.raises(InputError, match="regcli align"):
         read_trajectory(SAMPLES / "src.ply")
 

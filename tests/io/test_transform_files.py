@@ -27,9 +27,8 @@ def test_composition_and_inverse_are_those_of_the_matrices(a, b):
 
 @given(SIM3S, st.sampled_from(transforms.FORMATS))
 def test_every_form_reads_back(tmp_path_factory, transform, format):
-    (file := tmp_path_factory.getbasetemp() / "transform").write_bytes(
-        transforms.encode(transform, format)
-    )
+    file = tmp_path_factory.getbasetemp() / "transform"
+    file.write_bytes(transforms.encode(transform, format))
     np.testing.assert_allclose(
         read_transform(file).matrix, transform.matrix, atol=1e-14 * max(transform.scale, 1)
     )
