@@ -1,4 +1,8 @@
-"""Slot reservation and the hash table, one row at a time and in order."""
+"""Slot reservation and the hash table, one row at a time and in order.
+
+`occ` has one word for each bucket, with a bit for each occupied slot, and `stored` is (buckets,
+slots) keys. A row probes at most `limit` buckets, from its `start` on, `step` apart.
+"""
 
 from __future__ import annotations
 
@@ -7,16 +11,16 @@ import numpy as np
 from regcli_kernels.cpu.vec3 import Array
 from regcli_kernels.runtime.cpu_loop import helper, loop
 
-_AHEAD = 256
+_PREFETCH_ROWS = 256
 
 
 @helper
-def _take(occ: Array, bucket: int, width: int) -> int:
-    """Set the lowest clear bit and return its place; -1 in a full bucket."""
-    word = np.int64(occ[bucket])
+def _take_slot(occ: Array, bucket: int, width: int) -> int:
+    """Set the bucket's lowest clear bit and return its position; -1 if the bucket is full."""
+    occupied = np.int64(occ[bucket])
     for slot in range(width):
-        if not word >> slot & 1:
-            occ[bucket] = word | 1 << slot
+        if not (occupied >> slot) & 1:
+            occ[bucket] = occupied | (1 << slot)
             return slot
     return -1
 
@@ -29,7 +33,7 @@ def reserve(
     for row in range(len(start)):
         bucket = start[row]
         for _ in range(limit):
-            slots[row] = _take(occ, bucket, width)
+            slots[row] = _take_slot(occ, bucket, width)
             if slots[row] >= 0:
                 break
             bucket = (bucket + step[row]) & (len(occ) - 1)
@@ -40,12 +44,12 @@ def reserve(
 def _search(
     occ: Array, stored: Array, key: int, bucket: int, step: int, limit: int
 ) -> tuple[int, int, int]:
-    """The key's index or -1; the bucket with room that ended the search or -1; and the buckets visited."""
+    """The key's index or -1; the bucket with room that ended the search or -1; the probes made."""
     width = stored.shape[1]
     for probe in range(limit):
-        word = np.int64(occ[bucket])
+        occupied = np.int64(occ[bucket])
         for slot in range(width):
-            if not word >> slot & 1:
+            if not (occupied >> slot) & 1:
                 return -1, bucket, probe + 1
             if stored[bucket, slot] == key:
                 return bucket * width + slot, -1, probe + 1
@@ -54,10 +58,13 @@ def _search(
 
 
 @helper
-def _fetch_ahead(occ: Array, stored: Array, start: Array, row: int, scratch: Array) -> None:
-    """Now and then, read the next rows' first buckets in a loop without branches, so that the cache misses overlap."""
-    if row % _AHEAD == 0:
-        for later in range(row, min(row + _AHEAD, len(start))):
+def _prefetch(occ: Array, stored: Array, start: Array, row: int, scratch: Array) -> None:
+    """Read the next rows' first buckets in a loop without branches, so that cache misses overlap.
+
+    The stores to `scratch` only keep the compiler from dropping the reads.
+    """
+    if row % _PREFETCH_ROWS == 0:
+        for later in range(row, min(row + _PREFETCH_ROWS, len(start))):
             bucket = np.uint64(start[later])
             scratch[later] = np.int64(occ[bucket]) + np.int64(stored[bucket, 0])
 
@@ -74,24 +81,39 @@ def find(
     probes: Array,
 ) -> None:
     for row in range(len(keys)):
-        _fetch_ahead(occ, stored, start, row, index)
+        _prefetch(occ, stored, start, row, index)
         index[row], _, probes[row] = _search(occ, stored, keys[row], start[row], step[row], limit)
 
 
 @loop
 def insert(
-    occ: Array, stored: Array, keys: Array, start: Array, step: Array, limit: int, seen: Array, index: Array,
-    inserted: Array, unique: Array,
-) -> None:  # fmt: skip
-    """`seen` has a bit for each slot that an earlier row of this batch has reached. The flags start as false."""
+    occ: Array,
+    stored: Array,
+    keys: Array,
+    start: Array,
+    step: Array,
+    limit: int,
+    seen: Array,
+    index: Array,
+    inserted: Array,
+    unique: Array,
+) -> None:
+    """`inserted` and `unique` start as false.
+
+    `seen` has a bit for each slot, which is set once a row of this batch has reached that slot.
+    """
     width = stored.shape[1]
     for row in range(len(keys)):
-        _fetch_ahead(occ, stored, start, row, index)
-        at, bucket, _ = _search(occ, stored, keys[row], start[row], step[row], limit)
-        if bucket >= 0:
-            slot = _take(occ, bucket, width)
-            stored[bucket, slot], at, inserted[row] = keys[row], bucket * width + slot, True
-        index[row] = at
-        if at >= 0:
-            unique[row] = not seen[at >> 3] >> (at & 7) & 1
-            seen[at >> 3] |= 1 << (at & 7)
+        _prefetch(occ, stored, start, row, index)
+        found, free_bucket, _ = _search(occ, stored, keys[row], start[row], step[row], limit)
+        if free_bucket >= 0:
+            slot = _take_slot(occ, free_bucket, width)
+            stored[free_bucket, slot] = keys[row]
+            inserted[row] = True
+            found = free_bucket * width + slot
+        index[row] = found
+        if found >= 0:
+            byte = found >> 3
+            bit = found & 7
+            unique[row] = not (seen[byte] >> bit) & 1
+            seen[byte] |= 1 << bit

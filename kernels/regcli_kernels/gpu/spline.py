@@ -1,165 +1,208 @@
 """Piecewise polynomials: each lane finds its query's piece and evaluates it.
 
-With one query per spline the time goes by scattered reads, and a bisection of 300 knots makes about five that miss the
-cache. So a lane first looks where even knots would put its query, and bisects only what those probes leave.
+With one query per spline, scattered reads set the time, and a bisection of 300 knots makes about
+five that miss the cache. So a lane starts with an interpolation search: it probes where evenly
+spaced knots would put its query, and bisects only the range that those probes leave.
 """
 
 import triton
 import triton.language as tl
 
+from regcli_kernels.gpu.vec3 import Tuple
+
 
 @triton.jit
-def _queries(count: tl.tensor, per_spline: tl.tensor, BLOCK: tl.constexpr) -> tuple[tl.tensor, ...]:
-    """Each lane's query and spline, and the program's first and last spline. Spare lanes repeat the last query."""
+def _queries(count: tl.tensor, per_spline: tl.tensor, BLOCK: tl.constexpr) -> Tuple:
+    """Each lane's query and spline, and the program's first and last spline.
+
+    Spare lanes repeat the last query, so that no load or store needs a mask for them.
+    """
     start = tl.program_id(0).to(tl.int64) * BLOCK
     used = tl.minimum(count - start, BLOCK).to(tl.int32)
     lane = tl.minimum(tl.arange(0, BLOCK), used - 1)
-    first = start // per_spline
-    # Divisions per lane are in 32 bits, which holds because nothing beyond BLOCK queries matters to this program.
+    first_spline = start // per_spline
+    # A program sees only BLOCK queries, so capping at BLOCK lets the lanes divide in 32 bits.
     period = tl.minimum(per_spline, BLOCK).to(tl.int32)
-    phase = period - tl.minimum((first + 1) * per_spline - start, BLOCK).to(tl.int32)
-    return (
-        start + lane,
-        first + (phase + lane) // period,
-        first,
-        first + (phase + used - 1) // period,
-    )
+    left_in_first = tl.minimum((first_spline + 1) * per_spline - start, BLOCK).to(tl.int32)
+    phase = period - left_in_first
+    query = start + lane
+    spline = first_spline + (phase + lane) // period
+    last_spline = first_spline + (phase + used - 1) // period
+    return query, spline, first_spline, last_spline
 
 
 @triton.jit
-def _from_guide(
+def _range_from_guide(
     guide_ptr: tl.tensor,
     rows: tl.tensor,
     x: tl.tensor,
     span: tl.tensor,
-    last: tl.tensor,
+    last_piece: tl.tensor,
     GUIDE: tl.constexpr,
-) -> tuple[tl.tensor, ...]:
-    """The first of the `span` pieces that hold x, and the knots around them. The guide has every `span`-th knot."""
-    left, right = tl.load(guide_ptr), tl.load(guide_ptr + rows)
-    low, here = tl.zeros(x.shape, tl.int32), right
-    for level in tl.static_range(1, GUIDE - 1):
-        following = tl.load(guide_ptr + (level + 1) * rows)
-        passed = x >= here
-        low = tl.where(passed, level * span, low)
-        left, right = tl.where(passed, here, left), tl.where(passed, following, right)
-        here = following
-    return tl.minimum(low, last), left, right
+) -> Tuple:
+    """The first of the `span` pieces among which x lies, and the knots at both ends of those.
 
-
-@triton.jit
-def _from_neighbours(
-    own_ptr: tl.tensor, first_ptr: tl.tensor, final_ptr: tl.tensor, pieces: tl.tensor
-) -> tuple[tl.tensor, ...]:
-    """Whether guessing will pay, judged by the program's first spline, and the end knots to guess from.
-
-    Where the program's first and last spline end alike, those ends stand for all, which saves each lane a read.
+    The guide is a coarse index that holds every `span`-th knot.
     """
-    left, right, third = tl.load(first_ptr), tl.load(first_ptr + pieces), pieces // 3
-    step = (right - left) / pieces
-    bend = tl.abs(tl.load(first_ptr + third) - left - third * step)
-    bend += tl.abs(right - tl.load(first_ptr + pieces - third) - third * step)
-    shift = tl.abs(tl.load(final_ptr) - left) + tl.abs(tl.load(final_ptr + pieces) - right)
-    even = tl.broadcast_to(bend, own_ptr.shape) < (right - left) * 0.125
-    apart = even & (tl.broadcast_to(shift, own_ptr.shape) > 2 * step)
-    own_left, own_right = (
-        tl.load(own_ptr, apart, other=0),
-        tl.load(own_ptr + pieces, apart, other=0),
-    )
-    return even, tl.where(apart, own_left, left), tl.where(apart, own_right, right)
+    left = tl.load(guide_ptr)
+    right = tl.load(guide_ptr + rows)
+    low = tl.zeros(x.shape, tl.int32)
+    knot = right
+    for level in tl.static_range(1, GUIDE - 1):
+        next_knot = tl.load(guide_ptr + (level + 1) * rows)
+        passed = x >= knot
+        low = tl.where(passed, level * span, low)
+        left = tl.where(passed, knot, left)
+        right = tl.where(passed, next_knot, right)
+        knot = next_knot
+    return tl.minimum(low, last_piece), left, right
 
 
 @triton.jit
-def _probe(
-    own_ptr: tl.tensor, x: tl.tensor, low: tl.tensor, high: tl.tensor, left: tl.tensor, right: tl.tensor,
-    wanted: tl.tensor, PROBES: tl.constexpr,
-) -> tuple[tl.tensor, tl.tensor]:  # fmt: skip
-    """Narrow the pieces low..high by guesses. A guess may be anything, NaN included: only the knots decide."""
-    rate = (high + 1 - low).to(tl.float32) / (right - left).to(tl.float32)
-    origin, knot = low, left
+def _range_from_ends(
+    knots_ptr: tl.tensor, first_ptr: tl.tensor, last_ptr: tl.tensor, pieces: tl.tensor
+) -> Tuple:
+    """Whether the knots are even enough to interpolate in, and the two end knots.
+
+    `first_ptr` and `last_ptr` are the knots of the program's first and last spline. Evenness is
+    judged on the first. If both have nearly the same ends, those serve all the splines between,
+    which saves each lane reading its own.
+    """
+    left = tl.load(first_ptr)
+    right = tl.load(first_ptr + pieces)
+    third = pieces // 3
+    step = (right - left) / pieces
+    unevenness = tl.abs(tl.load(first_ptr + third) - left - third * step)
+    unevenness += tl.abs(right - tl.load(first_ptr + pieces - third) - third * step)
+    end_shift = tl.abs(tl.load(last_ptr) - left) + tl.abs(tl.load(last_ptr + pieces) - right)
+    even = tl.broadcast_to(unevenness, knots_ptr.shape) < (right - left) * 0.125
+    ends_differ = even & (tl.broadcast_to(end_shift, knots_ptr.shape) > 2 * step)
+    own_left = tl.load(knots_ptr, ends_differ, other=0)
+    own_right = tl.load(knots_ptr + pieces, ends_differ, other=0)
+    return even, tl.where(ends_differ, own_left, left), tl.where(ends_differ, own_right, right)
+
+
+@triton.jit
+def _interpolation_search(
+    knots_ptr: tl.tensor,
+    x: tl.tensor,
+    low: tl.tensor,
+    high: tl.tensor,
+    left: tl.tensor,
+    right: tl.tensor,
+    wanted: tl.tensor,
+    PROBES: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    """Narrow the pieces low..high, whose end knots are about `left` and `right`.
+
+    Only comparisons with real knots move the bounds, so a wrong guess, even NaN, does no harm.
+    """
+    pieces_per_unit = (high + 1 - low).to(tl.float32) / (right - left).to(tl.float32)
+    origin = low  # the index of the knot that the next guess starts from
+    knot = left
     for _ in tl.static_range(PROBES):
-        ahead = tl.floor((x - knot).to(tl.float32) * rate)
+        ahead = tl.floor((x - knot).to(tl.float32) * pieces_per_unit)
         ahead = tl.where(tl.abs(ahead) < 1e9, ahead, 0.0).to(tl.int32)
         guess = origin + tl.minimum(tl.maximum(ahead, low - origin), high - origin)
-        live = wanted & (low < high)
-        start, stop = (
-            tl.load(own_ptr + guess, live, other=0),
-            tl.load(own_ptr + guess + 1, live, other=0),
-        )
-        reached, passed = x >= start, x >= stop
-        origin, knot = tl.where(passed, guess + 1, guess), tl.where(passed, stop, start)
-        low = tl.where(live & reached, tl.minimum(origin, high), low)
-        high = tl.where(live & ~passed, tl.maximum(tl.where(reached, guess, guess - 1), low), high)
+        searching = wanted & (low < high)
+        start = tl.load(knots_ptr + guess, searching, other=0)
+        stop = tl.load(knots_ptr + guess + 1, searching, other=0)
+        reached = x >= start
+        passed = x >= stop
+        origin = tl.where(passed, guess + 1, guess)
+        knot = tl.where(passed, stop, start)
+        low = tl.where(searching & reached, tl.minimum(origin, high), low)
+        bounded = searching & ~passed
+        high = tl.where(bounded, tl.maximum(tl.where(reached, guess, guess - 1), low), high)
     return low, high
 
 
 @triton.jit
 def _bisect(
-    own_ptr: tl.tensor, x: tl.tensor, low: tl.tensor, high: tl.tensor, span: tl.tensor
+    knots_ptr: tl.tensor, x: tl.tensor, low: tl.tensor, high: tl.tensor, span: tl.tensor
 ) -> tl.tensor:
-    """The number of steps depends on `span` alone, so that no lane waits for a vote."""
+    """The number of steps depends on `span` alone, so the lanes need no reduction to end it."""
     while span > 1:
-        live, middle = low < high, low + ((high - low + 1) >> 1)
-        reached = x >= tl.load(own_ptr + middle, live, other=0)
-        low, high = (
-            tl.where(live & reached, middle, low),
-            tl.where(live & ~reached, middle - 1, high),
-        )
+        searching = low < high
+        middle = low + ((high - low + 1) >> 1)
+        reached = x >= tl.load(knots_ptr + middle, searching, other=0)
+        low = tl.where(searching & reached, middle, low)
+        high = tl.where(searching & ~reached, middle - 1, high)
         span -= span >> 1
     return low
 
 
 @triton.jit
 def _horner(
-    terms_ptr: tl.tensor, d: tl.tensor, TERMS: tl.constexpr, DERIVATIVE: tl.constexpr
+    coeffs_ptr: tl.tensor, offset: tl.tensor, TERMS: tl.constexpr, DERIVATIVE: tl.constexpr
 ) -> tl.tensor:
-    y = tl.zeros(d.shape, d.dtype)
+    """The coefficients are stored from the highest power down."""
+    y = tl.zeros(offset.shape, offset.dtype)
     for term in tl.static_range(TERMS - DERIVATIVE):
-        c = tl.load(terms_ptr + term).to(d.dtype)
-        for lowered in tl.static_range(DERIVATIVE):
-            c *= TERMS - 1 - term - lowered
+        coefficient = tl.load(coeffs_ptr + term).to(offset.dtype)
+        for order in tl.static_range(DERIVATIVE):
+            coefficient *= TERMS - 1 - term - order
         if term == 0:
-            y = c
+            y = coefficient
         else:
-            y = y * d + c
+            y = y * offset + coefficient
     return y
 
 
 @triton.jit
 def evaluate_kernel(
-    knots_ptr: tl.tensor, coeffs_ptr: tl.tensor, guide_ptr: tl.tensor, x_ptr: tl.tensor, y_ptr: tl.tensor,
-    piece_ptr: tl.tensor, count: tl.tensor, per_spline: tl.tensor, knot_rows: tl.tensor, pieces: tl.tensor,
-    TERMS: tl.constexpr, DERIVATIVE: tl.constexpr, OUTSIDE: tl.constexpr, INDICES: tl.constexpr, GUIDE: tl.constexpr,
-    PROBES: tl.constexpr, BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
-    """`knot_rows` is 1 for shared knots. The guide is (GUIDE, knot_rows), and GUIDE is 0 where there is none."""
-    at, spline, first, final = _queries(count, per_spline, BLOCK)
-    x = tl.load(x_ptr + at)
-    stride = tl.where(knot_rows > 1, pieces + 1, 0).to(tl.int64)
-    own_ptr = knots_ptr + spline * stride
-    if GUIDE > 0:
-        span, wanted = (pieces + GUIDE - 2) // (GUIDE - 1), x == x
-        own_guide_ptr = guide_ptr + tl.minimum(spline, knot_rows - 1)
-        low, left, right = _from_guide(own_guide_ptr, knot_rows, x, span, pieces - 1, GUIDE)
-    else:
-        span, low = pieces, tl.zeros((BLOCK,), tl.int32)
-        wanted, left, right = _from_neighbours(
-            own_ptr, knots_ptr + first * stride, knots_ptr + final * stride, pieces
-        )
-    low, high = _probe(
-        own_ptr, x, low, tl.minimum(low + span, pieces) - 1, left, right, wanted, PROBES
-    )
-    piece = _bisect(own_ptr, x, low, high, span)
+    knots_ptr: tl.tensor,
+    coeffs_ptr: tl.tensor,
+    guide_ptr: tl.tensor,
+    x_ptr: tl.tensor,
+    y_ptr: tl.tensor,
+    piece_ptr: tl.tensor,
+    count: tl.tensor,
+    per_spline: tl.tensor,
+    knot_rows: tl.tensor,
+    pieces: tl.tensor,
+    TERMS: tl.constexpr,
+    DERIVATIVE: tl.constexpr,
+    OUTSIDE: tl.constexpr,
+    INDICES: tl.constexpr,
+    GUIDE: tl.constexpr,
+    PROBES: tl.constexpr,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Evaluate `count` queries, of which each spline has `per_spline` in a row.
 
-    start, within = tl.load(own_ptr + piece).to(x.dtype), x
+    `knot_rows` is 1 for shared knots. The guide is (GUIDE, knot_rows); GUIDE is 0 without one.
+    """
+    query, spline, first_spline, last_spline = _queries(count, per_spline, BLOCK)
+    x = tl.load(x_ptr + query)
+    stride = tl.where(knot_rows > 1, pieces + 1, 0).to(tl.int64)
+    own_knots_ptr = knots_ptr + spline * stride
+    if GUIDE > 0:
+        span = (pieces + GUIDE - 2) // (GUIDE - 1)
+        guessing = x == x  # false for NaN
+        own_guide_ptr = guide_ptr + tl.minimum(spline, knot_rows - 1)
+        low, left, right = _range_from_guide(own_guide_ptr, knot_rows, x, span, pieces - 1, GUIDE)
+    else:
+        span = pieces
+        low = tl.zeros((BLOCK,), tl.int32)
+        first_ptr = knots_ptr + first_spline * stride
+        last_ptr = knots_ptr + last_spline * stride
+        guessing, left, right = _range_from_ends(own_knots_ptr, first_ptr, last_ptr, pieces)
+    high = tl.minimum(low + span, pieces) - 1
+    low, high = _interpolation_search(own_knots_ptr, x, low, high, left, right, guessing, PROBES)
+    piece = _bisect(own_knots_ptr, x, low, high, span)
+
+    start = tl.load(own_knots_ptr + piece).to(x.dtype)
+    clamped = x
     if OUTSIDE != "extrapolate":
-        stop = tl.load(own_ptr + piece + 1).to(x.dtype)
-        within = tl.where(x < start, start, tl.where(x > stop, stop, x))
-    y = _horner(coeffs_ptr + (spline * pieces + piece) * TERMS, within - start, TERMS, DERIVATIVE)
+        stop = tl.load(own_knots_ptr + piece + 1).to(x.dtype)
+        clamped = tl.where(x < start, start, tl.where(x > stop, stop, x))
+    own_coeffs_ptr = coeffs_ptr + (spline * pieces + piece) * TERMS
+    y = _horner(own_coeffs_ptr, clamped - start, TERMS, DERIVATIVE)
     if OUTSIDE == "nan":
-        y = tl.where(within == x, y, float("nan"))
+        y = tl.where(clamped == x, y, float("nan"))
     elif DERIVATIVE > 0:
-        y = tl.where(within == x, y, 0.0)
-    tl.store(y_ptr + at, tl.where(x == x, y, x))
+        y = tl.where(clamped == x, y, 0.0)
+    tl.store(y_ptr + query, tl.where(x == x, y, x))  # NaN in gives NaN out
     if INDICES:
-        tl.store(piece_ptr + at, piece)
+        tl.store(piece_ptr + query, piece)
