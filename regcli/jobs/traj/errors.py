@@ -1,6 +1,8 @@
-"""Pairing two trajectories by time, and their absolute and relative errors, all as evo defines them."""
+"""The absolute and relative pose errors (ATE and RPE) of paired poses, as evo defines them."""
 
 from __future__ import annotations
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,52 +11,62 @@ from regcli.core.quaternions import degrees_of
 from regcli.core.result import Histogram, Residuals
 from regcli.core.trajectory import Trajectory
 
-_BARS = 10
+_HISTOGRAM_BINS = 10
 
 
-def associate(
-    estimate: Array, reference: Array, max_diff: float, offset: float = 0.0
-) -> tuple[Array, Array]:
-    """Rows of each, in order of time. Each stamp of the shorter takes the nearest of the other; ties go earlier."""
-    if len(estimate) > len(reference):
-        return _nearest(reference, estimate + offset, max_diff)[::-1]
-    return _nearest(estimate, reference - offset, max_diff)
+class PoseErrors(NamedTuple):
+    """One distance and one angle for each pair of poses; NaN where a rotation is missing."""
+
+    distances: Array
+    degrees: Array
+
+    def summary(self) -> dict[str, Any]:
+        """Under the report's keys."""
+        return {
+            "pairs": int(np.isfinite(self.distances).sum()),
+            "translation": _statistics(self.distances),
+            "rotation_degrees": _statistics(self.degrees),
+        }
 
 
-def _nearest(short: Array, long: Array, max_diff: float) -> tuple[Array, Array]:
-    rows, (times, first) = np.argsort(short, kind="stable"), np.unique(long, return_index=True)
-    after = np.minimum(np.searchsorted(times, short[rows]), len(times) - 1)
-    before = np.maximum(after - 1, 0)
-    nearest = np.where(
-        np.abs(times[before] - short[rows]) <= np.abs(times[after] - short[rows]), before, after
-    )
-    near = np.abs(times[nearest] - short[rows]) <= max_diff
-    return rows[near], first[nearest[near]]
+def absolute(estimate: Trajectory, reference: Trajectory) -> PoseErrors:
+    distances = np.linalg.norm(estimate.positions - reference.positions, axis=1)
+    degrees = degrees_of(reference.rotations.swapaxes(1, 2) @ estimate.rotations)
+    return PoseErrors(distances, degrees)
 
 
-def statistics(errors: Array) -> dict[str, float] | None:
+def relative(estimate: Trajectory, reference: Trajectory, delta: int) -> PoseErrors:
+    """The errors of the motions from pose 0 to pose `delta`, from there to `2 delta`, and so on."""
+    return absolute(_motions(estimate, delta), _motions(reference, delta))
+
+
+def _motions(poses: Trajectory, delta: int) -> Trajectory:
+    """Every `delta`-th pose, in the frame of the one before it."""
+    positions = poses.positions[::delta]
+    rotations = poses.rotations[::delta]
+    to_previous = rotations[:-1].swapaxes(1, 2)
+    translations = np.einsum("nij,nj->ni", to_previous, np.diff(positions, axis=0))
+    return Trajectory(translations, to_previous @ rotations[1:])
+
+
+def _statistics(errors: Array) -> dict[str, float] | None:
     errors = errors[np.isfinite(errors)]
     if len(errors) == 0:
         return None
-    found = {
-        "rmse": np.sqrt(np.mean(errors**2)),
-        "mean": errors.mean(),
-        "median": np.median(errors),
+    return {
+        "rmse": float(np.sqrt(np.mean(errors**2))),
+        "mean": float(errors.mean()),
+        "median": float(np.median(errors)),
+        "std": float(errors.std()),
+        "min": float(errors.min()),
+        "max": float(errors.max()),
+        "sse": float(np.sum(errors**2)),
     }
-    found |= {
-        "std": errors.std(),
-        "min": errors.min(),
-        "max": errors.max(),
-        "sse": np.sum(errors**2),
-    }
-    return {name: float(value) for name, value in found.items()}
 
 
 def residuals(errors: Array, threshold: float) -> Residuals:
-    """In float64 throughout, where the backends' quantiles are exact to float32 only."""
-    top, inliers = max(float(errors.max()), 1e-300) * (1 + 1e-9), errors[errors <= threshold]
-    low = float(np.clip(np.quantile(errors, 0.05), top * 1e-6, top / 2))
-    edges = [0.0, *np.geomspace(low, top, _BARS).tolist()]
+    """In float64 throughout, whereas the backends' quantiles are exact to float32 only."""
+    inliers = errors[errors <= threshold]
     median, p95 = np.quantile(errors, [0.5, 0.95]).tolist()
     return Residuals(
         rmse=float(np.sqrt(np.mean(errors**2))),
@@ -65,24 +77,13 @@ def residuals(errors: Array, threshold: float) -> Residuals:
         threshold=threshold,
         inlier_fraction=len(inliers) / len(errors),
         inlier_rmse=float(np.sqrt(np.sum(inliers**2) / max(len(inliers), 1))),
-        histogram=Histogram(edges, np.histogram(errors, edges)[0].tolist()),
+        histogram=_histogram(errors),
     )
 
 
-def absolute(estimate: Trajectory, reference: Trajectory) -> tuple[Array, Array]:
-    """Distances and degrees between paired poses."""
-    distances = np.linalg.norm(estimate.positions - reference.positions, axis=1)
-    return distances, degrees_of(reference.rotations.swapaxes(1, 2) @ estimate.rotations)
-
-
-def relative(estimate: Trajectory, reference: Trajectory, delta: int) -> tuple[Array, Array]:
-    """The same between the motions from pose 0 to pose `delta`, from there to `2 delta`, and so on."""
-
-    def motions(poses: Trajectory) -> Trajectory:
-        positions, rotations = poses.positions[::delta], poses.rotations[::delta]
-        back = rotations[:-1].swapaxes(1, 2)
-        return Trajectory(
-            np.einsum("nij,nj->ni", back, np.diff(positions, axis=0)), back @ rotations[1:]
-        )
-
-    return absolute(motions(estimate), motions(reference))
+def _histogram(errors: Array) -> Histogram:
+    top = max(float(errors.max()), 1e-300) * (1 + 1e-9)
+    first_edge = float(np.clip(np.quantile(errors, 0.05), top * 1e-6, top / 2))
+    edges = [0.0, *np.geomspace(first_edge, top, _HISTOGRAM_BINS).tolist()]
+    counts, _ = np.histogram(errors, edges)
+    return Histogram(edges, counts.tolist())
