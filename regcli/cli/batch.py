@@ -10,103 +10,108 @@ from typer import Argument, Context, Exit, Option
 
 from regcli.cli import flags
 from regcli.cli.common import Device, Quiet, print_json
-from regcli.cli.flags import WRITING, flag
+from regcli.cli.flags import WRITING, choice, flag
+from regcli.report.plain import Progress, say
 
-_OWN = ("file", "output", "resume", "scheduler", "workers", "json", "quiet")
+EVERY_LINE = "As in align, for every line that does not set its own"
+_BATCH_PARAMETERS = ("file", "output", "resume", "scheduler", "workers", "json", "quiet")
 
+File = Annotated[str, Argument(metavar="FILE", help="The list of pairs; - for standard input.")]
+Output = Annotated[
+    str | None, flag(WRITING, "FILE", "The reports, in place of stdout.", "--output", "-o")
+]
+Resume = Annotated[
+    bool, flag(WRITING, None, "Continue -o FILE after its last whole report.", "--resume")
+]
+Json = Annotated[
+    bool, Option("--json", help="Print the reports even with -o; they are always JSON.")
+]
 
-def _as_in_align(metavar: str, help: str) -> Any:
-    return flag("As in align, for every line that does not set its own", metavar, help)
+# These default to None, and not to align's values: only the flags given enter a line's digest.
+Pairing = Annotated[
+    str | None, choice(EVERY_LINE, flags.PAIRING_NAMES, "Whether row i matches row i.")
+]
+_MODEL_HELP = "With a scale, rigid, or rigid at a held scale."
+Model = Annotated[str | None, choice(EVERY_LINE, flags.MODEL_NAMES, _MODEL_HELP)]
+Init = Annotated[str | None, flag(EVERY_LINE, flags.STARTS, "The start.")]
+Loss = Annotated[str | None, choice(EVERY_LINE, flags.LOSS_NAMES, "The loss.")]
+Delta = Annotated[str | None, flag(EVERY_LINE, "auto|D", "The loss's width.")]
+MaxIters = Annotated[int | None, flag(EVERY_LINE, "N", "Refits after the first fit, at most.")]
+Method = Annotated[
+    str | None, choice(EVERY_LINE, flags.METHOD_NAMES, "The error that ICP minimises.")
+]
+Voxel = Annotated[str | None, flag(EVERY_LINE, "auto|V", "The voxel of ICP's last stage.")]
+MaxDistance = Annotated[str | None, flag(EVERY_LINE, "auto|D", "How near a partner must be.")]
+Seed = Annotated[int | None, flag(EVERY_LINE, "N", "Seeds every random choice.")]
 
 
 def batch(
     context: Context,
-    file: Annotated[str, Argument(metavar="FILE", help="The list of pairs; - for standard input.")],
-    output: Annotated[
-        str | None, flag(WRITING, "FILE", "The reports, in place of stdout.", "--output", "-o")
-    ] = None,
-    resume: Annotated[
-        bool, flag(WRITING, None, "Continue -o FILE after its last whole report.", "--resume")
-    ] = False,
+    file: File,
+    output: Output = None,
+    resume: Resume = False,
     scheduler: flags.Scheduler = None,
     workers: flags.Workers = None,
-    pairing: Annotated[
-        str | None, _as_in_align(flags.PAIRINGS, "Whether row i matches row i.")
-    ] = None,
-    model: Annotated[
-        str | None, _as_in_align(flags.MODELS, "With a scale, rigid, or rigid at a held scale.")
-    ] = None,
-    init: Annotated[str | None, _as_in_align(flags.STARTS, "The start.")] = None,
-    loss: Annotated[str | None, _as_in_align(flags.LOSSES, "The loss.")] = None,
-    delta: Annotated[str | None, _as_in_align("auto|D", "The loss's width.")] = None,
-    max_iters: Annotated[
-        int | None, _as_in_align("N", "Refits after the first fit, at most.")
-    ] = None,
-    method: Annotated[
-        str | None, _as_in_align(flags.METHODS, "The error that ICP minimises.")
-    ] = None,
-    voxel: Annotated[str | None, _as_in_align("auto|V", "The voxel of ICP's last stage.")] = None,
-    max_distance: Annotated[
-        str | None, _as_in_align("auto|D", "How near a partner must be.")
-    ] = None,
-    seed: Annotated[int | None, _as_in_align("N", "Seeds every random choice.")] = None,
+    pairing: Pairing = None,
+    model: Model = None,
+    init: Init = None,
+    loss: Loss = None,
+    delta: Delta = None,
+    max_iters: MaxIters = None,
+    method: Method = None,
+    voxel: Voxel = None,
+    max_distance: MaxDistance = None,
+    seed: Seed = None,
     device: Device = None,
-    json: Annotated[
-        bool, Option("--json", help="Print the reports even with -o; they are always JSON.")
-    ] = False,
+    json: Json = False,
     quiet: Quiet = False,
 ) -> None:
     """Align many pairs in one process, or on a Dask cluster.
 
-    Each line is SOURCE TARGET, quoted as in a shell, or a JSON object with "source", "target", an optional "id" and
-    any flag of align, which overrides the flags here. Prints one JSON report per line, in order, as each is ready. A
-    line that fails does not stop the rest, and makes the exit code non-zero.
+    Each line is SOURCE TARGET, quoted as in a shell, or a JSON object with "source", "target", an
+    optional "id" and any flag of align, which overrides the flags here. Prints one JSON report per
+    line, in order, as each is ready. A line that fails does not stop the rest, and makes the exit
+    code non-zero.
 
     \b
     Examples:
       echo src.ply tgt.ply > list.txt
       regcli batch list.txt -o reports.jsonl --resume
-      echo '{"source": "src.ply", "target": "tgt.ply", "loss": "huber"}' | regcli batch - | jq .scale
+      echo '{"source": "src.ply", "target": "tgt.ply", "loss": "l2"}' | regcli batch - | jq .scale
     """
     from regcli.jobs.batch.run import Tally, run
-    from regcli.report.plain import Progress, say
 
     began = time.perf_counter()
-    output = None if output == "-" else output
-    printing = json or output is None
+    if output == "-":
+        output = None
     defaults = {
-        key: value for key, value in context.params.items() if key not in _OWN and value is not None
+        key: value
+        for key, value in context.params.items()
+        if key not in _BATCH_PARAMETERS and value is not None
     }
+    printing = json or output is None
+    # A spinner would garble reports on the terminal, and has no place in a filter.
+    is_filter = file == "-" and output is None
+    progress = Progress(quiet or (printing and sys.stdout.isatty()) or is_filter)
 
-    def deliver(report: dict[str, Any], tally: Tally) -> None:
+    def show(report: dict[str, Any], tally: Tally) -> None:
         if printing:
             print_json(report)
         for warning in report["warnings"]:
             say("warning", f"line {report['line']}: {warning}")
         if report["reason"]:
             say("failed", f"line {report['line']}: {report['reason']}")
-        progress(counted(tally))
+        progress(str(tally))
 
-    def counted(tally: Tally) -> str:
-        earlier = f" ({tally.resumed:,} from the earlier run)" if tally.resumed else ""
-        return f"{tally.codes[0]:,} ok, {tally.codes.total() - tally.codes[0]:,} failed{earlier}"
-
-    with Progress(
-        quiet or (printing and sys.stdout.isatty()) or (file == "-" and output is None)
-    ) as progress:
+    with progress:
         tally = run(
-            file,
-            defaults,
-            deliver,
-            output=output,
-            resume=resume,
-            scheduler=scheduler,
-            workers=workers,
+            file, defaults, show, output=output, resume=resume, scheduler=scheduler, workers=workers
         )
+
+    # The failures of an earlier run are not printed again, so even --quiet gives their count.
+    may_hide_failures = tally.resumed > 0 and tally.exit_code != 0
     if not tally.codes:
         say("warning", "the list has no pairs")
-    elif not quiet or (
-        tally.resumed and tally.exit_code
-    ):  # earlier failures are not told again one by one
-        say("batch", f"{counted(tally)} in {time.perf_counter() - began:.1f} s")
+    elif not quiet or may_hide_failures:
+        say("batch", f"{tally} in {time.perf_counter() - began:.1f} s")
     raise Exit(tally.exit_code)

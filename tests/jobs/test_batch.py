@@ -1,4 +1,4 @@
-"""`regcli batch` in one process: the list, the reports, resuming, and the recipes in its manual."""
+"""`regcli batch` in one process: the list, the reports, resuming, and the manual's recipes."""
 
 import io
 import json
@@ -39,9 +39,8 @@ def folder(tmp_path, monkeypatch):
 
 def batch(*rows, defaults=None, **keywords):
     if rows:
-        Path("list").write_text(
-            "".join((row if isinstance(row, str) else json.dumps(row)) + "\n" for row in rows)
-        )
+        texts = [row if isinstance(row, str) else json.dumps(row) for row in rows]
+        Path("list").write_text("".join(text + "\n" for text in texts))
     reports = []
     tally = run("list", defaults or {}, lambda report, _: reports.append(report), **keywords)
     return reports, tally.exit_code
@@ -70,7 +69,7 @@ def test_a_report_is_that_of_align_and_a_line_overrides_the_flags():
 
 
 def test_every_option_of_align_is_a_key():
-    assert {field.name for field in fields(Options)} <= set(lines._KINDS)
+    assert {field.name for field in fields(Options)} <= set(lines.KEY_TYPES)
 
 
 def test_a_bad_line_fails_alone():
@@ -93,12 +92,10 @@ def test_a_bad_line_fails_alone():
         (FIRST | {"output": "out"}, "list or its results"),
         (FIRST | {"output": "/dev/stdout"}, "batch's own"),
     ]
-    reports, code = batch(
-        "# a note", "", *(row for row, _ in bad), FIRST | {"id": "last"}, output="out"
-    )
-    assert code == 2 and [report["line"] for report in stored("out")] == list(
-        range(3, len(bad) + 4)
-    )
+    rows = ["# a note", "", *(row for row, _ in bad), FIRST | {"id": "last"}]
+    reports, code = batch(*rows, output="out")
+    assert code == 2
+    assert [report["line"] for report in stored("out")] == list(range(3, len(bad) + 4))
     for report, (_, words) in zip(reports, bad, strict=False):
         assert (report["status"], report["exit_code"], report["matrix"]) == ("failed", 2, None)
         assert words in report["reason"] and report.keys() == reports[-1].keys()
@@ -117,9 +114,8 @@ names = st.text(" \t\r'\"\\#{}$*~-:aé雲", min_size=1).map(lambda name: name + 
 def test_any_name_survives_either_form(name, ending):
     keywords = {"source": name, "target": name}
     for text in (shlex.join([name, name]), json.dumps(keywords, ensure_ascii=False)):
-        assert [line.keywords for line in parsed(b"\xef\xbb\xbf" + text.encode() + ending)] == [
-            keywords
-        ]
+        data = b"\xef\xbb\xbf" + text.encode() + ending
+        assert [line.keywords for line in parsed(data)] == [keywords]
 
 
 values = st.recursive(
@@ -127,14 +123,15 @@ values = st.recursive(
 )
 
 
-@given(st.sampled_from(sorted(set(lines._KINDS) - set(lines.WRITTEN))), values)
+@given(st.sampled_from(sorted(set(lines.KEY_TYPES) - set(lines.OUTPUT_KEYS))), values)
 def test_no_value_is_taken_for_a_bug(key, value):
     (line,) = parsed(json.dumps({"source": "gone", "target": "gone", key: value}).encode())
     assert answer.answer(line)["exit_code"] == 2
 
 
 def test_the_next_pair_is_read_while_this_one_is_computed(monkeypatch):
-    read, align = threading.Event(), answer.align
+    read = threading.Event()
+    align = answer.align
 
     def reading(path, *rest):
         if path == "t1.npy":
@@ -198,20 +195,19 @@ def test_resume_from_a_cut_anywhere():
     whole = [report["matrix"] for report in batch(output="out")[0]]
     data = Path("out").read_bytes()
     end = data.index(b"\n")
-    cuts = [
-        0,
-        1,
-        end,
-        end + 1,
-        end + 5,
-        len(data) - 1,
-        len(data),
-        *np.random.default_rng(0).integers(0, len(data), 4),
-    ]
+    cuts = [0, 1, end, end + 1, end + 5, len(data) - 1, len(data)]
+    cuts += np.random.default_rng(0).integers(0, len(data), 4).tolist()
     for left in [*(data[:cut] for cut in cuts), data[: end + 1] + bytes(99)]:
         Path("out").write_bytes(left)
         assert len(batch(output="out", resume=True)[0]) == 4 - left.count(b"\n")
         assert [report["matrix"] for report in stored("out")] == whole
+
+
+def test_the_digests_are_those_that_version_0_1_0_stored():
+    flags = shlex.split("--model sim3 --loss huber --max-iters 7 --delta 0.5 --device cpu")
+    Path("list").write_text("gone.npy t0.npy\n")
+    digests = [json.loads(cli("batch", "list", *given).stdout)["digest"] for given in ([], flags)]
+    assert digests == ["c71df26b41c85eb1", "2cd71c4d12f35437"]
 
 
 def test_a_file_from_elsewhere_is_refused_and_kept():
@@ -273,16 +269,11 @@ def test_the_manuals_recipes():
     shell(*recipes[:2])
     assert [report["status"] for report in stored("results.jsonl")] == ["ok", "failed"]
     name, onto, scale, _ = Path("table.tsv").read_text().split("\t")
-    assert (name, onto, float(scale)) == (
-        "scans/1 it's.ply",
-        "scans/0.ply",
-        pytest.approx(TRUTH.scale, rel=1e-3),
-    )
+    assert (name, onto) == ("scans/1 it's.ply", "scans/0.ply")
+    assert float(scale) == pytest.approx(TRUTH.scale, rel=1e-3)
     assert np.abs(read_cloud("moved.ply").points - target).max() < 0.02
     write_cloud("scans/2.ply", Cloud(target))
     shell(*recipes[2:])
     assert [(report["id"], report["status"]) for report in stored("retried.jsonl")] == [(2, "ok")]
-    assert (
-        Path("statuses.txt").read_text()
-        == "scans/0.ply: ok\nscans/1 it's.ply: ok\nscans/2.ply: ok\n"
-    )
+    statuses = Path("statuses.txt").read_text()
+    assert statuses == "scans/0.ply: ok\nscans/1 it's.ply: ok\nscans/2.ply: ok\n"

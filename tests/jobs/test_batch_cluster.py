@@ -57,10 +57,8 @@ def reader_of(path, processes):
     for _ in range(3000):
         for process in processes:
             with suppress(OSError):
-                if any(
-                    os.readlink(link) == str(path)
-                    for link in Path(f"/proc/{process.pid}/fd").iterdir()
-                ):
+                links = Path(f"/proc/{process.pid}/fd").iterdir()
+                if any(os.readlink(link) == str(path) for link in links):
                     return process
         time.sleep(0.01)
     pytest.fail("no worker has the file open")
@@ -73,19 +71,15 @@ def test_a_local_cluster_outlives_a_worker_and_gives_the_same_reports(tmp_path, 
     gate.rename(tmp_path / "held.npy")
     os.mkfifo(gate)
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(
-        [*COMMAND, "batch", "-", "--workers", "2", "-q"], cwd=tmp_path, text=True, **pipes
-    ) as batch:
+    command = [*COMMAND, "batch", "-", "--workers", "2", "-q"]
+    with subprocess.Popen(command, cwd=tmp_path, text=True, **pipes) as batch:
         try:
             print(first, file=batch.stdin, flush=True)
             answered = batch.stdout.readline()  # before the next line is sent
-            family = [parent := psutil.Process(batch.pid), *parent.children(recursive=True)]
-            ports = [
-                c.laddr
-                for process in family
-                for c in process.net_connections()
-                if c.status == "LISTEN"
-            ]
+            parent = psutil.Process(batch.pid)
+            family = [parent, *parent.children(recursive=True)]
+            connections = [each for process in family for each in process.net_connections()]
+            ports = [each.laddr for each in connections if each.status == "LISTEN"]
             assert {port.ip for port in ports} == {"127.0.0.1"}
             print(*rest, sep="\n", file=batch.stdin, flush=True)
             with open(gate, "wb"):  # returns once a worker is inside line 6
@@ -96,10 +90,8 @@ def test_a_local_cluster_outlives_a_worker_and_gives_the_same_reports(tmp_path, 
         finally:
             batch.kill()
     reports = timeless([answered, *printed.splitlines()])
-    assert (batch.returncode, said) == (
-        2,
-        "regcli: failed: line 13: gone.npy: no such file; check the path\n",
-    )
+    assert batch.returncode == 2
+    assert said == "regcli: failed: line 13: gone.npy: no such file; check the path\n"
     assert reports == alone(tmp_path, monkeypatch)
     assert [report["status"] for report in reports].count("ok") == 14
 
@@ -145,7 +137,8 @@ def test_items_and_errors_pass_unchanged_and_a_lost_cluster_is_told(running, mon
 
 def test_a_download_that_outlasts_a_poll_still_ends(running, monkeypatch):
     monkeypatch.setattr(cluster, "_POLL_SECONDS", 0.02)
-    gather, tries = running.scheduler.handlers["gather"], []
+    gather = running.scheduler.handlers["gather"]
+    tries = []
 
     async def slowly(keys, serializers=None):
         tries.append(keys)
@@ -162,19 +155,15 @@ def test_an_item_that_kills_its_worker_is_lost_alone(monkeypatch):
     monkeypatch.setitem(cluster._LOCAL_SETTINGS, "distributed.scheduler.allowed-failures", 0)
     for name in cluster._SET_BY_NANNIES:
         monkeypatch.delenv(name, raising=False)
-    killer = partial(
-        exec, "import os, time; time.sleep(0.3); os._exit(9)"
-    )  # the next item reaches its worker first
+    # It sleeps first, so that the next item reaches its worker before that dies.
+    killer = partial(exec, "import os, time; time.sleep(0.3); os._exit(9)")
     at_start = partial(eval, "__import__('psutil').Process().environ().get('OPENBLAS_NUM_THREADS')")
     with (
         dask.config.set({"distributed.deploy.lost-worker-timeout": "1ms"}),
         cluster.pool(None, 1, "cpu") as pool,
     ):
-        found = list(
-            pool.map(
-                operator.call, [killer, at_start], lost=lambda item, why: (item, "died" in why)
-            )
-        )
+        items = [killer, at_start]
+        found = list(pool.map(operator.call, items, lost=lambda item, why: (item, "died" in why)))
     assert found == [(killer, True), "1"]
     assert not {"OPENBLAS_NUM_THREADS", "PYTHONHASHSEED"} & set(os.environ)
 
@@ -203,9 +192,8 @@ def test_no_scheduler_or_no_dask_is_one_plain_error(monkeypatch):
 def test_a_worker_without_the_folder_does_not_read_its_own(tmp_path, monkeypatch):
     write_list(tmp_path, 1)
     monkeypatch.chdir(tmp_path)
-    report = answer_from(
-        str(tmp_path / "unshared"), Line(1, "", {"source": "s0.npy", "target": "t0.npy"})
-    )
+    line = Line(1, "", {"source": "s0.npy", "target": "t0.npy"})
+    report = answer_from(str(tmp_path / "unshared"), line)
     assert report["status"] == "failed" and "no folder" in report["reason"]
 
 
@@ -213,7 +201,6 @@ def test_workers_share_out_gpus_and_cores(monkeypatch):
     monkeypatch.setattr(cluster.driver, "get", lambda *_: 2)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "5, 3")
     shares = cluster.worker_environments(3, cluster._visible_gpus(), 16)
-    assert [(share["CUDA_VISIBLE_DEVICES"], share["REGCLI_THREADS"]) for share in shares] == [
-        (g, "5") for g in "535"
-    ]
+    assert [share["CUDA_VISIBLE_DEVICES"] for share in shares] == ["5", "3", "5"]
+    assert [share["REGCLI_THREADS"] for share in shares] == ["5", "5", "5"]
     assert "CUDA_VISIBLE_DEVICES" not in cluster.worker_environments(1, [], 1)[0]

@@ -1,4 +1,4 @@
-"""The results file: one whole line per report, appended, so that it is its own record of what is done."""
+"""The results file. Each report is appended as one line, so the file also records what is done."""
 
 from __future__ import annotations
 
@@ -15,35 +15,42 @@ from regcli.io.files import about
 from regcli.jobs.batch.lines import Line
 from regcli.report import document
 
-_START = f'{{"schema": {document.SCHEMA}, "line": '.encode()
+_REPORT_PREFIX = f'{{"schema": {document.SCHEMA}, "line": '.encode()
 
 
 class Journal:
     def __init__(self, path: str, descriptor: int) -> None:
-        self._path, self._descriptor = path, descriptor
+        self._path = path
+        self._descriptor = descriptor
 
     def replay(self, lines: Iterator[Line]) -> Iterator[dict[str, Any]]:
-        """The reports already here, each taking its line from `lines`. Only if all match is a torn end removed."""
-        whole = 0
+        """The stored reports. Each consumes one of `lines`, and must belong to it.
+
+        A half-written last report is removed, but only after all the others have matched.
+        """
+        complete_bytes = 0
         with about(self._path), open(self._descriptor, "rb", closefd=False) as file:
             for number, text in enumerate(file, 1):
-                if not text.endswith(b"\n") and _is_torn(text, number):
-                    os.ftruncate(self._descriptor, whole)
+                if _is_half_written(text, number):
+                    os.ftruncate(self._descriptor, complete_bytes)
                     return
-                report, line = _report(text, number), next(lines, None)
+                report = _parse_report(text, number)
+                line = next(lines, None)
                 if line is None or (line.number, line.digest) != (report["line"], report["digest"]):
                     raise InputError(
-                        f"its report on line {report['line']} belongs to another list, or to other flags; "
-                        "resume with the same ones, or choose another -o"
+                        f"its report on line {report['line']} belongs to another list, or to "
+                        "other flags; resume with the same ones, or choose another -o"
                     )
-                whole += len(text)
+                complete_bytes += len(text)
                 yield report
 
-    def append(self, text: bytes) -> None:
-        """On the disk when this returns."""
+    def append(self, report: dict[str, Any]) -> None:
+        """The report is on the disk when this returns."""
+        unwritten = document.encode(report)
         try:
-            while text:
-                text = text[os.write(self._descriptor, text) :]
+            while unwritten:
+                count = os.write(self._descriptor, unwritten)
+                unwritten = unwritten[count:]
             os.fsync(self._descriptor)
         except OSError as error:
             raise MachineError(
@@ -51,16 +58,19 @@ class Journal:
             ) from None
 
 
-def _is_torn(text: bytes, number: int) -> bool:
-    text = (
-        text.rstrip(b"\0") if number > 1 else text
-    )  # a power cut can leave zeros where the last write was to go
-    return _START.startswith(text[: len(_START)])
+def _is_half_written(text: bytes, number: int) -> bool:
+    if text.endswith(b"\n"):
+        return False
+    # A power cut can leave zeros where the last write was to go. Zeros with no report before them
+    # may be some other file, which must not be truncated.
+    if number > 1:
+        text = text.rstrip(b"\0")
+    return _REPORT_PREFIX.startswith(text[: len(_REPORT_PREFIX)])
 
 
-def _report(text: bytes, number: int) -> dict[str, Any]:
+def _parse_report(text: bytes, number: int) -> dict[str, Any]:
     try:
-        report = json.loads(text) if text.startswith(_START) else {}
+        report = json.loads(text) if text.startswith(_REPORT_PREFIX) else {}
     except ValueError:
         report = {}
     if "digest" not in report or report.get("exit_code") not in (0, 1, 2, 3):
@@ -69,12 +79,12 @@ def _report(text: bytes, number: int) -> dict[str, Any]:
 
 
 @contextmanager
-def journal(path: str, resume: bool) -> Iterator[Journal]:
+def open_journal(path: str, resume: bool) -> Iterator[Journal]:
+    """Create or open the file, and lock it against other batches."""
+    mode = os.O_RDWR | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0)
     with about(path):
         try:
-            descriptor = os.open(
-                path, os.O_RDWR | os.O_CREAT | os.O_APPEND | getattr(os, "O_BINARY", 0), 0o666
-            )
+            descriptor = os.open(path, mode, 0o666)
         except OSError as error:
             raise InputError(f"cannot be written: {error.strerror}") from None
     try:
@@ -96,10 +106,8 @@ def _lock(descriptor: int) -> None:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError as error:
-            if error.errno in (
-                errno.EAGAIN,
-                errno.EACCES,
-            ):  # anything else is a file system without locks
+            # Any other error means a file system without locks, where the batch runs unlocked.
+            if error.errno in (errno.EAGAIN, errno.EACCES):
                 raise InputError(
                     "another batch is writing to it; wait for that one, or choose another -o"
                 ) from None

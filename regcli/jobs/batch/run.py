@@ -1,14 +1,15 @@
-"""A whole batch: skip what is done, answer the rest, and pass each report on in the list's order."""
+"""The whole `batch` job: skip what is done, run the rest, and pass the reports on in order."""
 
 from __future__ import annotations
 
 import functools
 import os
-from collections import Counter
+import threading
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from regcli.backends.device import Request
 from regcli.core.errors import InputError
@@ -16,28 +17,33 @@ from regcli.core.options import Options
 from regcli.io.files import check_outputs
 from regcli.jobs import cluster
 from regcli.jobs.batch.answer import Report, answer, answer_from, failure, with_clouds
-from regcli.jobs.batch.journal import journal
-from regcli.jobs.batch.lines import WRITTEN, Line, open_list, read_lines
-from regcli.jobs.batch.order import Turns
+from regcli.jobs.batch.journal import open_journal
+from regcli.jobs.batch.lines import INPUT_KEYS, OUTPUT_KEYS, Line, open_list, read_lines
 from regcli.registration.inputs import load_start
-from regcli.report import document
 
 
 @dataclass
 class Tally:
-    codes: Counter[int] = field(
-        default_factory=Counter
-    )  # lines by their exit code, resumed ones included
+    """How many lines ended with each exit code, those of a resumed run included."""
+
+    codes: Counter[int] = field(default_factory=Counter)
     resumed: int = 0
 
     @property
     def exit_code(self) -> int:
-        """The gravest: the machine's failure, then bad input, then a refusal."""
-        return min(filter(None, self.codes), default=0)
+        """The most serious: the machine's failure (1), then bad input (2), then a refusal (3)."""
+        return min((code for code in self.codes if code != 0), default=0)
+
+    def __str__(self) -> str:
+        ok = self.codes[0]
+        counts = f"{ok:,} ok, {self.codes.total() - ok:,} failed"
+        if self.resumed:
+            counts += f" ({self.resumed:,} from the earlier run)"
+        return counts
 
 
 def run(
-    listing: str,
+    list_path: str,
     defaults: dict[str, Any],
     deliver: Callable[[Report, Tally], None],
     *,
@@ -46,62 +52,115 @@ def run(
     scheduler: str | None = None,
     workers: int | None = None,
 ) -> Tally:
-    """`defaults` are keywords of `regcli.align` for every line. `deliver` gets each new report once it is saved."""
+    """Align every pair of the list, in this process or on a Dask cluster.
+
+    `defaults` are keywords of `regcli.align` for every line. `deliver` gets each new report, once
+    it is saved in `output`.
+    """
     options = Options(**defaults)
-    Request.parse(options.device)
-    if scheduler is None:  # else the file may be on the workers alone
+    Request.parse(options.device)  # a bad flag fails here, once, and not on every line
+    if scheduler is None:  # else the file of --init may exist on the workers only
         load_start(options)
-    _check_output(listing, output, resume)
-    lines = read_lines(open_list(listing), defaults | {"device": options.device})
-    tally, turns = Tally(), Turns()
+    _check_output(list_path, output, resume)
+    lines = read_lines(open_list(list_path), defaults | {"device": options.device})
+
+    tally = Tally()
     with ExitStack() as stack:
-        results = stack.enter_context(journal(output, resume)) if output else None
-        for report in results.replay(lines) if results else ():
-            tally.codes[report["exit_code"]] += 1
-            tally.resumed += 1
+        journal = None
+        if output:
+            journal = stack.enter_context(open_journal(output, resume))
+            for report in journal.replay(lines):
+                tally.codes[report["exit_code"]] += 1
+                tally.resumed += 1
+
         pool = stack.enter_context(cluster.pool(scheduler, workers, options.device))
-        due = turns.admit(_sparing(lines, [listing, output or "/dev/stdout"]))
+        dependencies = _FileDependencies()
+        ready = dependencies.admit(_protect_files(lines, [list_path, output or "/dev/stdout"]))
         if pool.remote:
-            reports = pool.map(functools.partial(answer_from, os.getcwd()), due, lost=failure)
+            reports = pool.map(functools.partial(answer_from, os.getcwd()), ready, lost=failure)
         else:
-            reports = pool.map(
-                answer, stack.enter_context(closing(cluster.ahead(map(with_clouds, due), 1)))
-            )
+            preloaded = stack.enter_context(closing(cluster.ahead(map(with_clouds, ready), 1)))
+            reports = pool.map(answer, preloaded)
+
         for report in reports:
-            if results:
-                results.append(document.encode(report))
-            turns.answered()
+            if journal:
+                journal.append(report)
+            dependencies.release_oldest()
             tally.codes[report["exit_code"]] += 1
             deliver(report, tally)
     return tally
 
 
-def _check_output(listing: str, output: str | None, resume: bool) -> None:
+def _check_output(list_path: str, output: str | None, resume: bool) -> None:
     if output is None:
         if resume:
             raise InputError("--resume continues a results file; name it with -o FILE")
         return
-    check_outputs([output], [listing])
+    check_outputs([output], [list_path])
     if os.path.exists(output) and not os.path.isfile(output):
         raise InputError(
             f"{output}: -o needs a regular file; for a pipe, leave -o out and use standard output"
         )
 
 
-def _sparing(lines: Iterable[Line], own: list[str]) -> Iterator[Line]:
-    """No line may write over the list or the results."""
-    kept = [
-        os.fstat(0) if path == "-" else os.stat(path)
-        for path in own
-        if path == "-" or os.path.exists(path)
-    ]
+def _protect_files(lines: Iterable[Line], paths: list[str]) -> Iterator[Line]:
+    """Fail each line that would write over one of `paths`: the list or the results."""
+    protected = [os.stat(path) for path in paths if path != "-" and os.path.exists(path)]
+    if "-" in paths:
+        protected.append(os.fstat(0))
+
+    def is_protected(path: str) -> bool:
+        if not os.path.isfile(path):
+            return False
+        return any(os.path.samestat(os.stat(path), status) for status in protected)
+
     for line in lines:
-        for path in line.paths(WRITTEN):
-            if os.path.isfile(path) and any(
-                os.path.samestat(os.stat(path), status) for status in kept
-            ):
-                line = replace(
-                    line,
-                    problem=f"{path}: this is the batch's list or its results; choose another name",
-                )
+        for path in filter(is_protected, line.paths(OUTPUT_KEYS)):
+            problem = f"{path}: this is the batch's list or its results; choose another name"
+            line = replace(line, problem=problem)
         yield line
+
+
+class _FileUse(NamedTuple):
+    """The real paths of the files that a line uses."""
+
+    reads: set[str]
+    writes: set[str]
+
+    @classmethod
+    def of(cls, line: Line) -> _FileUse:
+        inputs = line.paths(INPUT_KEYS)
+        # The file of a FILE:KEY may not exist yet, so a name with a colon counts both ways.
+        inputs += [name.rpartition(":")[0] for name in inputs if ":" in name]
+        reads = {os.path.realpath(path) for path in inputs}
+        writes = {os.path.realpath(path) for path in line.paths(OUTPUT_KEYS)}
+        return cls(reads, writes)
+
+    def conflicts_with(self, other: _FileUse) -> bool:
+        return bool(self.writes & (other.reads | other.writes) or self.reads & other.writes)
+
+
+class _FileDependencies:
+    """Makes lines that are read ahead, or run side by side, behave as if they ran in turn.
+
+    A line is held back while an unfinished one writes a file that it uses, or reads a file that it
+    writes. `admit` runs on another thread than `release_oldest`.
+    """
+
+    def __init__(self) -> None:
+        self._unfinished: deque[_FileUse] = deque()
+        self._changed = threading.Condition()
+
+    def admit(self, lines: Iterable[Line]) -> Iterator[Line]:
+        for line in lines:
+            use = _FileUse.of(line)
+            with self._changed:
+                while any(use.conflicts_with(earlier) for earlier in self._unfinished):
+                    self._changed.wait()
+                self._unfinished.append(use)
+            yield line
+
+    def release_oldest(self) -> None:
+        with self._changed:
+            self._unfinished.popleft()
+            self._changed.notify()
