@@ -1,91 +1,136 @@
-"""Codes and offsets that the kernels and their callers share."""
+"""Codes, offsets and constants that the kernels and their callers share.
 
-# Robust losses.
-L2, HUBER, CAUCHY, TUKEY, GM = range(5)
+Sums and states travel as flat rows of numbers. Each group of offsets ends with its row's length.
+"""
 
-# What becomes of a row. A row that is left out gets minus its cause in place of a residual.
-USED, NON_FINITE, NO_RETURN, ZERO_WEIGHT, NEGATIVE_WEIGHT = range(5)
-HUGE = 1e30  # drivers write the largest float for "no value"; from here up counts as infinite
+# The robust losses of `regcli.core.losses`.
+LOSS_CODES = range(5)
+L2, HUBER, CAUCHY, TUKEY, GM = LOSS_CODES
 
-# Weighted moments of pairs (s, t) about two origins: w, w s, w t, w t s^T by rows, w |s|^2 and w |t|^2.
-WEIGHT, SOURCE_SUM, TARGET_SUM, CROSS, SOURCE_SQUARES, TARGET_SQUARES, MOMENTS = (
-    0,
-    1,
-    4,
-    7,
-    16,
-    17,
-    18,
-)
-MOMENTS_STRIDE = 32
-
-# The loop's state, in float64. The transform is x -> TARGET_CENTRE + LINEAR (x - SOURCE_CENTRE).
-LINEAR, SOURCE_CENTRE, TARGET_CENTRE, SCALE, STEPS, STATUS, FIRST_WEIGHT, STATE = (
-    0,
-    9,
-    12,
-    15,
-    16,
-    17,
-    18,
-    19,
-)
+# The status of an IRLS or ICP loop. A loop stalls when its data determine no transform.
 RUNNING, CONVERGED, STALLED = range(3)
-RANK_TOLERANCE = 1e-14  # a singular value this far below the largest is rounding
 
-# A tally of residuals: rows by cause (five counts), then these.
-INLIERS, RESIDUAL_SUM, RESIDUAL_SQUARES, INLIER_SQUARES, LARGEST, TALLY = 5, 6, 7, 8, 9, 10
-# Residuals are counted by the high half of their float32 bits, then within up to four such buckets by the low half.
-BUCKETS, FINE_BUCKETS = 1 << 16, 4
+# ---- Paired rows ----
 
-# A voxel's key packs three cell numbers of this many bits. Points further out than that are in no voxel.
+# Whether a row is used, or the cause for which it is left out. In an array of residuals, a row that
+# is left out holds minus its cause.
+USED, NON_FINITE, NO_RETURN, ZERO_WEIGHT, NEGATIVE_WEIGHT = range(5)
+HUGE = 1e30  # drivers write the largest float for "no value", so from here up counts as infinite
+
+# The weighted moments of pairs (s, t), each side about its own origin.
+WEIGHT = 0  # w
+SOURCE_SUM = 1  # w s
+TARGET_SUM = 4  # w t
+CROSS = 7  # w t s^T, by rows
+SOURCE_SQUARES = 16  # w |s|^2
+TARGET_SQUARES = 17  # w |t|^2
+MOMENTS = 18
+MOMENTS_STRIDE = 32  # between the GPU's rows of partial sums
+
+# The IRLS state, in float64. The transform is x -> TARGET_CENTRE + LINEAR (x - SOURCE_CENTRE).
+LINEAR = 0
+SOURCE_CENTRE = 9
+TARGET_CENTRE = 12
+SCALE = 15
+STEPS = 16
+STATUS = 17
+FIRST_WEIGHT = 18  # the sum of the weights in the first step
+STATE = 19
+RANK_TOLERANCE = 1e-14  # a singular value this far below the largest is rounding error
+
+# A tally of residuals starts with five counts of rows: USED, and each cause.
+INLIERS = 5
+RESIDUAL_SUM = 6
+RESIDUAL_SQUARES = 7
+INLIER_SQUARES = 8
+LARGEST = 9
+TALLY = 10
+# The histogram of residuals is keyed on the high 16 of their float32 bits. A second pass can
+# resolve up to FINE_BUCKETS of its buckets by the low 16.
+BUCKETS = 1 << 16
+FINE_BUCKETS = 4
+
+# ---- Voxels and the neighbour grid ----
+
+# A voxel's key packs three indices of KEY_BITS each. A point beyond their range is in no voxel.
 KEY_BITS = 21
 KEY_MIDDLE = 1 << (KEY_BITS - 1)
-OCTAVES, OCTAVE_SLOTS = (
-    16,
-    1 << 18,
-)  # occupancy is counted at doubling voxel sizes, in a bitmap each
+# Occupied voxels are counted at OCTAVES doubling sizes, each in a bitmap of OCTAVE_SLOTS.
+OCTAVES = 16
+OCTAVE_SLOTS = 1 << 18
 
-# A neighbour grid puts cell (x, y, z) in bucket x + (y * step_y + z * step_z) % rows, so cells along x are one run.
+# The grid puts cell (x, y, z) in bucket x + (y * step_y + z * step_z) % rows, so the points of
+# consecutive cells along x form one run in memory.
 GRID_REACH = 3  # within this many cells of a query, no two runs overlap
-CELL_VOXELS = 3  # the cell of a thinned cloud's grid, and so the reach of its normals and of ICP
-NEIGHBOURS, FEWEST_NEIGHBOURS = (
-    16,
-    9,
-)  # that a normal is fitted to; a lone LiDAR ring has fewer within reach
+CELL_VOXELS = 3  # a downsampled cloud's cell size, which is the max distance of normals and ICP
+NEIGHBOURS = 16  # that a normal is fitted to
+FEWEST_NEIGHBOURS = 9  # for a normal; a lone LiDAR ring has fewer within the max distance
 
-# A descriptor counts neighbours by distance, by their slope to the line of sight, and by their elevation.
-SHELLS, SLOPES, ELEVATIONS = 4, 4, 8
+# ---- Descriptors, correspondences and hypotheses ----
+
+# A descriptor is a histogram of a point's neighbours.
+SHELLS = 4  # bins of a neighbour's distance
+SLOPES = 4  # bins of the cosine between its normal and the line to it
+ELEVATIONS = 8  # bins of the cosine between the point's own normal and that line
 DESCRIPTOR = SHELLS * SLOPES * ELEVATIONS
-# A point's nonplanarity is (PLANAR_SHARE - the share of its neighbours in the two middle slopes and elevations) squared.
+# On a plane, all neighbours fall in the two middle slopes and elevations. A point's non-planarity
+# is (PLANAR_SHARE - the share of its neighbours that do)^2.
 PLANAR_SHARE = 1.05
 
-# A match is a column of (MATCH, M): source point and normal, then target point and normal.
+# A correspondence is a column of a (MATCH, M) table: the source point and its normal, then the
+# target point and its normal.
 MATCH = 12
-PIVOTS = 4  # members that every other member of a group must be compatible with
-ANGLE_SLACK = 0.17  # by which compatible matches may differ in a cosine
+PIVOTS = 4  # members of a group that every other member must be compatible with
+ANGLE_SLACK = 0.17  # by which a cosine may differ between the sides of compatible correspondences
+AGREEING_COSINE = 0.8  # the least, between the normals of a pose's inlier
 
-AGREEING_COSINE = 0.8  # between the normals of a match that agrees with a pose
+# A pose, in float64: x -> LINEAR x + SHIFT.
+SHIFT = 9
+POSE_SCALE = 12
+WIDTH = 13  # the robust loss's current width, during ICP
+POSE_STEPS = 14
+POSE_STATUS = 15
+POSE = 16
 
-# A pose, in float64: x -> LINEAR x + SHIFT. Under refinement, WIDTH is the robust loss's current width.
-SHIFT, POSE_SCALE, WIDTH, POSE_STEPS, POSE_STATUS, POSE = 9, 12, 13, 14, 15, 16
-# How ICP weighs an error. CROSSED multiplies its parts along the two normals, so that their noise cancels.
-GICP, PLANE, POINT, CROSSED = range(4)
-# A surface's variance along its normal, as a share of that within it: normals may differ by 20 degrees or so. An
-# offset within the surface mostly tells where the samples fell, so it counts for much less than GICP would give it.
-THINNESS, TANGENT_WEIGHT = 0.05, 0.002
-# An ICP pass sums the upper triangle of [J e]^T W [J e], and then the weights. J's columns are a turn, a shift and
-# a log scale, all about the image of the source's origin.
+# Surface consistency: counts of the moved source points, by their place relative to the nearest
+# target point. Distances are in voxels.
+COVERED = 0  # within 1 of that point's normal line
+HITS = 1  # covered, within HIT_HEIGHT of its tangent plane, and with normals within HIT_COSINE
+CONFLICTS = 2  # covered, but more than 1 from that plane
+# The last two again, weighted by non-planarity. Only points within HIT_HEIGHT of the normal line
+# count, which leaves out most edges.
+NONPLANAR_HITS = 3
+NONPLANAR_CONFLICTS = 4
+CONTACT = 5
+HIT_HEIGHT = 0.6
+HIT_COSINE = 0.85
+
+# ---- ICP ----
+
+# The error metrics. CROSSED serves the degeneracy test, and is not a `--method`: it multiplies the
+# error's components along the two normals, so that their noise cancels.
+METHOD_CODES = range(4)
+GICP, PLANE, POINT, CROSSED = METHOD_CODES
+
+# GICP's variance along a normal, as a share of that within the surface. It allows normals to differ
+# by about 20 degrees.
+THINNESS = 0.05
+# The weight of an offset within the surface. Such an offset mostly shows where the samples fell, so
+# this is much less than standard GICP gives it.
+TANGENT_WEIGHT = 0.002
+
+# The Jacobian J has columns for a rotation (3), a translation (3) and a log scale, all about the
+# image of the source's origin.
 UNKNOWNS = 7
-ICP_WEIGHT, ICP_SUMS, ICP_STRIDE = 36, 37, 64
-DAMPING = 1e-5
-PATIENCE = 10  # steps, after which one within the standard error of the pose ends the run
-WIDTH_PER_RMS, WIDTH_DECAY = 4.0, 0.7
+# An ICP pass sums the upper triangle of [J e]^T W [J e], by rows, and then the weights.
+ICP_WEIGHT = 36
+ICP_SUMS = 37
+ICP_STRIDE = 64  # between the GPU's rows of partial sums
 
-# How a moved surface meets another, in points. One that is within a voxel of a neighbour's normal line is COVERED.
-# Of those, one is a HIT if it also lies on the neighbour's plane, and a CLASH if it is a voxel or more off it.
-# Both are summed again by each point's nonplanarity, and only within HIT_HEIGHT of the line, which leaves out most edges.
-COVERED, HITS, CONFLICTS, NONPLANAR_HITS, NONPLANAR_CONFLICTS, CONTACT = range(6)
-HIT_HEIGHT, HIT_COSINE = 0.6, 0.85
-# Sums over points q: 1, then x y z, then xx xy xz yy yz zz.
+DAMPING = 1e-5  # relative to the trace of the rotation's block, or of the translation's
+PATIENCE = 10  # after this many steps, a step within the pose's standard error ends the run
+WIDTH_PER_RMS = 4.0  # the loss's width shrinks towards this multiple of the RMS residual
+WIDTH_DECAY = 0.7  # a step leaves at least this share of the width
+
+# Sums over points: 1, then x y z, then xx xy xz yy yz zz.
 SPREAD = 10

@@ -24,6 +24,10 @@ class Loss:
     weight: Callable[[Array], Array]  # of u = (residual / delta)^2
     delta_share: float  # `--delta auto`, as a share of the inlier threshold
 
+    def __post_init__(self) -> None:
+        if self.code not in layout.LOSS_CODES:
+            raise ValueError(f"the kernels have no loss with the code {self.code!r}")
+
 
 # With these shares, each loss is about as efficient on Gaussian noise as Tukey's is with its delta
 # at the inlier threshold.

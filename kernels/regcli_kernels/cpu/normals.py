@@ -1,4 +1,4 @@
-"""Surface normals on the CPU: the twin of `gpu/normals.py`."""
+"""A normal per point, from the covariance of its neighbours."""
 
 from __future__ import annotations
 
@@ -10,39 +10,52 @@ from regcli_kernels.runtime.cpu_loop import helper, loop
 
 
 @helper
-def _thinnest(a: Vec, b: Vec, c: Vec) -> Vec:
-    """The eigenvector of the least eigenvalue of a covariance with rows a, b, c and trace 1; zero if there is none."""
+def _least_eigenvector(a: Vec, b: Vec, c: Vec) -> Vec:
+    """Of a covariance with these rows and trace 1. Zero if the least eigenvalue is not single."""
     minors = a[0] * b[1] + a[0] * c[2] + b[1] * c[2] - a[1] * a[1] - a[2] * a[2] - b[2] * b[2]
-    determinant, least = dot(a, cross(b, c)), 0.0
-    for _ in range(8):  # from zero, Newton's method climbs to the least root
+    determinant = dot(a, cross(b, c))
+    # From zero, Newton's method climbs to the least root of the characteristic polynomial.
+    least = 0.0
+    for _ in range(8):
         slope = minors + least * (3 * least - 2)
         step = (determinant - least * (minors + least * (least - 1))) / max(slope, 1e-9)
         least += step
         if abs(step) < 1e-9 * slope:  # the next step would be lost in rounding
             break
-    a, b, c = (a[0] - least, a[1], a[2]), (b[0], b[1] - least, b[2]), (c[0], c[1], c[2] - least)
+
+    # The eigenvector is normal to the rows of (covariance - least I): take their longest product.
+    a = a[0] - least, a[1], a[2]
+    b = b[0], b[1] - least, b[2]
+    c = c[0], c[1], c[2] - least
     best, second, third = cross(a, b), cross(a, c), cross(b, c)
     best = second if dot(second, second) > dot(best, best) else best
     best = third if dot(third, third) > dot(best, best) else best
-    return times(best, 1 / np.sqrt(dot(best, best))) if dot(best, best) > 1e-10 else (0.0, 0.0, 0.0)
+    if dot(best, best) > 1e-10:
+        return times(best, 1 / np.sqrt(dot(best, best)))
+    return 0.0, 0.0, 0.0
 
 
 @loop
 def fit(points: Array, neighbours: Array, out: Array) -> None:
-    """The normal of each row of neighbours, of either sign; zero where they are too few or lie on a line."""
+    """Normals of either sign; zero where a row's neighbours are too few or lie on a line."""
     for i in range(len(neighbours)):
-        centre, count = row(points, neighbours[i, 0]), 0
-        total = a = b = c = (0.0, 0.0, 0.0)
+        centre = row(points, neighbours[i, 0])
+        count = 0
+        total = (0.0, 0.0, 0.0)
+        a = b = c = (0.0, 0.0, 0.0)  # the rows of the scatter matrix
         for j in neighbours[i]:
             if j >= 0:
-                d = sub(row(points, j), centre)
-                total, count = add_times(total, d, 1.0), count + 1
-                a, b, c = add_times(a, d, d[0]), add_times(b, d, d[1]), add_times(c, d, d[2])
-        mean = times(total, -1 / count)
-        a, b, c = (
-            add_times(a, total, mean[0]),
-            add_times(b, total, mean[1]),
-            add_times(c, total, mean[2]),
-        )
-        norm = 1 / max(a[0] + b[1] + c[2], 1e-60) if count >= layout.FEWEST_NEIGHBOURS else 0.0
-        out[i, 0], out[i, 1], out[i, 2] = _thinnest(times(a, norm), times(b, norm), times(c, norm))
+                offset = sub(row(points, j), centre)
+                total = add_times(total, offset, 1.0)
+                count += 1
+                a = add_times(a, offset, offset[0])
+                b = add_times(b, offset, offset[1])
+                c = add_times(c, offset, offset[2])
+        minus_mean = times(total, -1 / count)
+        a = add_times(a, total, minus_mean[0])
+        b = add_times(b, total, minus_mean[1])
+        c = add_times(c, total, minus_mean[2])
+        enough = count >= layout.FEWEST_NEIGHBOURS
+        per_trace = 1 / max(a[0] + b[1] + c[2], 1e-60) if enough else 0.0
+        normal = _least_eigenvector(times(a, per_trace), times(b, per_trace), times(c, per_trace))
+        out[i, 0], out[i, 1], out[i, 2] = normal

@@ -1,124 +1,145 @@
-"""Paired rows on the CPU: the twins of `gpu/moments.py` and `gpu/residuals.py`. Points come flat, x y z x y z."""
+"""The IRLS pass over paired rows, and the statistics of their residuals.
+
+Points come flat: x y z x y z. `holes` says whether (0, 0, 0) means "no return" in the source, and
+in the target. `state` holds the linear part and the two centres of a `layout.STATE`.
+"""
 
 from __future__ import annotations
 
 import numpy as np
 
 from regcli_kernels import layout
-from regcli_kernels.cpu.tiles import aligned, get, place, put
-from regcli_kernels.cpu.vec3 import Array, Vec
+from regcli_kernels.cpu.losses import robust_weight
+from regcli_kernels.cpu.vec3 import Array, Vec, empty_tile, tile_get, tile_index, tile_put
 from regcli_kernels.runtime.cpu_loop import helper, loop
 
-_TILE = 512  # rows whose intermediate values stay in the L1 cache
+_TILE = 512  # pairs whose intermediate values stay in the L1 cache
+_SOURCE, _TARGET, _U, _WEIGHT, _TILE_ROWS = 0, 3, 6, 7, 8  # u is (residual / delta)^2
 
 
 @helper
-def _row(points: Array, i: int) -> Vec:
-    at = np.uint64(3 * i)  # unsigned, or the test for a negative index stops vectorisation
-    return (
-        np.float64(points[at]),
-        np.float64(points[at + np.uint64(1)]),
-        np.float64(points[at + np.uint64(2)]),
-    )
+def _point(points: Array, i: int) -> Vec:
+    at = np.uint64(3 * i)
+    x = np.float64(points[at])
+    y = np.float64(points[at + np.uint64(1)])
+    z = np.float64(points[at + np.uint64(2)])
+    return x, y, z
 
 
 @helper
 def _classify(s: Vec, t: Vec, weight: float, holes: tuple[bool, bool]) -> int:
-    source_size, target_size = abs(s[0]) + abs(s[1]) + abs(s[2]), abs(t[0]) + abs(t[1]) + abs(t[2])
+    """`layout.USED`, or the cause for which the row is left out. It compiles without branches."""
+    source_size = abs(s[0]) + abs(s[1]) + abs(s[2])
+    target_size = abs(t[0]) + abs(t[1]) + abs(t[2])
     cause = layout.ZERO_WEIGHT if weight == 0 else layout.USED
-    cause = (
-        layout.NO_RETURN
-        if ((source_size == 0) & holes[0]) | ((target_size == 0) & holes[1])
-        else cause
-    )
-    cause = cause if source_size + target_size + abs(weight) < layout.HUGE else layout.NON_FINITE
+    hole = ((source_size == 0) & holes[0]) | ((target_size == 0) & holes[1])
+    cause = layout.NO_RETURN if hole else cause
+    finite = source_size + target_size + abs(weight) < layout.HUGE
+    cause = cause if finite else layout.NON_FINITE
     return layout.NEGATIVE_WEIGHT if weight < 0 else cause
 
 
 @helper
-def _centred(p: Vec, state: tuple[float, ...], at: int, used: bool) -> Vec:
-    return (
-        p[0] - state[at] if used else 0.0,
-        p[1] - state[at + 1] if used else 0.0,
-        p[2] - state[at + 2] if used else 0.0,
-    )
+def _centred(p: Vec, state: tuple[float, ...], centre: int, used: bool) -> Vec:
+    """p about the centre at this offset in the state; zeros if the row is not used."""
+    x = p[0] - state[centre] if used else 0.0
+    y = p[1] - state[centre + 1] if used else 0.0
+    z = p[2] - state[centre + 2] if used else 0.0
+    return x, y, z
 
 
 @helper
-def _squared_error(s: Vec, t: Vec, a: tuple[float, ...]) -> float:
-    x = t[0] - (a[0] * s[0] + a[1] * s[1] + a[2] * s[2])
-    y = t[1] - (a[3] * s[0] + a[4] * s[1] + a[5] * s[2])
-    z = t[2] - (a[6] * s[0] + a[7] * s[1] + a[8] * s[2])
+def _squared_error(s: Vec, t: Vec, linear: tuple[float, ...]) -> float:
+    x = t[0] - (linear[0] * s[0] + linear[1] * s[1] + linear[2] * s[2])
+    y = t[1] - (linear[3] * s[0] + linear[4] * s[1] + linear[5] * s[2])
+    z = t[2] - (linear[6] * s[0] + linear[7] * s[1] + linear[8] * s[2])
     return x * x + y * y + z * z
 
 
 @helper
-def _split(points: Array, size: int, tile: Array, first: int) -> None:
+def _load_tile(points: Array, size: int, tile: Array, first_row: int) -> None:
     for i in range(size):
-        put(tile, _TILE, first, i, _row(points, i))
+        tile_put(tile, _TILE, first_row, i, _point(points, i))
 
 
 @helper
-def _weigh(loss: int, u: Array, weights: Array) -> None:
-    """One loop per loss: in a shared one, every row would pay for every loss's root or division."""
-    if loss == layout.TUKEY:
-        for i in range(len(u)):
-            weights[i] *= (1.0 - u[i]) * (1.0 - u[i]) if u[i] < 1.0 else 0.0
-    elif loss == layout.HUBER:
-        for i in range(len(u)):
-            weights[i] /= np.sqrt(u[i] if u[i] > 1.0 else 1.0)
-    elif loss != layout.L2:
-        for i in range(len(u)):
-            weights[i] /= (1.0 + u[i]) * (1.0 + u[i] if loss == layout.GM else 1.0)
+def _apply_loss(loss: int, u: Array, weights: Array) -> None:
+    """LLVM makes a vectorised copy of this short loop for each loss."""
+    for i in range(len(u)):
+        weights[i] *= robust_weight(loss, u[i])
+
+
+@helper
+def _add_moments(tile: Array, size: int, sums: Array) -> None:
+    """One axis at a time, so that the running sums fit in registers."""
+    for axis in range(3):
+        s = tile[(_SOURCE + axis) * _TILE :]
+        t = tile[(_TARGET + axis) * _TILE :]
+        w_sum = s_sum = t_sum = s_squares = t_squares = cross_x = cross_y = cross_z = 0.0
+        for i in range(size):
+            w = tile[_WEIGHT * _TILE + i]
+            ws = w * s[i]
+            wt = w * t[i]
+            w_sum += w
+            s_sum += ws
+            t_sum += wt
+            s_squares += ws * s[i]
+            t_squares += wt * t[i]
+            cross_x += wt * tile[_SOURCE * _TILE + i]
+            cross_y += wt * tile[(_SOURCE + 1) * _TILE + i]
+            cross_z += wt * tile[(_SOURCE + 2) * _TILE + i]
+        sums[layout.WEIGHT] += w_sum if axis == 0 else 0.0
+        sums[layout.SOURCE_SUM + axis] += s_sum
+        sums[layout.TARGET_SUM + axis] += t_sum
+        sums[layout.CROSS + 3 * axis] += cross_x
+        sums[layout.CROSS + 3 * axis + 1] += cross_y
+        sums[layout.CROSS + 3 * axis + 2] += cross_z
+        sums[layout.SOURCE_SQUARES] += s_squares
+        sums[layout.TARGET_SQUARES] += t_squares
 
 
 def scratch() -> Array:
-    """Rows for s, t, u and weight: short loops over them keep their values in registers."""
-    return aligned(8 * _TILE, np.float64)
+    """The tile of `accumulate`."""
+    return empty_tile(_TILE_ROWS * _TILE, np.float64)
 
 
 @loop
 def accumulate(
-    source: Array, target: Array, weights: Array, holes: tuple[bool, bool], state: tuple[float, ...],
-    loss: int, inverse_delta: float, tile: Array, sums: Array,
-) -> None:  # fmt: skip
-    """Adds the `layout.MOMENTS` sums about the state's centres. `tile` is `scratch`."""
+    source: Array,
+    target: Array,
+    weights: Array,
+    holes: tuple[bool, bool],
+    state: tuple[float, ...],
+    loss: int,
+    inverse_delta: float,
+    tile: Array,
+    sums: Array,
+) -> None:
+    """Add the robustly weighted `layout.MOMENTS`, about the state's centres, to `sums`.
+
+    The work is several short loops over a tile, each of which keeps its values in registers.
+    """
     for first in range(0, len(weights), _TILE):
         size = min(_TILE, len(weights) - first)
-        _split(source[3 * first :], size, tile, 0)
-        _split(target[3 * first :], size, tile, 3)
+        _load_tile(source[3 * first :], size, tile, _SOURCE)
+        _load_tile(target[3 * first :], size, tile, _TARGET)
         priors = weights[first:]
         for i in range(size):
-            s, t, prior = get(tile, _TILE, 0, i), get(tile, _TILE, 3, i), np.float64(priors[i])
+            s = tile_get(tile, _TILE, _SOURCE, i)
+            t = tile_get(tile, _TILE, _TARGET, i)
+            prior = np.float64(priors[i])
             used = _classify(s, t, prior, holes) == layout.USED
-            s, t = (
-                _centred(s, state, layout.SOURCE_CENTRE, used),
-                _centred(t, state, layout.TARGET_CENTRE, used),
-            )
-            put(tile, _TILE, 0, i, s)
-            put(tile, _TILE, 3, i, t)
-            tile[place(_TILE, 7, i)] = prior if used else 0.0
+            s = _centred(s, state, layout.SOURCE_CENTRE, used)
+            t = _centred(t, state, layout.TARGET_CENTRE, used)
+            tile_put(tile, _TILE, _SOURCE, i, s)
+            tile_put(tile, _TILE, _TARGET, i, t)
+            tile[tile_index(_TILE, _WEIGHT, i)] = prior if used else 0.0
         for i in range(size):
-            squared = _squared_error(get(tile, _TILE, 0, i), get(tile, _TILE, 3, i), state)
-            tile[place(_TILE, 6, i)] = squared * inverse_delta**2
-        _weigh(loss, tile[6 * _TILE : 6 * _TILE + size], tile[7 * _TILE :])
-        for axis in range(3):
-            own_s, own_t = tile[axis * _TILE :], tile[(3 + axis) * _TILE :]
-            w_sum = s_sum = t_sum = s_squares = t_squares = x = y = z = 0.0
-            for i in range(size):
-                w = tile[7 * _TILE + i]
-                ws, wt = w * own_s[i], w * own_t[i]
-                w_sum, s_sum, t_sum = w_sum + w, s_sum + ws, t_sum + wt
-                s_squares, t_squares = s_squares + ws * own_s[i], t_squares + wt * own_t[i]
-                x, y, z = x + wt * tile[i], y + wt * tile[_TILE + i], z + wt * tile[2 * _TILE + i]
-            sums[layout.WEIGHT] += w_sum if axis == 0 else 0.0
-            sums[layout.SOURCE_SUM + axis] += s_sum
-            sums[layout.TARGET_SUM + axis] += t_sum
-            sums[layout.CROSS + 3 * axis] += x
-            sums[layout.CROSS + 3 * axis + 1] += y
-            sums[layout.CROSS + 3 * axis + 2] += z
-            sums[layout.SOURCE_SQUARES] += s_squares
-            sums[layout.TARGET_SQUARES] += t_squares
+            s = tile_get(tile, _TILE, _SOURCE, i)
+            t = tile_get(tile, _TILE, _TARGET, i)
+            tile[tile_index(_TILE, _U, i)] = _squared_error(s, t, state) * inverse_delta**2
+        _apply_loss(loss, tile[_U * _TILE : _U * _TILE + size], tile[_WEIGHT * _TILE :])
+        _add_moments(tile, size, sums)
 
 
 @loop
@@ -132,30 +153,33 @@ def residuals(
 ) -> None:
     """The residual of each row, or minus the cause for which it is left out."""
     for i in range(len(weights)):
-        s, t = _row(source, i), _row(target, i)
+        s = _point(source, i)
+        t = _point(target, i)
         cause = _classify(s, t, np.float64(weights[i]), holes)
-        s, t = (
-            _centred(s, state, layout.SOURCE_CENTRE, True),
-            _centred(t, state, layout.TARGET_CENTRE, True),
-        )
+        s = _centred(s, state, layout.SOURCE_CENTRE, True)
+        t = _centred(t, state, layout.TARGET_CENTRE, True)
         residual = np.sqrt(_squared_error(s, t, state))
         out[i] = residual if cause == layout.USED else -cause
 
 
 @loop
 def tally(values: Array, threshold: float, buckets: Array, counts: Array, sums: Array) -> None:
-    """Turns zeros into the `layout.TALLY` of `residuals`. Adds to `counts`: by bucket, or within `buckets` if any."""
-    used = inliers = total = squares = inlier_squares = largest = 0.0
+    """Write the `layout.TALLY` of the output of `residuals` to `sums`, which starts as zeros.
+
+    Also adds to the histogram in `counts`: the coarse one, or a fine one for each of `buckets`.
+    """
+    # These sums have a loop of their own, which vectorises.
+    used = inliers = total = squares = inlier_squares = 0.0
     for i in range(len(values)):
         value = max(values[i], 0.0)
         inlier = (values[i] >= 0) & (value <= threshold)
-        used, inliers, total, squares = (
-            used + (values[i] >= 0),
-            inliers + inlier,
-            total + value,
-            squares + value**2,
-        )
+        used += values[i] >= 0
+        inliers += inlier
+        total += value
+        squares += value**2
         inlier_squares += value**2 if inlier else 0.0
+
+    largest = 0.0
     for value in values:
         if value < 0:
             sums[int(-value)] += 1
@@ -164,9 +188,13 @@ def tally(values: Array, threshold: float, buckets: Array, counts: Array, sums: 
         bits = np.float32(value).view(np.uint32)
         if len(buckets) == 0:
             counts[0, bits >> 16] += 1
-        for slot in range(len(buckets)):
-            if bits >> 16 == buckets[slot]:
-                counts[slot, bits & 0xFFFF] += 1
-    sums[layout.USED], sums[layout.INLIERS], sums[layout.LARGEST] = used, inliers, largest
-    sums[layout.RESIDUAL_SUM], sums[layout.RESIDUAL_SQUARES] = total, squares
+        for k in range(len(buckets)):
+            if bits >> 16 == buckets[k]:
+                counts[k, bits & 0xFFFF] += 1
+
+    sums[layout.USED] = used
+    sums[layout.INLIERS] = inliers
+    sums[layout.LARGEST] = largest
+    sums[layout.RESIDUAL_SUM] = total
+    sums[layout.RESIDUAL_SQUARES] = squares
     sums[layout.INLIER_SQUARES] = inlier_squares

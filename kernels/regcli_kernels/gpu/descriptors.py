@@ -1,4 +1,7 @@
-"""A descriptor per point: a soft histogram of its neighbours, summed as a product of two small matrices."""
+"""A descriptor per point: a soft histogram of its neighbours; see `layout.DESCRIPTOR`.
+
+The histogram is summed as a matrix product: (shell and slope, neighbour) by (neighbour, elevation).
+"""
 
 import triton
 import triton.language as tl
@@ -7,69 +10,88 @@ from regcli_kernels import layout
 from regcli_kernels.gpu.grid import bucket_of, cell_of
 from regcli_kernels.gpu.vec3 import dot, load3, load_rows, sub
 
-SIDE = tl.constexpr(2 * layout.GRID_REACH + 1)
+SIDE = tl.constexpr(2 * layout.GRID_REACH + 1)  # of the cube of cells around a point
 
 
 @triton.jit
-def _shares(place: tl.tensor, bins: tl.tensor) -> tl.tensor:
-    return tl.maximum(1.0 - tl.abs(place - bins), 0.0)
+def _bin_weights(position: tl.tensor, bins: tl.tensor) -> tl.tensor:
+    """Linear interpolation between the two nearest bins."""
+    return tl.maximum(1.0 - tl.abs(position - bins), 0.0)
 
 
 @triton.jit
 def describe_kernel(
-    points_ptr: tl.tensor, starts_ptr: tl.tensor, per_cell: tl.tensor, table_rows: tl.tensor, step_y: tl.tensor,
-    step_z: tl.tensor, normals_ptr: tl.tensor, radius: tl.tensor, out_ptr: tl.tensor, relief_ptr: tl.tensor,
+    points_ptr: tl.tensor,
+    starts_ptr: tl.tensor,
+    per_cell: tl.tensor,
+    table_rows: tl.tensor,
+    step_y: tl.tensor,
+    step_z: tl.tensor,
+    normals_ptr: tl.tensor,
+    radius: tl.tensor,
+    out_ptr: tl.tensor,
+    nonplanarity_ptr: tl.tensor,
     BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
-    """One program to a point. Gives a unit vector or zeros; see `layout.DESCRIPTOR`. Signs of normals do not matter."""
-    own, shape = tl.program_id(0).to(tl.int64), (per_cell, table_rows, step_y, step_z)
-    p, n = load3(points_ptr + 3 * own), load3(normals_ptr + 3 * own)
-    runs, bins = tl.arange(0, 64), tl.arange(0, 16)
-    bucket = bucket_of(
-        cell_of(p, shape), runs % SIDE - layout.GRID_REACH, runs // SIDE - layout.GRID_REACH, shape
-    )
-    wanted = runs < tl.where(dot(n, n) > 0, SIDE * SIDE, 0)
-    firsts = tl.load(starts_ptr + bucket - layout.GRID_REACH, wanted, other=0)
-    sizes = tl.load(starts_ptr + bucket + layout.GRID_REACH + 1, wanted, other=0) - firsts
-    ends, total = tl.cumsum(sizes, 0), tl.sum(sizes)
+) -> None:
+    """One program to a point. Its descriptor is a unit vector, or zeros if it has no normal.
 
-    counts, found, height = (
-        tl.zeros((16, 16), tl.float32),
-        tl.zeros((BLOCK,), tl.float32),
-        tl.zeros((BLOCK,), tl.float32),
-    )
+    The signs of the normals do not matter.
+    """
+    point = tl.program_id(0).to(tl.int64)
+    shape = per_cell, table_rows, step_y, step_z
+    p = load3(points_ptr + 3 * point)
+    n = load3(normals_ptr + 3 * point)
+    runs = tl.arange(0, 64)
+    bins = tl.arange(0, 16)
+    cell = cell_of(p, shape)
+    dy = runs % SIDE - layout.GRID_REACH
+    dz = runs // SIDE - layout.GRID_REACH
+    bucket = bucket_of(cell, dy, dz, shape)
+    wanted = runs < tl.where(dot(n, n) > 0, SIDE * SIDE, 0)
+    starts = tl.load(starts_ptr + bucket - layout.GRID_REACH, wanted, other=0)
+    sizes = tl.load(starts_ptr + bucket + layout.GRID_REACH + 1, wanted, other=0) - starts
+
+    # The runs are walked as if they were laid end to end.
+    ends = tl.cumsum(sizes, 0)
+    total = tl.sum(sizes)
+    counts = tl.zeros((16, 16), tl.float32)
+    found = tl.zeros((BLOCK,), tl.float32)
+    height = tl.zeros((BLOCK,), tl.float32)
     done = 0
-    while done < total:  # the runs are walked as if laid end to end
+    while done < total:
         at = done + tl.arange(0, BLOCK)
-        within = (at[:, None] < ends[None, :]) & (at[:, None] >= (ends - sizes)[None, :])
-        j = (at + tl.sum(tl.where(within, (firsts + sizes - ends)[None, :], 0), 1)).to(tl.int64)
-        d, m = sub(load_rows(points_ptr, j, at < total), p), load_rows(normals_ptr, j, at < total)
-        squared = dot(d, d)
+        in_run = (at[:, None] < ends[None, :]) & (at[:, None] >= (ends - sizes)[None, :])
+        j = (at + tl.sum(tl.where(in_run, (starts + sizes - ends)[None, :], 0), 1)).to(tl.int64)
+        offset = sub(load_rows(points_ptr, j, at < total), p)
+        m = load_rows(normals_ptr, j, at < total)
+        squared = dot(offset, offset)
         near = (squared < radius * radius) & (squared > 0) & (dot(m, m) > 0)
-        half = 0.5 * tl.rsqrt(tl.where(near, squared, 1.0))
+
+        # Positions on the three axes of bins. A shell of -2 is in no bin.
+        half = 0.5 * tl.rsqrt(tl.where(near, squared, 1.0))  # maps a projection to [-0.5, 0.5]
         shell = tl.where(near, 2.0 * squared * half / radius * (layout.SHELLS - 1), -2.0)
-        slope = (dot(d, m) * tl.where(dot(n, m) >= 0, half, -half) + 0.5) * (layout.SLOPES - 1)
-        elevation = (dot(d, n) * half + 0.5) * (layout.ELEVATIONS - 1)
-        left = _shares(shell[None, :], (bins // layout.SLOPES)[:, None]) * _shares(
-            slope[None, :], (bins % layout.SLOPES)[:, None]
-        )
-        counts = tl.dot(
-            left.to(tl.float16), _shares(elevation[:, None], bins[None, :]).to(tl.float16), counts
-        )
-        found, height = found + near.to(tl.float32), height + tl.where(near, dot(d, n), 0.0)
+        slope = (dot(offset, m) * tl.where(dot(n, m) >= 0, half, -half) + 0.5) * (layout.SLOPES - 1)
+        elevation = (dot(offset, n) * half + 0.5) * (layout.ELEVATIONS - 1)
+
+        by_shell = _bin_weights(shell[None, :], (bins // layout.SLOPES)[:, None])
+        by_slope = _bin_weights(slope[None, :], (bins % layout.SLOPES)[:, None])
+        by_both = (by_shell * by_slope).to(tl.float16)
+        by_elevation = _bin_weights(elevation[:, None], bins[None, :]).to(tl.float16)
+        counts = tl.dot(by_both, by_elevation, counts)
+        found += near.to(tl.float32)
+        height += tl.where(near, dot(offset, n), 0.0)
         done += BLOCK
 
-    # The normal is taken to point to the side where the neighbours lie.
+    # Orient the normal towards the neighbours. Flipping it reverses the slopes and elevations.
     flip = tl.where(tl.sum(height) < 0, layout.SLOPES * layout.ELEVATIONS - 1, 0)
     place = (bins[:, None] * layout.ELEVATIONS + bins[None, :]) ^ flip
     shares = counts / tl.maximum(tl.sum(found), 1.0)
-    tl.store(
-        out_ptr + own * layout.DESCRIPTOR + place,
-        tl.sqrt(shares),
-        (bins < layout.ELEVATIONS)[None, :],
-    )
-    level = tl.abs(2 * (bins % layout.SLOPES) + 1 - layout.SLOPES)[:, None] * tl.abs(
-        2 * bins + 1 - layout.ELEVATIONS
-    )
-    uneven = layout.PLANAR_SHARE - tl.sum(tl.where(level == 1, shares, 0.0))
-    tl.store(relief_ptr + own, uneven * uneven)
+    descriptor_ptr = out_ptr + point * layout.DESCRIPTOR + place
+    tl.store(descriptor_ptr, tl.sqrt(shares), (bins < layout.ELEVATIONS)[None, :])
+
+    # Each of these is 1 in the two middle bins of its axis, and larger elsewhere.
+    slope_offset = tl.abs(2 * (bins % layout.SLOPES) + 1 - layout.SLOPES)[:, None]
+    elevation_offset = tl.abs(2 * bins + 1 - layout.ELEVATIONS)
+    planar = tl.sum(tl.where(slope_offset * elevation_offset == 1, shares, 0.0))
+    rest = layout.PLANAR_SHARE - planar
+    tl.store(nonplanarity_ptr + point, rest * rest)

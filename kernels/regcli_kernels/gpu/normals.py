@@ -19,19 +19,26 @@ from regcli_kernels.gpu.vec3 import (
     store_rows,
     sub,
     times,
+    times33,
 )
 
 
 @triton.jit
-def _thinnest(m: Mat) -> Vec:
-    """The eigenvector of the least eigenvalue of a covariance of trace 1; zero if there is none."""
-    a, b, c = m
+def _least_eigenvector(covariance: Mat) -> Vec:
+    """Of a covariance with trace 1. Zero if the least eigenvalue is not a single one."""
+    a, b, c = covariance
     minors = a[0] * b[1] + a[0] * c[2] + b[1] * c[2] - a[1] * a[1] - a[2] * a[2] - b[2] * b[2]
-    determinant, least = dot(a, cross(b, c)), minors * 0.0
-    for _ in tl.static_range(8):  # from zero, Newton's method climbs to the least root
+    determinant = dot(a, cross(b, c))
+    # From zero, Newton's method climbs to the least root of the characteristic polynomial.
+    least = minors * 0.0
+    for _ in tl.static_range(8):
         slope = minors + least * (3.0 * least - 2.0)
         least += (determinant - least * (minors + least * (least - 1.0))) / tl.maximum(slope, 1e-9)
-    a, b, c = (a[0] - least, a[1], a[2]), (b[0], b[1] - least, b[2]), (c[0], c[1], c[2] - least)
+
+    # The eigenvector is normal to the rows of (covariance - least I): take their longest product.
+    a = a[0] - least, a[1], a[2]
+    b = b[0], b[1] - least, b[2]
+    c = c[0], c[1], c[2] - least
     best, second, third = cross(a, b), cross(a, c), cross(b, c)
     best = select(dot(second, second) > dot(best, best), second, best)
     best = select(dot(third, third) > dot(best, best), third, best)
@@ -46,24 +53,24 @@ def fit_kernel(
     out_ptr: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Of either sign; zero where the neighbours are too few or lie on a line."""
-    rows, zero = own_rows(BLOCK), tl.zeros((BLOCK,), tl.float64)
-    centre, found, total = load_rows(points_ptr, rows, rows < count), zero, (zero, zero, zero)
-    m, k = (total, total, total), 0
+    """Normals of either sign; zero where the neighbours are too few or lie on a line."""
+    rows = own_rows(BLOCK)
+    zero = tl.zeros((BLOCK,), tl.float64)
+    centre = load_rows(points_ptr, rows, rows < count)
+    found = zero
+    total = zero, zero, zero
+    scatter = total, total, total
+    k = 0
     while k < layout.NEIGHBOURS:
-        j = tl.load(neighbours_ptr + rows * layout.NEIGHBOURS + k, rows < count, other=-1).to(
-            tl.int64
-        )
-        d = cast(keep(j >= 0, sub(load_rows(points_ptr, j, j >= 0), centre)), tl.float64)
-        found, total, m = found + (j >= 0).to(tl.float64), add(total, d), add_outer(m, d, d)
+        j = tl.load(neighbours_ptr + rows * layout.NEIGHBOURS + k, rows < count, other=-1)
+        j = j.to(tl.int64)
+        offset = cast(keep(j >= 0, sub(load_rows(points_ptr, j, j >= 0), centre)), tl.float64)
+        found += (j >= 0).to(tl.float64)
+        total = add(total, offset)
+        scatter = add_outer(scatter, offset, offset)
         k += 1
-    m = add_outer(m, times(total, -1.0 / found), total)
-    norm = tl.where(
-        found >= layout.FEWEST_NEIGHBOURS, 1.0 / tl.maximum(m[0][0] + m[1][1] + m[2][2], 1e-36), 0.0
-    )
-    store_rows(
-        out_ptr,
-        rows,
-        _thinnest((times(m[0], norm), times(m[1], norm), times(m[2], norm))),
-        rows < count,
-    )
+    scatter = add_outer(scatter, times(total, -1.0 / found), total)
+    enough = found >= layout.FEWEST_NEIGHBOURS
+    trace = scatter[0][0] + scatter[1][1] + scatter[2][2]
+    per_trace = tl.where(enough, 1.0 / tl.maximum(trace, 1e-36), 0.0)
+    store_rows(out_ptr, rows, _least_eigenvector(times33(scatter, per_trace)), rows < count)

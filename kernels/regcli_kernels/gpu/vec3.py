@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 import triton
 import triton.language as tl
 
+from regcli_kernels import layout
+
 if TYPE_CHECKING:
     Vec = tuple[tl.tensor, tl.tensor, tl.tensor]
     Mat = tuple[Vec, Vec, Vec]
@@ -15,6 +17,7 @@ else:  # Triton evaluates annotations, and accepts only its own types
 
 @triton.jit
 def own_rows(BLOCK: tl.constexpr) -> tl.tensor:
+    """The BLOCK consecutive row numbers of this program."""
     return tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
 
 
@@ -81,6 +84,7 @@ def times(a: Vec, k: tl.tensor) -> Vec:
 
 @triton.jit
 def add_times(a: Vec, b: Vec, k: tl.tensor) -> Vec:
+    """a + k b."""
     return a[0] + b[0] * k, a[1] + b[1] * k, a[2] + b[2] * k
 
 
@@ -105,6 +109,7 @@ def select(condition: tl.tensor, a: Vec, b: Vec) -> Vec:
 
 @triton.jit
 def keep(condition: tl.tensor, a: Vec) -> Vec:
+    """Zeros where `condition` is false."""
     return (
         tl.where(condition, a[0], 0.0),
         tl.where(condition, a[1], 0.0),
@@ -114,12 +119,13 @@ def keep(condition: tl.tensor, a: Vec) -> Vec:
 
 @triton.jit
 def total(a: Vec) -> Vec:
-    """Blocks summed in float64."""
+    """The sum of each block, in float64."""
     return tl.sum(a[0].to(tl.float64)), tl.sum(a[1].to(tl.float64)), tl.sum(a[2].to(tl.float64))
 
 
 @triton.jit
 def apply(m: Mat, a: Vec) -> Vec:
+    """The product m a."""
     return dot(m[0], a), dot(m[1], a), dot(m[2], a)
 
 
@@ -131,4 +137,23 @@ def add_outer(m: Mat, a: Vec, b: Vec) -> Mat:
 
 @triton.jit
 def inner(m: Mat, n: Mat) -> tl.tensor:
+    """The Frobenius inner product."""
     return dot(m[0], n[0]) + dot(m[1], n[1]) + dot(m[2], n[2])
+
+
+@triton.jit
+def cast33(m: Mat, dtype: tl.constexpr) -> Mat:
+    return cast(m[0], dtype), cast(m[1], dtype), cast(m[2], dtype)
+
+
+@triton.jit
+def times33(m: Mat, k: tl.tensor) -> Mat:
+    return times(m[0], k), times(m[1], k), times(m[2], k)
+
+
+@triton.jit
+def transform(pose_ptr: tl.tensor, p: Vec) -> tuple[Vec, Vec]:
+    """The image of p under a `layout.POSE`, with and without its translation; both in float32."""
+    rotated = apply(load33(pose_ptr), cast(p, tl.float64))
+    moved = add(rotated, load3(pose_ptr + layout.SHIFT))
+    return cast(moved, tl.float32), cast(rotated, tl.float32)

@@ -33,30 +33,30 @@ class Pairs:
 
     @property
     def arrays(self) -> list[Data]:
-        return [self.source, self.target] + ([] if self.weights is None else [self.weights])
+        if self.weights is None:
+            return [self.source, self.target]
+        return [self.source, self.target, self.weights]
 
 
 @dataclass(frozen=True)
 class State:
-    """The loop's state, laid out as the kernels have it."""
+    """The IRLS loop's state, as a row of `layout.STATE`."""
 
     values: Array
 
     @classmethod
     def at(cls, transform: Sim3, source_centre: Array) -> State:
-        """`source_centre` is any point among the inliers: sums about it lose no digits."""
+        """`source_centre` is any point among the inliers, so that sums about it lose no digits."""
         values = np.zeros(layout.STATE)
-        values[: layout.STEPS] = (
-            *transform.linear.flat,
-            *source_centre,
-            *transform.apply(source_centre),
-            transform.scale,
-        )
+        values[layout.LINEAR : layout.SOURCE_CENTRE] = transform.linear.ravel()
+        values[layout.SOURCE_CENTRE : layout.TARGET_CENTRE] = source_centre
+        values[layout.TARGET_CENTRE : layout.SCALE] = transform.apply(source_centre)
+        values[layout.SCALE] = transform.scale
         return cls(values)
 
     @property
     def linear(self) -> Array:
-        return self.values[: layout.SOURCE_CENTRE].reshape(3, 3)
+        return self.values[layout.LINEAR : layout.SOURCE_CENTRE].reshape(3, 3)
 
     @property
     def source_centre(self) -> Array:
@@ -70,11 +70,9 @@ class State:
     def transform(self) -> Sim3 | None:
         """None until a first fit has succeeded."""
         scale = self.values[layout.SCALE]
-        return (
-            Sim3.through(scale, self.linear / scale, self.source_centre, self.target_centre)
-            if scale
-            else None
-        )
+        if scale == 0:
+            return None
+        return Sim3.through(scale, self.linear / scale, self.source_centre, self.target_centre)
 
     @property
     def steps(self) -> int:
@@ -90,28 +88,36 @@ class State:
 
 
 class Tally(NamedTuple):
-    sums: Array  # `layout.TALLY`
-    counts: Array  # one row of `layout.BUCKETS`, or a row for each bucket asked for
+    """The sums and the histogram of all the residuals."""
+
+    sums: Array  # a row of `layout.TALLY`
+    counts: Array  # one coarse row of `layout.BUCKETS`, or a fine row for each bucket asked for
 
 
 def add_tallies(partials: Array) -> Array:
+    """Combine rows of `layout.TALLY` into one."""
     sums = partials.sum(axis=0)
     sums[layout.LARGEST] = partials[:, layout.LARGEST].max()
     return sums
 
 
 def classify(source: Array, target: Array, weights: Array, holes: Holes) -> Array:
-    """`layout.USED`, or why each row is left out."""
+    """For each row, `layout.USED` or the cause for which it is left out."""
     with np.errstate(all="ignore"):
-        source_size, target_size = np.abs(source) @ np.ones(3), np.abs(target) @ np.ones(3)
-        cause = np.where(weights == 0, layout.ZERO_WEIGHT, layout.USED)
-        cause[((source_size == 0) & holes[0]) | ((target_size == 0) & holes[1])] = layout.NO_RETURN
-        cause[~(source_size + target_size + np.abs(weights) < layout.HUGE)] = layout.NON_FINITE
+        source_size = np.abs(source) @ np.ones(3)
+        target_size = np.abs(target) @ np.ones(3)
+        finite = source_size + target_size + np.abs(weights) < layout.HUGE
+    hole = ((source_size == 0) & holes[0]) | ((target_size == 0) & holes[1])
+    cause = np.where(weights == 0, layout.ZERO_WEIGHT, layout.USED)
+    cause[hole] = layout.NO_RETURN
+    cause[~finite] = layout.NON_FINITE
     cause[weights < 0] = layout.NEGATIVE_WEIGHT
     return cause
 
 
 class PairBackend(ABC):
+    """Owns the pairs and the IRLS state, and offers the steps that the loop is made of."""
+
     name: str  # as the report gives it
     steps_per_readback = 1  # how many steps are worth queueing before the state is read
 
@@ -121,19 +127,18 @@ class PairBackend(ABC):
 
     def take(self, rows: Array | slice) -> tuple[Array, Array, Array]:
         """Float64 copies of these rows of the source, the target and the weights."""
-        source, target, *weights = (
-            self._take(array, rows).astype(np.float64) for array in self.pairs.arrays
-        )
-        return source, target, weights[0] if weights else np.ones(len(source))
+        source = self._take(self.pairs.source, rows).astype(np.float64)
+        target = self._take(self.pairs.target, rows).astype(np.float64)
+        if self.pairs.weights is None:
+            return source, target, np.ones(len(source))
+        return source, target, self._take(self.pairs.weights, rows).astype(np.float64)
 
     def some_weights(self, count: int) -> Array:
-        """About `count` of them, evenly spaced."""
+        """About `count` of the weights, evenly spaced."""
         weights = self.pairs.weights
-        return (
-            np.ones(1)
-            if weights is None
-            else self._take(weights, slice(None, None, len(weights) // count + 1))
-        )
+        if weights is None:
+            return np.ones(1)
+        return self._take(weights, slice(None, None, len(weights) // count + 1))
 
     def _take(self, array: Data, rows: Array | slice) -> Array:
         assert isinstance(array, np.ndarray)
@@ -141,14 +146,15 @@ class PairBackend(ABC):
 
     @abstractmethod
     def begin(self, start: State | None) -> None:
-        """Set the state. With None there is no transform yet, and the next step must use the L2 loss."""
+        """Set the state. With None there is no transform yet, so the next step must use L2."""
 
     @abstractmethod
     def step(self, loss: Loss, delta: float, model: Model, tolerance: float) -> None:
-        """Weigh the residuals, sum the moments and refit. Does nothing once the loop has stopped."""
+        """Weigh the residuals, sum the moments and refit, unless the loop has stopped."""
 
     @abstractmethod
-    def state(self) -> State: ...
+    def state(self) -> State:
+        """A copy of the state, after all the steps so far."""
 
     @abstractmethod
     def tally(self, threshold: float, buckets: Sequence[int] = ()) -> Tally:
@@ -156,4 +162,4 @@ class PairBackend(ABC):
 
     @abstractmethod
     def residuals(self) -> Array:
-        """Per row, in float32: the residual, or minus the cause for which the row is left out."""
+        """Each row's residual in float32, or minus the cause for which it is left out."""

@@ -1,7 +1,11 @@
-"""Paired rows in Triton kernels. The state stays on the device, and steps are queued until a result is asked for."""
+"""Paired rows in Triton kernels.
+
+The state stays on the device, and steps are queued until a result is asked for.
+"""
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Sequence
 
@@ -15,84 +19,76 @@ from regcli.core.procrustes import Model
 from regcli_kernels import layout
 from regcli_kernels.runtime.device import Argument, Constant, DeviceArray, KernelDevice
 
-# One program fills a multiprocessor's registers, which leaves the refit few sums to add. Float32 doubles both.
-BLOCK, WARPS = 512, 8
-SINGLE_FROM_ROWS = (
-    1 << 18
-)  # with this many rows, float32 rounding averages out far below the stopping tolerance
+Launch = Callable[[], None]
+
+# The size of a program of the IRLS pass; float32 doubles both numbers. One such program fills a
+# multiprocessor's registers, which leaves the refit few partial sums to add.
+BLOCK = 512
+WARPS = 8
+# With this many rows, float32 rounding averages out far below the stopping tolerance.
+SINGLE_FROM_ROWS = 1 << 18
+
+_SMALL_BLOCK = 256  # of the other kernels
 _RESIDUALS_AT_ONCE = 1 << 22
-_SURELY_FITS = 256 << 20  # bytes, below which the driver is not asked
+_SURELY_FITS = 256 << 20  # below this many bytes, the driver is not asked how much memory is free
+
+
+def ceil_div(count: int, size: int) -> int:
+    return (count + size - 1) // size
 
 
 def gather(device: KernelDevice, array: Data, rows: Array | slice) -> Array:
     """Rows of a host or device array, on the host."""
     if isinstance(array, np.ndarray):
-        return (
-            array[rows]
-            if isinstance(rows, slice) or not array.flags.c_contiguous
-            else array.take(rows, axis=0)
-        )
+        if isinstance(rows, slice) or not array.flags.c_contiguous:
+            return array[rows]
+        return array.take(rows, axis=0)
     chosen = np.arange(*rows.indices(len(array))) if isinstance(rows, slice) else rows
-    out, width = (
-        device.empty((len(chosen), *array.shape[1:]), array.dtype),
-        3 if len(array.shape) == 2 else 1,
-    )
-    programs = -(-len(chosen) * width // 256)
-    device.launch(
-        "pairs.gather",
-        programs,
-        array,
-        device.upload(chosen, "i8"),
-        out,
-        len(chosen),
-        width,
-        BLOCK=256,
-    )
+    width = math.prod(array.shape[1:])
+    out = device.empty((len(chosen), *array.shape[1:]), array.dtype)
+    arguments = array, device.upload(chosen, np.int64), out, len(chosen), width
+    programs = ceil_div(len(chosen) * width, _SMALL_BLOCK)
+    device.launch("pairs.gather", programs, *arguments, BLOCK=_SMALL_BLOCK)
     return device.download(out)
 
 
 def model_arguments(model: Model) -> tuple[Argument, ...]:
-    return (
-        float(model.scale_low),
-        float(model.scale_high),
-        model.umeyama,
-        np.int32(-1 if model.up is None else model.up),
-    )
+    """A model as the kernels take it."""
+    up = -1 if model.up is None else model.up
+    return float(model.scale_low), float(model.scale_high), model.umeyama, np.int32(up)
 
 
 class TritonPairs(PairBackend):
+    """Host arrays upload in the background, until the first kernel needs them.
+
+    If they do not fit on the device, every pass streams them through in blocks, whose sums add.
+    """
+
     name = "triton"
 
     def __init__(self, pairs: Pairs, device: KernelDevice) -> None:
-        """Host arrays upload in the background, until the first kernel needs them.
-
-        If they do not fit, every pass streams them through in blocks, whose sums add.
-        """
         super().__init__(pairs)
-        self._device, self._blocks = (
-            device,
-            list(blocks(len(pairs), _rows_that_fit(pairs, device))) or [slice(0, 0)],
-        )
-        self._arrays = [
-            array
-            if isinstance(array, DeviceArray)
-            else device.empty((self._blocks[0].stop, *array.shape[1:]), working_type(array.dtype))
-            for array in pairs.arrays
-        ]
-        self._queued: list[Callable[[], None]] = []
-        self._steps: dict[
-            tuple[object, ...], list[Callable[[], None]]
-        ] = {}  # their launches, by their settings
+        self._device = device
+        self._blocks = list(blocks(len(pairs), _rows_that_fit(pairs, device))) or [slice(0, 0)]
+        self._block_rows = self._blocks[0].stop
+        self._buffers = [self._buffer_for(array) for array in pairs.arrays]
+        self._queued: list[Launch] = []
+        self._step_launches: dict[tuple[object, ...], list[Launch]] = {}  # by the step's settings
         self._load(self._blocks[0])
+
         self.steps_per_readback = 8 if len(self._blocks) == 1 else 1
-        self._single = len(pairs) >= SINGLE_FROM_ROWS and all(
-            array.dtype == np.float32 for array in self._arrays
-        )
-        self._programs = max(min(device.multiprocessors, -(-self._blocks[0].stop // BLOCK)), 1)
+        all_float32 = all(buffer.dtype == np.float32 for buffer in self._buffers)
+        self._single = all_float32 and len(pairs) >= SINGLE_FROM_ROWS
+        self._programs = max(min(device.multiprocessors, ceil_div(self._block_rows, BLOCK)), 1)
         self._state = device.empty(layout.STATE, np.float64)
-        self._partials = device.empty(
-            (len(self._blocks) * self._programs + 1, layout.MOMENTS_STRIDE), np.float64
-        )
+        partial_rows = len(self._blocks) * self._programs + 1  # the last is for their sum
+        self._partials = device.empty((partial_rows, layout.MOMENTS_STRIDE), np.float64)
+
+    def _buffer_for(self, array: Data) -> DeviceArray:
+        """A device array is used in place. A host array gets room for one block."""
+        if isinstance(array, DeviceArray):
+            return array
+        return self._device.empty((self._block_rows, *array.shape[1:]), working_type(array.dtype))
 
     def _take(self, array: Data, rows: Array | slice) -> Array:
         return gather(self._device, array, rows)
@@ -103,75 +99,82 @@ class TritonPairs(PairBackend):
             self._device.write([(self._state, start.values)]).result()
             return
         for rows in self._blocks:  # until one has a usable row
-            self._over_rows(rows, "moments.centre", 1, BLOCK=256)
+            self._queue(rows, "pairs.centre", 1, BLOCK=_SMALL_BLOCK)
             if rows == self._blocks[-1] or self.state().values.any():
                 break
 
     def step(self, loss: Loss, delta: float, model: Model, tolerance: float) -> None:
-        if known := self._steps.get(settings := (loss.code, delta, model, tolerance)):
-            self._queued += known
+        settings = loss.code, delta, model, tolerance
+        if settings in self._step_launches:
+            self._queued += self._step_launches[settings]
             return
+        factor = 2 if self._single else 1
         for k, rows in enumerate(self._blocks):
-            partials = self._partials[k * self._programs :] if k else self._partials
-            self._over_rows(
-                rows, "moments.accumulate", self._programs, partials, np.int32(loss.code), 1 / delta,
-                warps=WARPS << self._single, SINGLE=self._single, BLOCK=BLOCK << self._single,
-            )  # fmt: skip
-        refit = self._device.bind(
-            "update.refit", 1, self._partials, np.int32(len(self._partials) - 1), self._state,
-            *model_arguments(model), float(tolerance), warps=8, ROWS=256,
-        )  # fmt: skip
-        self._queued.append(refit)
+            self._queue(
+                rows,
+                "pairs.accumulate",
+                self._programs,
+                self._partials[k * self._programs :] if k else self._partials,
+                np.int32(loss.code),
+                1 / delta,
+                warps=WARPS * factor,
+                SINGLE=self._single,
+                BLOCK=BLOCK * factor,
+            )
+        partials = self._partials, np.int32(len(self._partials) - 1)
+        arguments = *partials, self._state, *model_arguments(model), float(tolerance)
+        self._queued.append(self._device.bind("pairs.refit", 1, *arguments, warps=8, ROWS=256))
         if len(self._blocks) == 1:
-            self._steps[settings] = self._queued[-2:]
+            self._step_launches[settings] = self._queued[-2:]
 
     def state(self) -> State:
         return State(self._download(self._state))
 
     def tally(self, threshold: float, buckets: Sequence[int] = ()) -> Tally:
-        device, kinds = self._device, max(len(buckets), 1)
-        programs = min(8 * device.multiprocessors, self._blocks[0].stop // 256 + 1)
+        device = self._device
+        histograms = max(len(buckets), 1)
+        programs = min(8 * device.multiprocessors, self._block_rows // _SMALL_BLOCK + 1)
         partials = device.empty((len(self._blocks) * programs, layout.TALLY), np.float64)
-        counts = device.zeros((kinds, 256, 256), np.int32)
-        named = [np.int32(bucket) for bucket in (*buckets, *[-1] * layout.FINE_BUCKETS)][
-            : layout.FINE_BUCKETS
-        ]
+        counts = device.zeros((histograms, 256, 256), np.int32)
+        fine_buckets = [np.int32(bucket) for bucket in buckets]
+        fine_buckets += [np.int32(-1)] * (layout.FINE_BUCKETS - len(buckets))
         for k, rows in enumerate(self._blocks):
-            own = partials[k * programs :]
-            self._over_rows(
-                rows, "residuals.tally", programs, float(threshold), *named, own, counts, BLOCK=256
-            )
-        in_order = (
-            self._download(counts).view(np.uint32).transpose(0, 2, 1).astype(np.int64, order="C")
-        )
-        return Tally(
-            add_tallies(device.download(partials)), in_order.reshape(kinds, layout.BUCKETS)
-        )
+            arguments = float(threshold), *fine_buckets, partials[k * programs :], counts
+            self._queue(rows, "pairs.tally", programs, *arguments, BLOCK=_SMALL_BLOCK)
+
+        # The kernel swaps the two bytes of each key.
+        swapped = self._download(counts).view(np.uint32)
+        in_order = swapped.transpose(0, 2, 1).astype(np.int64, order="C")
+        sums = add_tallies(device.download(partials))
+        return Tally(sums, in_order.reshape(histograms, layout.BUCKETS))
 
     def residuals(self) -> Array:
         out = np.empty(len(self.pairs), np.float32)
-        scratch = self._device.empty(min(self._blocks[0].stop, _RESIDUALS_AT_ONCE), np.float32)
+        buffer = self._device.empty(min(self._block_rows, _RESIDUALS_AT_ONCE), np.float32)
         for rows in self._blocks:
-            for some in blocks(rows.stop - rows.start, _RESIDUALS_AT_ONCE):
-                size = some.stop - some.start
-                self._over_rows(
-                    rows, "residuals.each", -(-size // 256), some.start, scratch, BLOCK=256
-                )
-                out[rows][some] = self._download(scratch[:size])
+            for part in blocks(rows.stop - rows.start, _RESIDUALS_AT_ONCE):
+                size = part.stop - part.start
+                programs = ceil_div(size, _SMALL_BLOCK)
+                arguments = part.start, buffer
+                self._queue(rows, "pairs.residuals", programs, *arguments, BLOCK=_SMALL_BLOCK)
+                out[rows][part] = self._download(buffer[:size])
         return out
 
     def _load(self, rows: slice) -> None:
-        both = list(zip(self._arrays, self.pairs.arrays, strict=True))
-        self._loaded = rows
-        self._rows = [
-            own[rows] if own is given else own[: rows.stop - rows.start] for own, given in both
-        ]
-        copies = zip(self._rows, self.pairs.arrays, strict=True)
-        self._upload = self._device.write(
-            [(own, host[rows]) for own, host in copies if isinstance(host, np.ndarray)]
-        )
+        """Make this block the current one, and start to upload its rows of the host arrays."""
+        self._loaded_rows = rows
+        self._loaded: list[DeviceArray] = []
+        copies = []
+        for buffer, array in zip(self._buffers, self.pairs.arrays, strict=True):
+            if isinstance(array, DeviceArray):
+                self._loaded.append(array[rows])
+            else:
+                destination = buffer[: rows.stop - rows.start]
+                self._loaded.append(destination)
+                copies.append((destination, array[rows]))
+        self._upload = self._device.write(copies)
 
-    def _over_rows(
+    def _queue(
         self,
         rows: slice,
         kernel: str,
@@ -181,15 +184,17 @@ class TritonPairs(PairBackend):
         **constants: Constant,
     ) -> None:
         """Queue a kernel whose first arguments are one block's rows and the state."""
-        if rows is not self._loaded:
+        if rows is not self._loaded_rows:
             self._flush()
             self._upload.result()
             self._load(rows)
-        source, target, *weights = self._rows
+        source, target = self._loaded[:2]
+        weighted = self.pairs.weights is not None
+        weights = self._loaded[2] if weighted else source  # any pointer serves if it is not read
+        shared = source, target, weights, len(source), *self.holes, self._state
         launch = self._device.bind(
-            kernel, programs, source, target, weights[0] if weights else source, len(source), *self.holes, self._state,
-            *arguments, warps=warps, WEIGHTED=bool(weights), **constants,
-        )  # fmt: skip
+            kernel, programs, *shared, *arguments, warps=warps, WEIGHTED=weighted, **constants
+        )
         self._queued.append(launch)
 
     def _flush(self) -> None:
@@ -204,16 +209,24 @@ class TritonPairs(PairBackend):
 
 
 def _rows_that_fit(pairs: Pairs, device: KernelDevice) -> int:
-    hosts = [array for array in pairs.arrays if isinstance(array, np.ndarray)]
-    row_bytes = max(
-        sum(working_type(a.dtype).itemsize * (3 if a.ndim == 2 else 1) for a in hosts), 1
+    """How many rows of the host arrays the device may hold at once."""
+    row_bytes = sum(
+        working_type(array.dtype).itemsize * math.prod(array.shape[1:])
+        for array in pairs.arrays
+        if isinstance(array, np.ndarray)
     )
-    try:
-        allowed = float(os.environ.get("REGCLI_GPU_MEMORY_MB") or "inf") * 1e6
-    except ValueError:
-        allowed = 0
-    if not allowed > 0:
-        raise InputError("REGCLI_GPU_MEMORY_MB must be a positive number")
+    row_bytes = max(row_bytes, 1)
+    allowed = _allowed_bytes()
     if row_bytes * len(pairs) > _SURELY_FITS:
         allowed = min(allowed, 0.8 * device.free_bytes())
     return int(max(min(allowed / row_bytes, len(pairs)), BLOCK))
+
+
+def _allowed_bytes() -> float:
+    try:
+        megabytes = float(os.environ.get("REGCLI_GPU_MEMORY_MB") or "inf")
+    except ValueError:
+        megabytes = math.nan
+    if not megabytes > 0:
+        raise InputError("REGCLI_GPU_MEMORY_MB must be a positive number")
+    return megabytes * 1e6

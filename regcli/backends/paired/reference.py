@@ -1,7 +1,8 @@
-"""Paired rows in plain float64 NumPy: the reference for the other backends, and the quickest to start."""
+"""Paired rows in float64 NumPy: the reference for the other backends, and the quickest to start."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,41 +19,47 @@ class NumpyPairs(PairBackend):
     name = "numpy"
 
     def begin(self, start: State | None) -> None:
-        self._state = State(np.zeros(layout.STATE) if start is None else start.values.copy())
         if start is None:
-            stride = -(-len(self.pairs) // 1024)
-            for shift in range(stride):  # nearly always, the first comb of rows holds a usable one
-                source, target, weights = self.take(slice(shift, None, stride))
-                if (used := classify(source, target, weights, self.holes) == layout.USED).any():
-                    self._state.source_centre[:] = source[used].mean(axis=0)
-                    self._state.target_centre[:] = target[used].mean(axis=0)
-                    break
+            self._state = State(np.zeros(layout.STATE))
+            self._find_centres()
+        else:
+            self._state = State(start.values.copy())
+
+    def _find_centres(self) -> None:
+        """Try sets of evenly spaced rows until one has a usable row; usually the first does."""
+        stride = math.ceil(len(self.pairs) / 1024)
+        for first in range(stride):
+            source, target, weights = self.take(slice(first, None, stride))
+            used = classify(source, target, weights, self.holes) == layout.USED
+            if used.any():
+                self._state.source_centre[:] = source[used].mean(axis=0)
+                self._state.target_centre[:] = target[used].mean(axis=0)
+                return
 
     def step(self, loss: Loss, delta: float, model: Model, tolerance: float) -> None:
-        state, values = self._state, self._state.values
+        state = self._state
         if state.status != layout.RUNNING:
             return
         sums = self._moments(loss, delta)
         if state.steps == 0:
-            values[layout.FIRST_WEIGHT] = sums[layout.WEIGHT]
+            state.values[layout.FIRST_WEIGHT] = sums[layout.WEIGHT]
         fit = procrustes.solve(sums, model)
         if not fit.determined:
-            values[layout.STATUS] = layout.STALLED
+            state.values[layout.STATUS] = layout.STALLED
             return
-        linear, (source_variance, target_variance) = (
-            fit.scale * fit.rotation,
-            procrustes.variances(sums),
-        )
+
+        # The moments were taken about the old centres, so the fit's centres are relative to them.
+        linear = fit.scale * fit.rotation
+        source_variance, target_variance = procrustes.variances(sums)
         shift = fit.target_centre - state.linear @ fit.source_centre
-        moved = ((linear - state.linear) ** 2).sum() * source_variance + shift @ shift
+        squared_motion = ((linear - state.linear) ** 2).sum() * source_variance + shift @ shift
         state.linear[:] = linear
         state.source_centre[:] += fit.source_centre
         state.target_centre[:] += fit.target_centre
-        values[layout.SCALE] = fit.scale
-        values[layout.STEPS] += 1
-        values[layout.STATUS] = (
-            layout.CONVERGED if moved < tolerance**2 * target_variance else layout.RUNNING
-        )
+        state.values[layout.SCALE] = fit.scale
+        state.values[layout.STEPS] += 1
+        if squared_motion < tolerance**2 * target_variance:
+            state.values[layout.STATUS] = layout.CONVERGED
 
     def state(self) -> State:
         return State(self._state.values.copy())
@@ -72,7 +79,7 @@ class NumpyPairs(PairBackend):
         return out
 
     def _centred(self, rows: slice) -> tuple[Array, Array, Array, Array]:
-        """Source and target about their centres, weights and causes; zeros in the rows that are left out."""
+        """Source and target about their centres, weights, and causes. Unused rows are zeros."""
         source, target, weights = self.take(rows)
         cause = classify(source, target, weights, self.holes)
         source -= self._state.source_centre
@@ -85,33 +92,36 @@ class NumpyPairs(PairBackend):
         sums = np.zeros(layout.MOMENTS)
         for rows in blocks(len(self.pairs), 1 << 14):
             source, target, weights, _ = self._centred(rows)
-            weights *= loss.weight((lengths(target - source @ self._state.linear.T) / delta) ** 2)
+            residuals = lengths(target - source @ self._state.linear.T)
+            weights *= loss.weight((residuals / delta) ** 2)
             sums += procrustes.moments(source, target, weights)
         return sums
 
     def _residuals(self, rows: slice) -> Array:
         source, target, _, cause = self._centred(rows)
-        return np.where(
-            cause == layout.USED, lengths(target - source @ self._state.linear.T), -cause
-        )
+        residuals = lengths(target - source @ self._state.linear.T)
+        return np.where(cause == layout.USED, residuals, -cause)
 
 
 def tally(values: Array, threshold: float, buckets: Sequence[int], counts: Array) -> Array:
-    """The `layout.TALLY` sums of coded residuals. Adds to `counts`: by bucket, or within `buckets` if any."""
+    """The `layout.TALLY` of residuals, in which a row that is left out holds minus its cause.
+
+    Also adds to the histogram in `counts`: the coarse one, or a fine one for each of `buckets`.
+    """
     used = values[values >= 0]
-    inliers, bits = used[used <= threshold], used.astype(np.float32).view(np.uint32)
-    for row, keys in enumerate(
-        [bits[bits >> 16 == bucket] & 0xFFFF for bucket in buckets] or [bits >> 16]
-    ):
-        counts[row] += np.bincount(keys, minlength=layout.BUCKETS)
-    causes = np.bincount(np.maximum(-values, 0).astype(np.intp), minlength=layout.INLIERS)
-    return np.array(
-        [
-            *causes,
-            len(inliers),
-            used.sum(),
-            (used**2).sum(),
-            (inliers**2).sum(),
-            used.max(initial=0),
-        ]
-    )
+    bits = used.astype(np.float32).view(np.uint32)
+    if len(buckets) == 0:
+        counts[0] += np.bincount(bits >> 16, minlength=layout.BUCKETS)
+    for row, bucket in enumerate(buckets):
+        counts[row] += np.bincount(bits[bits >> 16 == bucket] & 0xFFFF, minlength=layout.BUCKETS)
+
+    causes = np.maximum(-values, 0).astype(np.intp)
+    inliers = used[used <= threshold]
+    sums = np.empty(layout.TALLY)
+    sums[: layout.INLIERS] = np.bincount(causes, minlength=layout.INLIERS)
+    sums[layout.INLIERS] = len(inliers)
+    sums[layout.RESIDUAL_SUM] = used.sum()
+    sums[layout.RESIDUAL_SQUARES] = (used**2).sum()
+    sums[layout.INLIER_SQUARES] = (inliers**2).sum()
+    sums[layout.LARGEST] = used.max(initial=0)
+    return sums

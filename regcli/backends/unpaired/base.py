@@ -1,7 +1,8 @@
 """What every backend for clouds without pairs offers.
 
-Points are float32, about their cloud's own origin and in its own unit, with NaN in rows that are left out. They stay
-in the backend's memory. Poses are rows of `layout.POSE`, and travel as host arrays.
+Points are float32, about their cloud's own origin and in its own unit, with NaN in rows that are
+left out. They stay in the backend's memory, and arrays that do are typed `Any`. Poses are rows of
+`layout.POSE`, and travel as host arrays.
 """
 
 from __future__ import annotations
@@ -19,7 +20,8 @@ from regcli.core.losses import Loss
 from regcli.core.procrustes import Model
 from regcli_kernels import layout
 
-_FEWEST_ROWS = 1 << 14  # with fewer, two runs near one query could overlap
+_FEWEST_ROWS = 1 << 14  # in a grid's table; with fewer, two runs near one query could overlap
+_PLASTIC_STEPS = 0.7548776662466927, 0.5698402909980532  # 1/p and 1/p^2, for the plastic number p
 
 
 class Shape(NamedTuple):
@@ -32,26 +34,22 @@ class Shape(NamedTuple):
 
     @classmethod
     def of(cls, count: int, cell: float) -> Shape:
-        """The steps are the plastic number's, which spread a patch of rows evenly. Cells are a little too large, so
-        that rounding cannot hide a neighbour."""
+        """For `count` points. The steps spread the runs of any patch evenly over the table."""
+        per_cell = np.float32(0.99 / cell)  # slightly large cells: rounding cannot hide a neighbour
         rows = max(1 << (count // 2).bit_length(), _FEWEST_ROWS)
-        return cls(
-            np.float32(0.99 / cell),
-            rows,
-            round(rows * 0.7548776662466927),
-            round(rows * 0.5698402909980532),
-        )
+        step_y, step_z = (round(rows * step) for step in _PLASTIC_STEPS)
+        return cls(per_cell, rows, step_y, step_z)
 
 
 class Grid(NamedTuple):
     points: Any  # in bucket order
-    starts: Any
+    starts: Any  # each bucket's first row in `points`
     shape: Shape
 
 
 @dataclass(frozen=True)
 class Surface:
-    """A thinned cloud in grid order, with normals of either sign. A point without one has zeros."""
+    """A downsampled cloud in grid order. Normals have either sign, and a missing one is zeros."""
 
     grid: Grid
     normals: Any
@@ -64,8 +62,11 @@ class Surface:
 
 
 class Order(NamedTuple):
-    """Queries are numbered through the source's rows and then the target's. Match i belongs to query
-    `first + (i * step + offset) % size`, which scatters neighbours."""
+    """The order of a table of correspondences, which scatters neighbouring points.
+
+    Queries are numbered through the source's rows and then the target's. Column i of the table
+    belongs to query `first + (i * step + offset) % size`.
+    """
 
     first: int
     size: int
@@ -75,11 +76,15 @@ class Order(NamedTuple):
 
 @dataclass(frozen=True)
 class Compatibility:
-    """Two matches are compatible if their distance is kept to within `tolerance`, plus `stretch` times itself."""
+    """When two correspondences are compatible.
+
+    Their distance in the source and in the target may differ by `tolerance`, plus `stretch` times
+    that distance.
+    """
 
     tolerance: float
     stretch: float = 0.0
-    most: int = 64  # of a seed's compatible matches, as many are looked at; a multiple of 64
+    most: int = 64  # how many of a seed's compatible ones are considered; a multiple of 64
 
 
 @dataclass(frozen=True)
@@ -89,29 +94,41 @@ class IcpSettings:
     source: Surface
     target: Surface
     model: Model
-    method: int
+    method: int  # one of `layout.METHOD_CODES`
     loss: Loss
     max_distance: float  # between corresponding points; a cell at most
     widths: tuple[float, float]  # the loss's width follows the residuals, within these bounds
     tolerance: float  # a step that moves the points by less ends the run
     stride: int = 1  # of the source's rows
 
+    def __post_init__(self) -> None:
+        check_method(self.method)
+
+
+def check_method(code: int) -> None:
+    if code not in layout.METHOD_CODES:
+        raise ValueError(f"the kernels have no ICP method with the code {code!r}")
+
 
 class ScanBackend(ABC):
+    """The steps of global registration and ICP. It owns the state of one ICP run at a time."""
+
     name: str  # as the report gives it
     steps_per_readback = 1  # how many steps are worth queueing before the poses are read
-    _first_slots: int  # most voxel sizes leave few points, so a small table is tried first
+    _first_slots: int  # most voxel sizes leave few points, so a small hash table is tried first
 
     def voxel_downsample(self, points: Any, voxel: float) -> Any:
         """The centroid of each voxel, in order of first appearance."""
         enough = 2 << len(points).bit_length()
         slots = min(enough, self._first_slots)
-        while (centroids := self._voxel_downsample(points, voxel, slots)) is None:
+        while True:
+            centroids = self._voxel_downsample(points, voxel, slots)
+            if centroids is not None:
+                return centroids
             slots = min(8 * slots, max(enough, 2 * slots))
-        return centroids
 
     def surface(self, points: Any, voxel: float) -> Surface:
-        """For points that are thinned already."""
+        """The grid and normals of points that are already downsampled."""
         cell = layout.CELL_VOXELS * voxel
         grid = self.grid(points, cell)
         return Surface(grid, self.normals(grid, self.neighbours(grid, cell)), voxel)
@@ -128,11 +145,17 @@ class ScanBackend(ABC):
 
     @abstractmethod
     def load(self, data: Data, origin: Array, unit: float) -> tuple[Any, Callable[[], Array]]:
-        """(data - origin) / unit. Rows that are not finite or are (0, 0, 0) become NaN; the function counts both."""
+        """(data - origin) / unit, with NaN in rows that are not finite or are (0, 0, 0).
+
+        The second result is a function that returns the numbers of those two kinds of row.
+        """
 
     @abstractmethod
     def occupancy(self, points: Any, stride: int, voxel: float) -> Array:
-        """Slots marked at each octave from `voxel` up, by one point from each `stride`; see `layout.OCTAVES`."""
+        """The bitmap slots that occupied voxels mark, at `layout.OCTAVES` sizes from `voxel` up.
+
+        One point from each `stride` rows takes part.
+        """
 
     @abstractmethod
     def _voxel_downsample(self, points: Any, voxel: float, slots: int) -> Any | None:
@@ -140,69 +163,86 @@ class ScanBackend(ABC):
 
     @abstractmethod
     def grid(self, points: Any, cell: float, stable: bool = True) -> Grid:
-        """Without `stable`, a cell's points may come in any order, and `points` may have NaN rows.
+        """Sort points into a neighbour grid with cells of this size.
 
+        Without `stable`, a cell's points may come in any order, and `points` may have NaN rows.
         Those are in no bucket, and the grid may end in as many unused rows.
         """
 
     @abstractmethod
     def neighbours(self, grid: Grid, radius: float) -> Any:
-        """For each of the grid's points, the rows of its `layout.NEIGHBOURS` nearest within `radius`, then -1."""
+        """The rows of each grid point's `layout.NEIGHBOURS` nearest within `radius`, then -1."""
 
     @abstractmethod
-    def normals(self, grid: Grid, neighbours: Any) -> Any: ...
+    def normals(self, grid: Grid, neighbours: Any) -> Any:
+        """Of either sign; zeros where the neighbours are too few or lie on a line."""
 
     @abstractmethod
     def describe(self, surface: Surface) -> tuple[Any, Any]:
-        """A `layout.DESCRIPTOR` of each point's surroundings, and their nonplanarity, out to `layout.GRID_REACH` cells."""
+        """Each point's `layout.DESCRIPTOR` and non-planarity, over `layout.GRID_REACH` cells."""
 
     @abstractmethod
     def match(self, source: Surface, target: Surface, *orders: Order) -> list[Any]:
-        """Tables of `layout.MATCH`: points with the most similar descriptor. One that has none is NaN."""
+        """A table of correspondences in each order; see `layout.MATCH`.
+
+        Each point of either cloud is paired with the other cloud's most similar descriptor. A
+        correspondence is NaN if either of its points has no descriptor.
+        """
 
     @abstractmethod
     def put(self, host: Array) -> Any:
         """A float32 copy in the backend's memory."""
 
     @abstractmethod
-    def host(self, array: Any) -> Array: ...
+    def host(self, array: Any) -> Array:
+        """One of the backend's arrays, on the host."""
 
     @abstractmethod
     def propose(
-        self, matches: Any, scales: Array, rule: Compatibility, model: Model
+        self, table: Any, scales: Array, rule: Compatibility, model: Model
     ) -> tuple[Array, Array]:
-        """A pose from the group around each of the first matches, tried at these scales, and its `agreeing` count.
+        """A pose hypothesis for each of `scales`, and its number of inliers.
 
-        The count is within twice the rule's tolerance. A group that determines no pose gives NaN and 0.
+        Hypothesis k is fitted to the compatible group around the table's correspondence k; these
+        seeds repeat if there are more scales. Inliers are those of `agreeing`, within twice the
+        rule's tolerance. A group that determines no pose gives NaN and 0.
         """
 
     @abstractmethod
-    def agreeing(self, matches: Any, poses: Array, radius: float) -> Array:
-        """For each pose, a mask of the matches that it brings within `radius` with their normals along each other."""
+    def agreeing(self, table: Any, poses: Array, radius: float) -> Array:
+        """For each pose, a mask of its inliers: within `radius`, and with parallel normals."""
 
     @abstractmethod
     def contact(self, source: Surface, target: Surface, poses: Array, stride: int) -> Array:
         """For each pose, the `layout.CONTACT` sums of every `stride`-th source point."""
 
     @abstractmethod
-    def begin(self, descent: IcpSettings, poses: Array) -> None: ...
+    def begin(self, settings: IcpSettings, poses: Array) -> None:
+        """Start ICP from each of these poses."""
 
     @abstractmethod
     def step(self) -> None:
-        """Pair, weigh, sum and update each pose that is still running."""
+        """One ICP iteration for each pose that is still running."""
 
     @abstractmethod
-    def poses(self) -> Array: ...
+    def poses(self) -> Array:
+        """A copy of the poses, after all the steps so far."""
+
+    def sums(self, settings: IcpSettings, pose: Array, methods: Sequence[int]) -> Array:
+        """The `layout.ICP_SUMS` of a running pose by each method, in place of the settings' own."""
+        for method in methods:
+            check_method(method)
+        return self._sums(settings, pose, methods)
 
     @abstractmethod
-    def sums(self, descent: IcpSettings, pose: Array, methods: Sequence[int]) -> Array:
-        """The `layout.ICP_SUMS` of a running pose by each of these methods, in place of the descent's own."""
+    def _sums(self, settings: IcpSettings, pose: Array, methods: Sequence[int]) -> Array: ...
 
     @abstractmethod
     def distances(
         self, source: Any, target: Any, pose: Array, radii: list[float]
     ) -> tuple[Array, Array]:
-        """From each moved source row to the nearest target point, and the `layout.SPREAD` of those points.
+        """From each transformed source row to the nearest target point; NaN beyond the last radius.
 
-        The search widens through `radii`, so that dense regions are settled in small cells. Beyond the last, NaN.
+        The second result is the `layout.SPREAD` of those target points. The search widens through
+        `radii`, so that dense regions are settled in small cells.
         """

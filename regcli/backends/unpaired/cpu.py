@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -10,7 +11,7 @@ import numpy as np
 
 from regcli.backends.paired.base import Data
 from regcli.backends.threads import in_parallel, thread_count
-from regcli.backends.unpaired import newton, warm_up
+from regcli.backends.unpaired import gauss_newton, warm_up
 from regcli.backends.unpaired import poses as pose_rows
 from regcli.backends.unpaired.base import (
     Compatibility,
@@ -26,18 +27,19 @@ from regcli.core.arrays import Array, blocks, packed
 from regcli.core.procrustes import Model
 from regcli.core.sim3 import Sim3
 from regcli_kernels import layout
-from regcli_kernels.cpu import descriptors, grid, groups, icp, matches, normals, scores, voxels
+from regcli_kernels.cpu import correspondences, descriptors, grid, hypotheses, icp, normals, voxels
 from regcli_kernels.runtime import compiling
 
 R = TypeVar("R")
 
-_UNMOVED = pose_rows.of([Sim3()])[0]
-_STREAMED = 1 << 17  # rows that one thread takes at a time, where a row is little work
-_PART_BITS = 16  # the counters of this many buckets, and their points, stay in a core's own cache
+_IDENTITY = pose_rows.of([Sim3()])[0]
+_LIGHT_BLOCK = 1 << 17  # rows that one thread takes at a time, where a row is little work
+_PART_BITS = 16  # the counters of 2^16 buckets, and their points, stay in a core's own cache
+_PRODUCT_ROWS = 256  # descriptors in one matrix product
 
 
-def _each(work: Callable[[slice], R], count: int, size: int) -> list[R]:
-    """Blocks of a fixed size, so that sums have the same bits on any number of threads."""
+def _in_blocks(work: Callable[[slice], R], count: int, size: int) -> list[R]:
+    """The blocks have a fixed size, so that sums have the same bits on any number of threads."""
     return in_parallel(work, blocks(count, size))
 
 
@@ -48,30 +50,39 @@ class NumbaScans(ScanBackend):
     def side_by_side(
         self, first: Callable[[], Surface], second: Callable[[], Surface]
     ) -> tuple[Surface, Surface]:
-        """Thinning takes one core. The thread is not one of the pool's, which both calls go on to use."""
+        """Downsampling uses only one core, so a second thread helps.
+
+        That thread is not one of the pool's, because both calls go on to wait for the pool.
+        """
         if thread_count() == 1:
             return first(), second()
-        with ThreadPoolExecutor(1) as other:
-            later = other.submit(second)
-            return first(), later.result()
+        with ThreadPoolExecutor(1) as executor:
+            future = executor.submit(second)
+            return first(), future.result()
 
     def take(self, data: Data, rows: Array) -> Array:
         assert isinstance(data, np.ndarray)
         return data[rows]
 
+    def put(self, host: Array) -> Array:
+        return np.array(host, np.float32, order="C")
+
+    def host(self, array: Array) -> Array:
+        return array
+
     def load(self, data: Data, origin: Array, unit: float) -> tuple[Array, Callable[[], Array]]:
         assert isinstance(data, np.ndarray)
         out = np.empty(data.shape, np.float32)
 
-        def normalise(rows: slice) -> Array:  # through float64, so that one compiled form serves
+        def normalise(rows: slice) -> Array:
+            points = np.asarray(packed(data[rows]), np.float64)  # so that one compiled form serves
             counts = np.empty(2, np.int64)
-            voxels.normalise(
-                np.asarray(packed(data[rows]), np.float64), origin, 1 / unit, out[rows], counts
-            )
+            voxels.normalise(points, origin, 1 / unit, out[rows], counts)
             return counts
 
-        with compiling.heard_by(lambda _: warm_up.begin()):  # this is a job's first loop
-            left_out = _each(normalise, len(data), 1 << 15)
+        # This is a job's first loop. If it has to be compiled, so will the later ones.
+        with compiling.heard_by(lambda _: warm_up.begin()):
+            left_out = _in_blocks(normalise, len(data), 1 << 15)
         return out, lambda: np.sum(left_out, axis=0)
 
     def occupancy(self, points: Array, stride: int, voxel: float) -> Array:
@@ -86,55 +97,60 @@ class NumbaScans(ScanBackend):
         return np.array(in_parallel(count, range(layout.OCTAVES)), np.int32)
 
     def _voxel_downsample(self, points: Array, voxel: float, slots: int) -> Array | None:
-        table, sums = np.zeros((slots, 2), np.int64), np.zeros((slots // 2, 4))
-        out, found = np.empty((len(sums), 3), np.float32), np.empty(1, np.int64)
-        voxels.thin(
-            points, 1 / voxel, table, sums, np.empty((3, voxels.TILE), np.int64), out, found
-        )
+        table = np.zeros((slots, 2), np.int64)
+        sums = np.zeros((slots // 2, 4))
+        out = np.empty((slots // 2, 3), np.float32)
+        found = np.empty(1, np.int64)
+        voxels.downsample(points, 1 / voxel, table, sums, voxels.scratch(), out, found)
         return out[: found[0]].copy() if found[0] >= 0 else None
 
     def grid(self, points: Array, cell: float, stable: bool = True) -> Grid:
         shape = Shape.of(len(points), cell)
-        order, starts = _sorted(_buckets(points, _UNMOVED, shape), 2 * shape.rows)
+        order, starts = _sort_by_bucket(_buckets(points, _IDENTITY, shape), 2 * shape.rows)
         ordered = np.empty((len(order), 3), np.float32)
-        _each(lambda some: grid.gather(points, order[some], ordered[some]), len(order), _STREAMED)
+
+        def gather(rows: slice) -> None:
+            grid.gather(points, order[rows], ordered[rows])
+
+        _in_blocks(gather, len(order), _LIGHT_BLOCK)
         return Grid(ordered, starts, shape)
 
-    def neighbours(self, of: Grid, radius: float) -> Array:
-        out = np.empty((len(of.points), layout.NEIGHBOURS), np.int32)
-        _each(
-            lambda rows: grid.neighbours(of.points[rows], radius, of, grid.scratch(), out[rows]),
-            len(out),
-            4096,
-        )
+    def neighbours(self, cloud: Grid, radius: float) -> Array:
+        out = np.empty((len(cloud.points), layout.NEIGHBOURS), np.int32)
+
+        def search(rows: slice) -> None:
+            grid.neighbours(cloud.points[rows], radius, cloud, grid.scratch(), out[rows])
+
+        _in_blocks(search, len(out), 4096)
         return out
 
-    def normals(self, of: Grid, neighbours: Array) -> Array:
-        out = np.empty_like(of.points)
-        _each(lambda rows: normals.fit(of.points, neighbours[rows], out[rows]), len(out), 2048)
+    def normals(self, cloud: Grid, neighbours: Array) -> Array:
+        out = np.empty_like(cloud.points)
+
+        def fit(rows: slice) -> None:
+            normals.fit(cloud.points, neighbours[rows], out[rows])
+
+        _in_blocks(fit, len(out), 2048)
         return out
 
     def describe(self, surface: Surface) -> tuple[Array, Array]:
-        out, nonplanarity = (
-            np.empty((len(surface), layout.DESCRIPTOR), np.float32),
-            np.empty(len(surface), np.float32),
-        )
-        radius, own = layout.GRID_REACH * layout.CELL_VOXELS * surface.voxel, surface.normals
+        out = np.empty((len(surface), layout.DESCRIPTOR), np.float32)
+        nonplanarity = np.empty(len(surface), np.float32)
+        radius = layout.GRID_REACH * layout.CELL_VOXELS * surface.voxel
 
         def describe(rows: slice) -> None:
-            queries, scratch = surface.grid.points[rows], descriptors.scratch()
             descriptors.describe(
-                queries,
-                own[rows],
+                surface.grid.points[rows],
+                surface.normals[rows],
                 radius,
-                own,
+                surface.normals,
                 surface.grid,
-                scratch,
+                descriptors.scratch(),
                 out[rows],
                 nonplanarity[rows],
             )
 
-        _each(describe, len(out), 512)
+        _in_blocks(describe, len(out), 512)
         return out, nonplanarity
 
     def match(self, source: Surface, target: Surface, *orders: Order) -> list[Array]:
@@ -142,178 +158,211 @@ class NumbaScans(ScanBackend):
             forward, backward = _most_similar(source.descriptors, target.descriptors)
         else:
             backward, forward = _most_similar(target.descriptors, source.descriptors)
-        i, j = (
-            np.concatenate([np.arange(len(source)), backward]),
-            np.concatenate([forward, np.arange(len(target))]),
-        )
-        table = np.hstack(
-            [source.grid.points[i], source.normals[i], target.grid.points[j], target.normals[j]]
-        )
-        table[~(table[:, 3:6].any(axis=1) & table[:, 9:].any(axis=1))] = np.nan
-        return [
-            self.put(table[o.first + (np.arange(o.size) * o.step + o.offset) % o.size].T)
-            for o in orders
-        ]
+        i = np.concatenate([np.arange(len(source)), backward])
+        j = np.concatenate([forward, np.arange(len(target))])
+        n, m = source.normals[i], target.normals[j]
+        by_query = np.hstack([source.grid.points[i], n, target.grid.points[j], m])
+        has_normals = n.any(axis=1) & m.any(axis=1)
+        by_query[~has_normals] = np.nan
 
-    def put(self, host: Array) -> Array:
-        return np.array(host, np.float32, order="C")
-
-    def host(self, array: Array) -> Array:
-        return array
+        tables = []
+        for first, size, step, offset in orders:
+            queries = first + (np.arange(size) * step + offset) % size
+            tables.append(self.put(by_query[queries].T))
+        return tables
 
     def propose(
-        self, matches: Array, scales: Array, rule: Compatibility, model: Model
+        self, table: Array, scales: Array, rule: Compatibility, model: Model
     ) -> tuple[Array, Array]:
-        seeds, tried = np.arange(len(scales)) % matches.shape[1], self.put(scales)
+        seeds = np.arange(len(scales)) % table.shape[1]
+        scales = self.put(scales)
 
-        def grow(some: slice) -> tuple[Array, Array]:
-            sums = np.zeros((some.stop - some.start, layout.MOMENTS))
-            scratch = groups.scratch(matches.shape[1], rule.most)
-            groups.grow(
-                matches, seeds[some], tried[some], rule.tolerance, rule.stretch, scratch, sums
+        def grow(part: slice) -> tuple[Array, Array]:
+            sums = np.zeros((part.stop - part.start, layout.MOMENTS))
+            scratch = hypotheses.scratch(table.shape[1], rule.most)
+            hypotheses.grow(
+                table, seeds[part], scales[part], rule.tolerance, rule.stretch, scratch, sums
             )
             poses = pose_rows.of_fits(procrustes.solve(sums, model))
             poses[sums[:, layout.WEIGHT] < 3] = np.nan
-            return poses, self._agree(matches, poses, 2 * rule.tolerance, 1)[1]
+            _, counts = self._inliers(table, poses, 2 * rule.tolerance, mask_rows=1)
+            return poses, counts
 
-        poses, counts = zip(*_each(grow, len(scales), 256), strict=True)
+        poses, counts = zip(*_in_blocks(grow, len(scales), 256), strict=True)
         return np.concatenate(poses), np.concatenate(counts)
 
-    def agreeing(self, matches: Array, poses: Array, radius: float) -> Array:
-        return self._agree(matches, poses, radius, len(poses))[0] != 0
+    def agreeing(self, table: Array, poses: Array, radius: float) -> Array:
+        masks, _ = self._inliers(table, poses, radius, mask_rows=len(poses))
+        return masks != 0
 
-    def _agree(self, matches: Array, poses: Array, radius: float, rows: int) -> tuple[Array, Array]:
-        flags, counts = np.zeros((rows, matches.shape[1]), np.int32), np.empty(len(poses), np.int32)
-        scores.agreeing(matches, self.put(poses), radius, flags, counts)
-        return flags, counts
+    def _inliers(
+        self, table: Array, poses: Array, radius: float, mask_rows: int
+    ) -> tuple[Array, Array]:
+        masks = np.zeros((mask_rows, table.shape[1]), np.int32)
+        counts = np.empty(len(poses), np.int32)
+        hypotheses.inliers(table, self.put(poses), radius, masks, counts)
+        return masks, counts
 
     def contact(self, source: Surface, target: Surface, poses: Array, stride: int) -> Array:
-        nonplanarity = (
-            np.empty(0, np.float32) if source.nonplanarity is None else source.nonplanarity
-        )
+        nonplanarity = source.nonplanarity
+        if nonplanarity is None:
+            nonplanarity = np.empty(0, np.float32)
 
-        def meet(pose: Array) -> Array:
-            points, onto, sums = source.grid.points, target.grid, np.zeros(layout.CONTACT)
-            scores.contact(
-                points,
+        def score(pose: Array) -> Array:
+            sums = np.zeros(layout.CONTACT)
+            hypotheses.consistency(
+                source.grid.points,
                 source.normals,
                 nonplanarity,
                 stride,
                 pose,
                 target.normals,
-                onto,
+                target.grid,
                 target.voxel,
                 sums,
             )
             return sums
 
-        return np.array(in_parallel(meet, poses))
+        return np.array(in_parallel(score, poses))
 
-    def begin(self, descent: IcpSettings, poses: Array) -> None:
-        self._descent, self._poses = descent, poses.copy()
+    def begin(self, settings: IcpSettings, poses: Array) -> None:
+        self._settings = settings
+        self._poses = poses.copy()
 
     def step(self) -> None:
         running = self._poses[:, layout.POSE_STATUS] == layout.RUNNING
-        poses, descent = self._poses[running], self._descent
-        self._poses[running] = newton.update(
-            poses, self._sums(descent, [(p, descent.method) for p in poses]), descent
-        )
+        poses = self._poses[running]
+        sums = _icp_passes(self._settings, [(pose, self._settings.method) for pose in poses])
+        self._poses[running] = gauss_newton.update(poses, sums, self._settings)
 
     def poses(self) -> Array:
         return self._poses.copy()
 
-    def sums(self, descent: IcpSettings, pose: Array, methods: Sequence[int]) -> Array:
-        return self._sums(descent, [(pose, method) for method in methods])
-
-    def _sums(self, d: IcpSettings, passes: list[tuple[Array, int]]) -> Array:
-        parts = list(blocks(len(d.source), max(2048, len(d.source) // 64) * d.stride))
-
-        def add(task: tuple[Array, int, slice]) -> Array:
-            (pose, method, rows), sums = task, np.zeros(layout.ICP_SUMS)
-            icp.accumulate(
-                d.source.grid.points[rows], d.source.normals[rows], d.stride, pose, d.target.normals, d.target.grid,
-                d.max_distance, method, d.loss.code, d.loss.delta_share, icp.scratch(), sums,
-            )  # fmt: skip
-            return sums
-
-        partials = in_parallel(add, [(*one, part) for one in passes for part in parts])
-        return np.reshape(partials, (len(passes), len(parts), layout.ICP_SUMS)).sum(axis=1)
+    def _sums(self, settings: IcpSettings, pose: Array, methods: Sequence[int]) -> Array:
+        return _icp_passes(settings, [(pose, method) for method in methods])
 
     def distances(
         self, source: Array, target: Array, pose: Array, radii: list[float]
     ) -> tuple[Array, Array]:
         out = np.full(len(source), np.nan, np.float32)
+        spreads = [
+            _fill_distances(source, pose, self.grid(target, radius), radius, out)
+            for radius in radii
+        ]
+        return out, np.sum(spreads, axis=0)
 
-        def search(radius: float) -> Array:
-            onto = self.grid(target, radius)
-            buckets = _buckets(source, pose, onto.shape)
-            buckets[~np.isnan(out)] = -1
-            order, _ = _sorted(
-                buckets, 2 * onto.shape.rows
-            )  # in this order, queries read the grid front to back
 
-            def reach(some: slice) -> Array:
-                rows, sums = order[some], np.zeros(layout.SPREAD)
-                queries, found = (
-                    np.empty((len(rows), 3), np.float32),
-                    np.empty(len(rows), np.float32),
-                )
-                grid.gather(source, rows, queries)
-                grid.reach(queries, pose, radius, onto, found, sums)
-                out[rows] = found
-                return sums
+def _icp_passes(settings: IcpSettings, passes: list[tuple[Array, int]]) -> Array:
+    """A row of `layout.ICP_SUMS` for each (pose, method)."""
+    source, target = settings.source, settings.target
+    parts = list(blocks(len(source), max(2048, len(source) // 64) * settings.stride))
 
-            return sum(_each(reach, len(order), 8192), np.zeros(layout.SPREAD))
+    def accumulate(task: tuple[Array, int, slice]) -> Array:
+        pose, method, rows = task
+        sums = np.zeros(layout.ICP_SUMS)
+        icp.accumulate(
+            source.grid.points[rows],
+            source.normals[rows],
+            settings.stride,
+            pose,
+            target.normals,
+            target.grid,
+            settings.max_distance,
+            method,
+            settings.loss.code,
+            settings.loss.delta_share,
+            icp.scratch(),
+            sums,
+        )
+        return sums
 
-        return out, np.sum([search(radius) for radius in radii], axis=0)
+    tasks = [(pose, method, rows) for pose, method in passes for rows in parts]
+    partials = in_parallel(accumulate, tasks)
+    return np.reshape(partials, (len(passes), len(parts), layout.ICP_SUMS)).sum(axis=1)
+
+
+def _fill_distances(source: Array, pose: Array, target: Grid, radius: float, out: Array) -> Array:
+    """Search for the rows that are still NaN in `out`; return the `layout.SPREAD` of the finds."""
+    buckets = _buckets(source, pose, target.shape)
+    buckets[~np.isnan(out)] = -1
+    # In bucket order, the queries read the grid from front to back.
+    order, _ = _sort_by_bucket(buckets, 2 * target.shape.rows)
+
+    def search(part: slice) -> Array:
+        rows = order[part]
+        queries = np.empty((len(rows), 3), np.float32)
+        found = np.empty(len(rows), np.float32)
+        sums = np.zeros(layout.SPREAD)
+        grid.gather(source, rows, queries)
+        grid.distances(queries, pose, radius, target, found, sums)
+        out[rows] = found
+        return sums
+
+    return sum(_in_blocks(search, len(order), 8192), np.zeros(layout.SPREAD))
 
 
 def _buckets(points: Array, pose: Array, shape: Shape) -> Array:
+    """The bucket of each transformed point, or -1 if it is not finite."""
     out = np.empty(len(points), np.int32)
-    _each(lambda rows: grid.locate(points[rows], pose, shape, out[rows]), len(out), _STREAMED)
+
+    def locate(rows: slice) -> None:
+        grid.locate(points[rows], pose, shape, out[rows])
+
+    _in_blocks(locate, len(out), _LIGHT_BLOCK)
     return out
 
 
-def _sorted(buckets: Array, count: int) -> tuple[Array, Array]:
-    """The rows that have one of `count` buckets, by bucket and then by number; and where each bucket starts.
+def _counting_sort(keys: Array, shift: int, values: int) -> tuple[Array, Array]:
+    """The rows in the order of `keys >> shift`, and where each of the `values` starts."""
+    order = np.empty(len(keys), np.int32)
+    starts = np.zeros(values + 2, np.int32)
+    grid.sort(keys, shift, starts, order)
+    return order[: starts[-1]], starts[:-1]
 
-    One pass over a large table would miss the cache at every row, so the rows are first split by the high bits.
+
+def _sort_by_bucket(buckets: Array, count: int) -> tuple[Array, Array]:
+    """The rows that are in one of `count` buckets, in stable order; and where each bucket starts.
+
+    One pass over a large table would miss the cache at every row, so the rows are first split into
+    parts by the high bits, and each part is then sorted on its own.
     """
-
-    def counted(keys: Array, shift: int, values: int) -> tuple[Array, Array]:
-        order, starts = np.empty(len(keys), np.int32), np.zeros(values + 2, np.int32)
-        grid.sort(keys, shift, starts, order)
-        return order[: starts[-1]], starts[:-1]
-
     if count <= 4 << _PART_BITS:
-        return counted(buckets, 0, count)
-    order, edges = counted(buckets, _PART_BITS, count >> _PART_BITS)
+        return _counting_sort(buckets, 0, count)
+    order, part_starts = _counting_sort(buckets, _PART_BITS, count >> _PART_BITS)
     starts = np.full(count + 1, len(order), np.int32)
 
-    def finish(part: slice) -> None:
-        first, last = edges[part.start >> _PART_BITS :][:2]
-        rows = order[first:last]
-        within, own = counted(buckets.take(rows) - part.start, 0, 1 << _PART_BITS)
-        rows[:], starts[part] = rows.take(within), own[:-1] + first
+    def sort_part(part: slice) -> None:
+        index = part.start >> _PART_BITS
+        first, end = part_starts[index : index + 2]
+        rows = order[first:end]
+        keys = buckets.take(rows) - part.start
+        local_order, local_starts = _counting_sort(keys, 0, 1 << _PART_BITS)
+        rows[:] = rows.take(local_order)
+        starts[part] = local_starts[:-1] + first
 
-    _each(finish, count, 1 << _PART_BITS)
+    _in_blocks(sort_part, count, 1 << _PART_BITS)
     return order, starts
 
 
 def _most_similar(many: Array, few: Array) -> tuple[Array, Array]:
-    """For each row of one, the row of the other with the greatest dot product; the first, among equals."""
-    best = np.empty(len(many), np.int32)
+    """For each row of `many`, the row of `few` with the greatest dot product; and the reverse.
 
-    def compare(share: slice) -> tuple[Array, Array]:
-        bits, rows = np.full(len(few), -1, np.int32), np.zeros(len(few), np.int32)
-        products = np.empty((256, len(few)), np.float32)
-        for first in range(share.start, share.stop, len(products)):
-            some = many[first : min(first + len(products), share.stop)]
-            similar = np.matmul(some, few.T, out=products[: len(some)])
-            matches.keep_best(similar.view(np.int32), first, best[first:], bits, rows)
-        return bits, rows
+    Among equals, the first wins. Threads share out the rows of `many`.
+    """
+    best_of_many = np.empty(len(many), np.int32)
 
-    bits, rows = zip(
-        *_each(compare, len(many), 256 * -(-len(many) // (256 * thread_count()))), strict=True
-    )
-    return best, np.take_along_axis(np.array(rows), np.argmax(bits, axis=0)[None], 0)[0]
+    def compare(part: slice) -> tuple[Array, Array]:
+        best_bits = np.full(len(few), -1, np.int32)
+        best_rows = np.zeros(len(few), np.int32)
+        products = np.empty((_PRODUCT_ROWS, len(few)), np.float32)
+        for first in range(part.start, part.stop, _PRODUCT_ROWS):
+            block = many[first : min(first + _PRODUCT_ROWS, part.stop)]
+            bits = np.matmul(block, few.T, out=products[: len(block)]).view(np.int32)
+            correspondences.keep_best(bits, first, best_of_many[first:], best_bits, best_rows)
+        return best_bits, best_rows
+
+    products_per_thread = math.ceil(len(many) / (_PRODUCT_ROWS * thread_count()))
+    results = _in_blocks(compare, len(many), _PRODUCT_ROWS * products_per_thread)
+    bits_by_part, rows_by_part = zip(*results, strict=True)
+    best_part = np.argmax(bits_by_part, axis=0)
+    return best_of_many, np.array(rows_by_part)[best_part, np.arange(len(few))]

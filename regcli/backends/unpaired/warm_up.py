@@ -1,6 +1,7 @@
-"""A second process that compiles the later loops of a first unpaired job, while the job compiles the earlier ones.
+"""Compiling on two cores during the first unpaired job.
 
-Numba compiles on one core. The two processes share only the cache, so whatever this one fails to do, the job does.
+Numba compiles on one core, so a second process compiles the job's later loops while the job
+compiles its earlier ones. They share only the cache: the job compiles whatever it does not find.
 """
 
 from __future__ import annotations
@@ -36,34 +37,37 @@ _PROGRAM = (
 
 @functools.cache
 def begin() -> None:
+    """Start the second process, if it can help. It ends with this one at the latest."""
     import subprocess
 
-    is_python = (
-        os.path.basename(sys.executable or "").lower().startswith("python")
-    )  # and not a program that embeds it
-    if is_python and thread_count() > 1 and not cache.why_unwritable():
-        env, nowhere = (
-            os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-            subprocess.DEVNULL,
+    # In a program that embeds Python, `sys.executable` may be that program.
+    is_python = os.path.basename(sys.executable or "").lower().startswith("python")
+    if not is_python or thread_count() == 1 or cache.why_unwritable():
+        return
+    with contextlib.suppress(OSError):
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-c", _PROGRAM],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
         )
-        with contextlib.suppress(OSError):
-            command = sys.executable, "-P", "-c", _PROGRAM
-            child = subprocess.Popen(
-                command, stdin=nowhere, stdout=nowhere, stderr=nowhere, env=env
-            )
-            atexit.register(child.wait)
-            atexit.register(child.kill)
+        atexit.register(child.wait)
+        atexit.register(child.kill)  # exit handlers run in reverse order
 
 
 def use_later_loops(backend: ScanBackend) -> None:
-    shape, point, pose = Shape.of(1, 1.0), np.zeros((1, 3), np.float32), poses.of([Sim3()])
-    empty = Surface(Grid(point, np.zeros(2 * shape.rows + 1, np.int32), shape), point, 1.0)
-    backend.sums(
-        IcpSettings(empty, empty, Model(), layout.GICP, LOSSES["l2"], 1.0, (1.0, 1.0), 0.0),
-        pose[0],
-        [layout.GICP],
+    """Run those loops on a surface of one point, with the argument types of a real job."""
+    shape = Shape.of(1, 1.0)
+    point = np.zeros((1, 3), np.float32)
+    starts = np.zeros(2 * shape.rows + 1, np.int32)
+    surface = Surface(Grid(point, starts, shape), normals=point, voxel=1.0)
+    identity = poses.of([Sim3()])
+    settings = IcpSettings(
+        surface, surface, Model(), layout.GICP, LOSSES["l2"], 1.0, (1.0, 1.0), 0.0
     )
-    backend.propose(
-        np.zeros((layout.MATCH, 1), np.float32), np.ones(1), Compatibility(1.0), Model()
-    )
-    backend.contact(empty, empty, pose, 1)
+    correspondences = np.zeros((layout.MATCH, 1), np.float32)
+
+    backend.sums(settings, identity[0], [layout.GICP])
+    backend.propose(correspondences, np.ones(1), Compatibility(1.0), Model())
+    backend.contact(surface, surface, identity, 1)
