@@ -1,4 +1,4 @@
-"""What only a real GPU shows: uploads, torch's memory and streams, the cache, and sizes past 32 bits."""
+"""What needs a real GPU: uploads, torch's memory and streams, the cache, and sizes past 32 bits."""
 
 import json
 import os
@@ -40,10 +40,10 @@ def test_tensors_are_used_in_place_on_the_callers_stream(gpu):
     source, target = pair(count=3_000_000, wrong=0.2)
     with torch.cuda.stream(torch.cuda.Stream()):
         tensors = [torch.tensor(points, device="cuda") for points in (source, target * 0)]
-        due = torch.tensor(target, device="cuda")
+        expected = torch.tensor(target, device="cuda")
         gpu.card.take_peak()
         torch.cuda._sleep(200_000_000)
-        tensors[1].copy_(due)  # still queued when align starts
+        tensors[1].copy_(expected)  # still queued when align starts
         result = regcli.align(*tensors, weights=torch.ones(len(source), device="cuda"))
     assert miss(result.transform, TRUTH, source) < 1e-4
     assert gpu.card.take_peak() <= 64e6
@@ -66,14 +66,12 @@ def test_more_than_2_to_the_31_coordinates(gpu):
 
 @pytest.mark.whole_gpu
 def test_more_than_2_to_the_31_coordinates_without_pairs(gpu):
-    """Every row is a point of the landscape, so that the grid and its searches pass 32 bits as well."""
+    """Every row is a point of the terrain, so that the grid and its searches pass 32 bits too."""
     torch = pytest.importorskip("torch")
     if gpu.card.memory()[0] < 70e9:
         pytest.skip("needs 70 GB of free GPU memory")
-    truth, small = (
-        Sim3(1.0, rotation_about([0, 0, 0.01]), np.array([0.002, 0, 0])),
-        terrain(200_000, 1),
-    )
+    truth = Sim3(1.0, rotation_about([0, 0, 0.01]), np.array([0.002, 0, 0]))
+    small = terrain(200_000, 1)
     large = torch.tensor(terrain(7_200_000, 2), dtype=torch.float32, device="cuda").repeat(100, 1)
     for clouds in ((truth.inverse().apply(small), large), (large, truth.apply(small))):
         result = regcli.align(*clouds, pairing="none", init="identity")
@@ -86,17 +84,14 @@ def test_more_than_2_to_the_31_coordinates_without_pairs(gpu):
 def test_on_a_full_gpu_pairs_stream_and_scans_fall_back_or_say_why(gpu):
     source, target = pair(count=12_000_000, wrong=0.2)
     scans = terrain(12_000_000, 1), terrain(12_000_000, 2)
-    due = regcli.align(source, target, device="cuda")
-    regcli.align(
-        scans[0][:50_000], scans[1][:50_000], pairing="none", init="identity", device="cuda"
-    )  # loads kernels
+    expected = regcli.align(source, target, device="cuda")
+    # Load the kernels while there is room.
+    regcli.align(*(scan[:50_000] for scan in scans), pairing="none", init="identity", device="cuda")
     gpu.card.take_peak()
     hog = gpu.empty(gpu.card.memory()[0] - (160 << 20), "u1")
     try:
-        assert (
-            miss(regcli.align(source, target, device="cuda").transform, due.transform, source)
-            < 1e-6 * 20
-        )
+        streamed = regcli.align(source, target, device="cuda")
+        assert miss(streamed.transform, expected.transform, source) < 1e-6 * 20
         with pytest.raises(
             MachineError, match=r"cannot provide another .* out of memory.*--device cpu"
         ):
@@ -117,7 +112,10 @@ def test_running_out_of_memory_is_an_error_that_leaves_the_gpu_usable(gpu):
 
 def test_a_warm_cache_needs_neither_torch_nor_triton():
     assert cli("align", *SAMPLE, "--device", "cuda").returncode == 0
-    program = "import sys, regcli; regcli.align(*sys.argv[1:], device='cuda'); print({'torch', 'triton'} & set(sys.modules))"
+    program = (
+        "import sys, regcli; regcli.align(*sys.argv[1:], device='cuda'); "
+        "print({'torch', 'triton'} & set(sys.modules))"
+    )
     assert subprocess.check_output([sys.executable, "-c", program, *SAMPLE], text=True) == "set()\n"
 
 
@@ -136,13 +134,15 @@ def test_with_an_unwritable_cache_auto_falls_back_and_cuda_compiles(tmp_path):
 
 @pytest.mark.parametrize("method", ["sim3", "se3"])
 def test_the_drop_in_matches_the_original(method):
-    if not (original := SHARED / "originals" / "da3_alignment.py").exists():
+    original = SHARED / "originals" / "da3_alignment.py"
+    if not original.exists():
         pytest.skip("Depth-Anything-3's file is not beside the checkout")
-    # With any tolerance the original stops whenever two of its float32 costs happen to be equal, which varies by run.
-    arrays, options = make_pairs(1_000_000), {"max_iters": 5, "tol": 0.0, "align_method": method}
-    due = align_peers.load_outside(str(original))(*arrays, **options)
-    for ours, theirs in zip(
-        compat.robust_weighted_estimate_sim3_triton(*arrays, **options), due, strict=True
-    ):
+    # With any tolerance, the original stops whenever two of its float32 costs happen to be equal,
+    # which varies by run.
+    options = {"max_iters": 5, "tol": 0.0, "align_method": method}
+    arrays = make_pairs(1_000_000)
+    expected = align_peers.load_outside(str(original))(*arrays, **options)
+    found = compat.robust_weighted_estimate_sim3_triton(*arrays, **options)
+    for ours, theirs in zip(found, expected, strict=True):
         assert type(ours) is type(theirs)
         np.testing.assert_allclose(ours, theirs, atol=1e-5, rtol=0)

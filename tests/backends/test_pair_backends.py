@@ -1,10 +1,12 @@
 """Numba and the real Triton kernels against the NumPy reference."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from helpers import TRUTH, miss, pair
-from regcli.backends.paired import gpu as pairs_triton
+from regcli.backends.paired import gpu as paired_gpu
 from regcli.backends.paired.base import Pairs, State
 from regcli.backends.paired.cpu import NumbaPairs
 from regcli.backends.paired.gpu import TritonPairs
@@ -26,20 +28,18 @@ def backend(request):
 
 
 def messy(count=1301, dtype="f4", weighted=True):
+    """Pairs with outliers, in which rows 200 to 206 are each left out for some cause."""
     source, target = pair(1, count, wrong=0.1, noise=0.02)
     weights = np.random.default_rng(2).uniform(0.1, 2, count)
-    source[200], target[201, 1], target[202], source[203], weights[204], weights[205] = (
-        np.nan,
-        np.inf,
-        0,
-        0,
-        0,
-        np.nan,
-    )
+    source[200] = np.nan
+    target[201, 1] = np.inf
+    target[202] = 0
+    source[203] = 0
+    weights[204] = 0
+    weights[205] = np.nan
     source[206] = np.finfo("f4").max
-    return Pairs(
-        source.astype(dtype), target.astype(dtype), weights.astype(dtype) if weighted else None
-    )
+    weights = weights.astype(dtype) if weighted else None
+    return Pairs(source.astype(dtype), target.astype(dtype), weights)
 
 
 def fit(backend, loss="huber", model=Model(), refits=2, start=None, tolerance=0.0):  # noqa: B008
@@ -48,9 +48,28 @@ def fit(backend, loss="huber", model=Model(), refits=2, start=None, tolerance=0.
 
 @pytest.mark.parametrize("loss", LOSSES)
 def test_every_loss_matches_the_reference(backend, loss):
-    np.testing.assert_allclose(
-        fit(backend(messy()), loss).values, fit(NumpyPairs(messy()), loss).values, 1e-11, 1e-11
-    )
+    found = fit(backend(messy()), loss)
+    expected = fit(NumpyPairs(messy()), loss)
+    np.testing.assert_allclose(found.values, expected.values, 1e-11, 1e-11)
+
+
+def test_every_loss_has_a_code_of_its_own():
+    assert sorted(loss.code for loss in LOSSES.values()) == list(layout.LOSS_CODES)
+
+
+@pytest.mark.parametrize("code", [-1, len(layout.LOSS_CODES)])
+def test_a_loss_with_an_unknown_code_cannot_be_made(code):
+    with pytest.raises(ValueError, match=f"no loss with the code {code}"):
+        replace(LOSSES["cauchy"], code=code)
+
+
+def test_a_listed_loss_whose_kernel_lacks_a_formula_gives_nan(backend, monkeypatch):
+    code = len(layout.LOSS_CODES)
+    monkeypatch.setattr(layout, "LOSS_CODES", range(code + 1))
+    loss = replace(LOSSES["cauchy"], code=code)
+    state = irls(backend(messy()), State.at(TRUTH, np.zeros(3)), loss, 2.0, Model(), 2, 0.0)
+    assert state.status == layout.STALLED
+    assert np.isnan(state.first_weight)
 
 
 @pytest.mark.parametrize(
@@ -66,8 +85,9 @@ def test_every_loss_matches_the_reference(backend, loss):
 )
 def test_every_model_matches_the_reference(backend, model):
     pairs = messy(dtype="f8", weighted=False)
-    found, due = (fit(make(pairs), model=model, refits=1) for make in (backend, NumpyPairs))
-    np.testing.assert_allclose(found.values, due.values, 1e-11, 1e-11)
+    found = fit(backend(pairs), model=model, refits=1)
+    expected = fit(NumpyPairs(pairs), model=model, refits=1)
+    np.testing.assert_allclose(found.values, expected.values, 1e-11, 1e-11)
 
 
 @pytest.mark.parametrize(
@@ -109,39 +129,41 @@ def test_the_first_fit_finds_rare_usable_rows(backend):
 
 
 def test_statistics_are_those_of_the_residuals(backend):
-    solver, pairs = backend(messy()), messy()
+    pairs = messy()
+    solver = backend(messy())
     solver.begin(State.at(TRUTH, np.zeros(3)))
     statistics, causes = summarise(solver.tally, 0.1)
     assert causes.tolist() == [1294, 4, 2, 1, 0]
     used = np.r_[:200, 207:1301]
-    due = np.linalg.norm(TRUTH.apply(pairs.source[used]) - pairs.target[used], axis=1)
+    expected = np.linalg.norm(TRUTH.apply(pairs.source[used]) - pairs.target[used], axis=1)
     figures = [
-        np.sqrt(np.mean(due**2)),
-        due.mean(),
-        np.median(due),
-        np.percentile(due, 95),
-        due.max(),
+        np.sqrt(np.mean(expected**2)),
+        expected.mean(),
+        np.median(expected),
+        np.percentile(expected, 95),
+        expected.max(),
         0.1,
+        np.mean(expected <= 0.1),
+        np.sqrt(np.mean(expected[expected <= 0.1] ** 2)),
     ]
-    figures += [np.mean(due <= 0.1), np.sqrt(np.mean(due[due <= 0.1] ** 2))]
     np.testing.assert_allclose(list(vars(statistics).values())[:-1], figures, rtol=2e-7)
-    assert (
-        statistics.histogram.counts
-        == np.histogram(due.astype("f4"), statistics.histogram.edges)[0].tolist()
-    )
-    assert sum(statistics.histogram.counts) == len(due)
-    np.testing.assert_allclose(solver.residuals()[used], due, rtol=2e-7)
+    counts, _ = np.histogram(expected.astype("f4"), statistics.histogram.edges)
+    assert statistics.histogram.counts == counts.tolist()
+    assert sum(statistics.histogram.counts) == len(expected)
+    np.testing.assert_allclose(solver.residuals()[used], expected, rtol=2e-7)
     assert solver.residuals()[200:207].tolist() == [-1, -1, -2, -2, -3, -1, -1]
 
 
 def test_float32_lanes_stay_within_a_millionth(device, monkeypatch):
-    monkeypatch.setattr(pairs_triton, "SINGLE_FROM_ROWS", 0)
-    found, due = fit(TritonPairs(messy(), device)), fit(NumpyPairs(messy()))
-    assert 0 < miss(found.transform, due.transform, pair()[0]) < 1e-6 * 20
+    monkeypatch.setattr(paired_gpu, "SINGLE_FROM_ROWS", 0)
+    found = fit(TritonPairs(messy(), device))
+    expected = fit(NumpyPairs(messy()))
+    assert 0 < miss(found.transform, expected.transform, pair()[0]) < 1e-6 * 20
 
 
 def test_rows_are_gathered_from_device_memory(device):
-    pairs, rows = messy(), np.array([7, 1300, 0, 200, 7])
+    pairs = messy()
+    rows = np.array([7, 1300, 0, 200, 7])
     solver = TritonPairs(Pairs(*map(device.upload, pairs.arrays)), device)
     for found, array in zip(solver.take(rows), pairs.arrays, strict=True):
         np.testing.assert_array_equal(found, array[rows])

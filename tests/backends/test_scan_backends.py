@@ -1,4 +1,4 @@
-"""Each step for clouds without pairs: the CPU against brute force, and the Triton kernels against the CPU."""
+"""Each step for clouds without pairs: the CPU against brute force, and Triton against the CPU."""
 
 from dataclasses import replace
 
@@ -7,27 +7,29 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from regcli.backends.unpaired import gpu as scans_triton
+from regcli.backends.unpaired import gpu as unpaired_gpu
 from regcli.backends.unpaired import poses as pose_rows
 from regcli.backends.unpaired.base import Compatibility, IcpSettings, Order, Shape
 from regcli.backends.unpaired.cpu import NumbaScans
 from regcli.backends.unpaired.gpu import TritonScans
 from regcli.bench.scenes import terrain
 from regcli.core.losses import LOSSES
+from regcli.core.options import ICP_METHODS
 from regcli.core.procrustes import RIGID, Model
 from regcli.core.sim3 import Sim3, rotation_about
 from regcli.registration.residuals import summarise_values
 from regcli.registration.unpaired.icp import icp
 from regcli_kernels import layout
 
-CPU, VOXEL = NumbaScans(), 0.025
+CPU = NumbaScans()
+VOXEL = 0.025
 MOVE = Sim3(1.0, rotation_about([0, 0, 0.03]), np.array([0.004, -0.006, 0.003]))
 
 
 @pytest.fixture(params=["numba", "interpreter", pytest.param("gpu", marks=pytest.mark.gpu)])
 def backend(request, monkeypatch):
     if request.param == "interpreter":  # its time goes by the number of programs
-        monkeypatch.setattr(scans_triton, "_QUERIES", 256)
+        monkeypatch.setattr(unpaired_gpu, "_QUERIES", 256)
     return CPU if request.param == "numba" else TritonScans(request.getfixturevalue(request.param))
 
 
@@ -38,17 +40,16 @@ def patch(seed, count=700):
 def surfaces(backend):
     """A pair that `MOVE` aligns, with a made-up nonplanarity."""
     clouds = MOVE.inverse().apply(patch(1)), patch(2)
-    pair = [
-        backend.surface(backend.put(CPU.voxel_downsample(cloud.astype("f4"), VOXEL)), VOXEL)
-        for cloud in clouds
-    ]
-    return [
-        replace(surface, nonplanarity=backend.put(np.linspace(0, 1, len(surface))))
-        for surface in pair
-    ]
+    pair = []
+    for cloud in clouds:
+        points = CPU.voxel_downsample(cloud.astype("f4"), VOXEL)
+        surface = backend.surface(backend.put(points), VOXEL)
+        nonplanarity = backend.put(np.linspace(0, 1, len(surface)))
+        pair.append(replace(surface, nonplanarity=nonplanarity))
+    return pair
 
 
-def apart(a, b):
+def pairwise_distances(a, b):
     return np.linalg.norm(a[:, None].astype(float) - b, axis=2)
 
 
@@ -67,11 +68,8 @@ def test_loading_centres_and_counts_what_is_left_out(backend, dtype):
     if dtype != "i2":
         data[0, 1], data[299, 2] = np.nan, np.inf
     points, left_out = backend.load(data, np.array([500.0, 400.0, 300.0]), 50.0)
-    expected = np.where(
-        (np.isfinite(data).all(axis=1) & data.any(axis=1))[:, None],
-        (data - [500, 400, 300]) / 50,
-        np.nan,
-    )
+    used = np.isfinite(data).all(axis=1) & data.any(axis=1)
+    expected = np.where(used[:, None], (data - [500, 400, 300]) / 50, np.nan)
     np.testing.assert_allclose(backend.host(points), expected, rtol=1e-6)
     assert left_out().tolist() == [0 if dtype == "i2" else 2, 3]
 
@@ -90,45 +88,40 @@ def test_occupancy_counts_voxels(backend, stride):
 
 
 @pytest.mark.parametrize("slots", [64, 1 << 19])
-def test_thinning_gives_centroids_in_order_of_first_appearance(backend, slots, monkeypatch):
+def test_downsampling_gives_centroids_in_order_of_first_appearance(backend, slots, monkeypatch):
     monkeypatch.setattr(backend, "_first_slots", slots)
-    monkeypatch.setattr(scans_triton, "_SHORT_PREFIX", slots)
+    monkeypatch.setattr(unpaired_gpu, "_SHORT_PREFIX", slots)
     points = patch(0, 300)
-    points[[0, 17]], points[40] = np.nan, 1e9
+    points[[0, 17]] = np.nan
+    points[40] = 1e9
     usable = points[np.abs(points[:, 0]) < 1]
     cells = np.floor(usable * np.float32(1 / VOXEL))
-    expected = [
-        usable[(cells == cells[k]).all(axis=1)].mean(axis=0)
-        for k in sorted(np.unique(cells, True, axis=0)[1])
-    ]
-    np.testing.assert_allclose(
-        backend.host(backend.voxel_downsample(backend.put(points), VOXEL)), expected, atol=1e-7
-    )
+    _, firsts = np.unique(cells, return_index=True, axis=0)
+    expected = [usable[(cells == cells[k]).all(axis=1)].mean(axis=0) for k in sorted(firsts)]
+    found = backend.voxel_downsample(backend.put(points), VOXEL)
+    np.testing.assert_allclose(backend.host(found), expected, atol=1e-7)
 
 
 def test_prefix_sums_span_blocks(device, monkeypatch):
     values = np.random.default_rng(0).integers(9, size=5000).astype("i4")
     for short in (0, 1 << 16):
-        monkeypatch.setattr(scans_triton, "_SHORT_PREFIX", short)
-        assert device.download(
-            TritonScans(device)._prefix_sums(device.upload(values))
-        ).tolist() == [
-            0,
-            *values.cumsum(),
-        ]
+        monkeypatch.setattr(unpaired_gpu, "_SHORT_PREFIX", short)
+        sums = TritonScans(device)._prefix_sums(device.upload(values))
+        assert device.download(sums).tolist() == [0, *values.cumsum()]
 
 
 def check_neighbours(backend, points, radius):
     grid = backend.grid(backend.put(points), radius)
-    ordered, found = backend.host(grid.points), backend.host(backend.neighbours(grid, radius))
+    ordered = backend.host(grid.points)
     np.testing.assert_array_equal(ordered, CPU.grid(points, radius).points)
-    distances = np.pad(
-        apart(ordered, ordered), ((0, 0), (0, layout.NEIGHBOURS)), constant_values=np.inf
-    )
+
+    # With this padding, row -1 is infinitely far.
+    padding = (0, 0), (0, layout.NEIGHBOURS)
+    distances = np.pad(pairwise_distances(ordered, ordered), padding, constant_values=np.inf)
+    rows = backend.host(backend.neighbours(grid, radius))
+    found = np.take_along_axis(distances, rows, 1)
     expected = np.sort(distances, axis=1)[:, : layout.NEIGHBOURS]
-    np.testing.assert_allclose(
-        *np.minimum([np.take_along_axis(distances, found, 1), expected], radius), rtol=1e-5
-    )
+    np.testing.assert_allclose(np.minimum(found, radius), np.minimum(expected, radius), rtol=1e-5)
 
 
 def test_the_nearest_neighbours_are_exact(backend):
@@ -149,7 +142,7 @@ def test_distances_are_exact_through_every_round(backend):
     found, spread = backend.distances(
         backend.put(source), backend.put(target), pose_rows.of([MOVE])[0], [0.005, 0.015]
     )
-    distances = np.nan_to_num(apart(MOVE.apply(source), target), nan=np.inf)
+    distances = np.nan_to_num(pairwise_distances(MOVE.apply(source), target), nan=np.inf)
     near = distances.min(axis=1) < 0.015
     assert 10 < near.sum() < 95
     np.testing.assert_allclose(found, np.where(near, distances.min(axis=1), np.nan), atol=1e-7)
@@ -159,43 +152,42 @@ def test_distances_are_exact_through_every_round(backend):
     )
 
 
-def test_a_normal_is_the_thinnest_axis_and_a_line_has_none(backend):
-    points = np.vstack([patch(0, 100), np.linspace((1, 1, 1), (1.1, 1, 1), 9), [[5, 5, 5]]]).astype(
-        "f4"
-    )
+def test_a_normal_is_the_axis_of_least_variance_and_a_line_has_none(backend):
+    line = np.linspace((1, 1, 1), (1.1, 1, 1), 9)
+    points = np.vstack([patch(0, 100), line, [[5, 5, 5]]]).astype("f4")
     grid = backend.grid(backend.put(points), 0.08)
     neighbours = backend.neighbours(grid, 0.08)
-    normals, ordered = backend.host(backend.normals(grid, neighbours)), backend.host(grid.points)
+    normals = backend.host(backend.normals(grid, neighbours))
+    ordered = backend.host(grid.points)
     for point, rows, normal in zip(ordered, backend.host(neighbours), normals, strict=True):
         if point[0] > 0.9 or (rows >= 0).sum() < layout.FEWEST_NEIGHBOURS:
             assert not normal.any()
         else:
-            assert (
-                abs(np.linalg.eigh(np.cov(ordered[rows[rows >= 0]].T))[1][:, 0] @ normal) > 0.9999
-            )
+            _, axes = np.linalg.eigh(np.cov(ordered[rows[rows >= 0]].T))
+            assert abs(axes[:, 0] @ normal) > 0.9999
 
 
 def test_descriptors_ignore_the_pose_and_the_signs_of_normals():
-    surface, turn = surfaces(CPU)[1], Sim3(1.0, rotation_about([1, 2, 3]), np.ones(3))
-    turned = CPU.surface(turn.apply(surface.grid.points).astype("f4"), VOXEL)
-    turned.normals[::2] *= -1
-    same_point = apart(turn.apply(surface.grid.points), turned.grid.points).argmin(axis=1)
-    (descriptors, nonplanarity), (same, same_relief) = CPU.describe(surface), CPU.describe(turned)
-    np.testing.assert_allclose(same[same_point], descriptors, atol=0.01)
-    np.testing.assert_allclose(same_relief[same_point], nonplanarity, atol=0.001)
+    surface = surfaces(CPU)[1]
+    moved_points = Sim3(1.0, rotation_about([1, 2, 3]), np.ones(3)).apply(surface.grid.points)
+    moved = CPU.surface(moved_points.astype("f4"), VOXEL)
+    moved.normals[::2] *= -1
+    same_point = pairwise_distances(moved_points, moved.grid.points).argmin(axis=1)
+    descriptors, nonplanarity = CPU.describe(surface)
+    moved_descriptors, moved_nonplanarity = CPU.describe(moved)
+    np.testing.assert_allclose(moved_descriptors[same_point], descriptors, atol=0.01)
+    np.testing.assert_allclose(moved_nonplanarity[same_point], nonplanarity, atol=0.001)
     np.testing.assert_allclose(np.linalg.norm(descriptors, axis=1), 1, atol=1e-4)
 
 
-def test_a_plane_has_no_relief():
+def test_a_plane_has_no_nonplanarity():
     flat = CPU.surface(CPU.voxel_downsample(patch(0) * np.float32([1, 1, 0]), VOXEL), VOXEL)
     assert CPU.describe(flat)[1].max() < 0.003 < np.median(CPU.describe(surfaces(CPU)[0])[1])
 
 
 def test_descriptors_equal_the_cpus(device):
-    backend, points = (
-        TritonScans(device),
-        np.vstack([CPU.voxel_downsample(patch(0), 0.04), np.ones((1, 3), "f4")]),
-    )
+    backend = TritonScans(device)
+    points = np.vstack([CPU.voxel_downsample(patch(0), 0.04), np.ones((1, 3), "f4")])
     found = backend.describe(backend.surface(backend.put(points), 0.025))
     for ours, expected in zip(found, CPU.describe(CPU.surface(points, 0.025)), strict=True):
         assert expected.any()
@@ -203,20 +195,16 @@ def test_descriptors_equal_the_cpus(device):
 
 
 def test_each_query_gets_its_most_similar_descriptor(backend):
-    pair, rng = surfaces(backend), np.random.default_rng(0)
+    pair = surfaces(backend)
+    rng = np.random.default_rng(0)
     (p, n), (q, m) = ((backend.host(s.grid.points), backend.host(s.normals)) for s in pair)
-    a, b = (
-        rng.integers(8, size=(len(s), layout.DESCRIPTOR)).astype("f2") for s in pair
-    )  # exact sums, with ties
-    described = tuple(
-        x.astype("f4") if backend is CPU else backend._device.upload(x) for x in (a, b)
-    )
+    # Small integers give exact sums, with ties.
+    a, b = (rng.integers(8, size=(len(s), layout.DESCRIPTOR)).astype("f2") for s in pair)
+    described = [x.astype("f4") if backend is CPU else backend._device.upload(x) for x in (a, b)]
     pair = [replace(surface, descriptors=own) for surface, own in zip(pair, described, strict=True)]
     similar = a.astype(float) @ b.T
-    i, j = (
-        np.r_[np.arange(len(a)), similar.argmax(axis=0)],
-        np.r_[similar.argmax(axis=1), np.arange(len(b))],
-    )
+    i = np.r_[np.arange(len(a)), similar.argmax(axis=0)]
+    j = np.r_[similar.argmax(axis=1), np.arange(len(b))]
     for order in (Order(0, len(i), 1, 5), Order(len(a), len(b), len(b) - 1, 0)):
         queries = order.first + (np.arange(order.size) * order.step + order.offset) % order.size
         expected = np.hstack([p[i], n[i], q[j], m[j]])[queries].T
@@ -224,106 +212,121 @@ def test_each_query_gets_its_most_similar_descriptor(backend):
 
 
 @pytest.mark.parametrize("model", [RIGID, Model(), Model(up=2)], ids=["se3", "sim3", "yaw"])
-def test_a_group_grows_around_a_right_match(backend, model):
-    rng, truth = (
-        np.random.default_rng(0),
-        Sim3(1.0 if model is RIGID else 1.5, rotation_about([0, 0, 2]), np.ones(3)),
-    )
+def test_a_group_grows_around_a_right_correspondence(backend, model):
+    rng = np.random.default_rng(0)
+    truth = Sim3(1.0 if model is RIGID else 1.5, rotation_about([0, 0, 2]), np.ones(3))
     p, n = rng.normal(size=(2, 300, 3))
     n /= np.linalg.norm(n, axis=1, keepdims=True)
     right = np.arange(300) % 10 == 0
-    partner = np.where(right, np.arange(300), np.arange(300) - 3)
-    table = np.hstack([p, n, truth.apply(p)[partner], -n[partner] @ truth.rotation.T]).T
+    target_row = np.where(right, np.arange(300), np.arange(300) - 3)
+    table = np.hstack([p, n, truth.apply(p)[target_row], -n[target_row] @ truth.rotation.T]).T
     table[:, 2] = np.nan
-    matches = backend.put(table)
-    poses, counts = backend.propose(matches, np.full(3, truth.scale), Compatibility(0.02), model)
+    table = backend.put(table)
+    poses, counts = backend.propose(table, np.full(3, truth.scale), Compatibility(0.02), model)
     np.testing.assert_allclose(pose_rows.sim3(poses[0]).matrix, truth.matrix, atol=1e-5)
     assert counts[0] == 30 and counts[1] < 4 and counts[2] == 0 and np.isnan(poses[2, 0])
-    assert backend.agreeing(matches, poses[::2].copy(), 0.04).tolist() == [
-        right.tolist(),
-        [False] * 300,
-    ]
+    inliers = backend.agreeing(table, poses[::2].copy(), 0.04)
+    assert inliers.tolist() == [right.tolist(), [False] * 300]
 
 
-def test_contact_tells_hits_from_clashes(backend):
+def test_contact_tells_hits_from_conflicts(backend):
     poses = pose_rows.of(
         [MOVE, Sim3(translation=np.array([0, 0, 2 * VOXEL])) @ MOVE, Sim3(translation=np.ones(3))]
     )
-    on, above, away = sums = backend.contact(*surfaces(backend), poses, 2)
+    sums = backend.contact(*surfaces(backend), poses, 2)
+    on, above, away = sums
     np.testing.assert_allclose(sums, CPU.contact(*surfaces(CPU), poses, 2), atol=1e-3)
     assert on[layout.HITS] > 0.8 * on[layout.COVERED] > 30 and on[layout.CONFLICTS] == 0
     assert above[layout.CONFLICTS] > 0.8 * above[layout.COVERED] > 20 and not away.any()
 
 
-def descent(backend, **changes):
+def icp_settings(backend, **changes):
     plain = IcpSettings(
         *surfaces(backend), RIGID, layout.GICP, LOSSES["tukey"], 3 * VOXEL, (VOXEL / 5, VOXEL), 1e-5
     )
     return replace(plain, **changes)
 
 
-@pytest.mark.parametrize(
-    ("method", "loss"),
-    [(layout.GICP, "tukey"), (layout.PLANE, "huber"), (layout.POINT, "gm"), (layout.CROSSED, "l2")],
-)
-def test_an_icp_pass_sums_the_normal_equations(backend, method, loss):
-    start, width = Sim3(1.05, np.eye(3), np.array([0.01, 0.0, 0.0])), 0.02
-    poses = pose_rows.of([start])
-    poses[:, layout.WIDTH] = width
-    (sums,) = backend.sums(descent(backend, loss=LOSSES[loss], stride=2), poses[0], [method])
+def weight_matrix(method, n, m):
+    """Each ICP method's formula, for the source's normal n and the target's normal m."""
+    identity = np.eye(3)
+    covariance = 2 * identity - (1 - layout.THINNESS) * (np.outer(n, n) + np.outer(m, m))
+    gicp = layout.THINNESS * (2 * np.linalg.inv(covariance) - identity)
+    formulas = {
+        layout.GICP: gicp + layout.TANGENT_WEIGHT * identity,
+        layout.PLANE: np.outer(m, m),
+        layout.POINT: identity,
+        layout.CROSSED: (n @ m) * (np.outer(n, m) + np.outer(m, n)) / 2,
+    }
+    return formulas[method]
+
+
+def running_pose(transform, width):
+    pose = pose_rows.of([transform])[0]
+    pose[layout.WIDTH] = width
+    return pose
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_an_icp_pass_sums_the_normal_equations_of_every_method(backend, loss):
+    start = Sim3(1.05, np.eye(3), np.array([0.01, 0.0, 0.0]))
+    width = 0.02
+    # CROSSED's squared errors can be negative, so it is used with the L2 loss only.
+    methods = layout.METHOD_CODES if loss == "l2" else list(ICP_METHODS.values())
+    settings = icp_settings(backend, loss=LOSSES[loss], stride=2)
+    sums = backend.sums(settings, running_pose(start, width), methods)
+
     source, target = surfaces(CPU)
-    expected = np.zeros((8, 8))
-    for p, n in zip(
-        start.apply(source.grid.points[::2]), source.normals[::2].astype(float), strict=True
-    ):
+    points = start.apply(source.grid.points[::2])
+    expected = np.zeros((len(methods), 8, 8))
+    for p, n in zip(points, source.normals[::2].astype(float), strict=True):
         j = np.linalg.norm(target.grid.points - p, axis=1).argmin()
-        error, m, arm = (
-            target.grid.points[j] - p,
-            target.normals[j].astype(float),
-            p - start.translation,
-        )
-        covariance = 2 * np.eye(3) - (1 - layout.THINNESS) * (np.outer(n, n) + np.outer(m, m))
-        metric = {
-            layout.GICP: layout.THINNESS * (2 * np.linalg.inv(covariance) - np.eye(3))
-            + layout.TANGENT_WEIGHT * np.eye(3),
-            layout.PLANE: np.outer(m, m),
-            layout.POINT: np.eye(3),
-            layout.CROSSED: (n @ m) * (np.outer(n, m) + np.outer(m, n)) / 2,
-        }[method]
+        error = target.grid.points[j] - p
+        arm = p - start.translation
         columns = np.column_stack([*np.cross(np.eye(3), arm), np.eye(3), arm + error / 2, error])
-        u = error @ metric @ error / (width * LOSSES[loss].delta_share) ** 2
-        expected += LOSSES[loss].weight(u) * columns.T @ metric @ columns
+        for k, method in enumerate(methods):
+            metric = weight_matrix(method, n, target.normals[j].astype(float))
+            u = error @ metric @ error / (width * LOSSES[loss].delta_share) ** 2
+            expected[k] += LOSSES[loss].weight(u) * columns.T @ metric @ columns
     np.testing.assert_allclose(pose_rows.normal_equations(sums), expected, rtol=1e-4, atol=1e-6)
+
+
+def test_an_unknown_method_is_an_error_and_one_without_a_formula_gives_nan(backend, monkeypatch):
+    code = len(layout.METHOD_CODES)
+    settings = icp_settings(backend)
+    pose = running_pose(MOVE, VOXEL)
+    with pytest.raises(ValueError, match=f"no ICP method with the code {code}"):
+        replace(settings, method=code)
+    with pytest.raises(ValueError, match=f"no ICP method with the code {code}"):
+        backend.sums(settings, pose, [code])
+    monkeypatch.setattr(layout, "METHOD_CODES", range(code + 1))
+    assert np.isnan(backend.sums(settings, pose, [code])).all()
 
 
 @pytest.mark.parametrize(
     "model", [RIGID, Model(0.5, 2.0), Model(1.0, 1.0, up=2)], ids=["se3", "sim3", "yaw"]
 )
-def test_icp_converges_and_a_start_with_no_partners_stalls(backend, model):
+def test_icp_converges_and_a_start_with_no_correspondences_stalls(backend, model):
     starts = pose_rows.of([Sim3(), Sim3(translation=np.ones(3))])
     found, expected = (
-        icp(b, descent(b, model=model, stride=2), starts, 2 * VOXEL, 5) for b in (backend, CPU)
+        icp(b, icp_settings(b, model=model, stride=2), starts, 2 * VOXEL, 5) for b in (backend, CPU)
     )
     np.testing.assert_allclose(found, expected, atol=2e-5)
     assert found[1, layout.POSE_STATUS] == layout.STALLED and found[1, layout.SHIFT] == 1
-    assert (
-        np.abs(pose_rows.sim3(found[0]).apply(patch(1)) - MOVE.apply(patch(1))).max() < 0.2 * VOXEL
-    )
+    errors = pose_rows.sim3(found[0]).apply(patch(1)) - MOVE.apply(patch(1))
+    assert np.abs(errors).max() < 0.2 * VOXEL
     assert model.up is None or found[0, 8] == 1
 
 
 @pytest.mark.parametrize("count", [1, 7, 300_000])
 def test_statistics_of_distances_are_exact(count):
     values = np.random.default_rng(0).exponential(size=count).astype("f4")
-    values[1::5], values[2::9] = np.nan, 0
-    (found, pairs), known = (
-        summarise_values(values, 9.0, count),
-        values[np.isfinite(values)].astype(float),
-    )
-    assert (
-        pairs == len(known)
-        and found.histogram.counts == np.histogram(known, found.histogram.edges)[0].tolist()
-    )
+    values[1::5] = np.nan
+    values[2::9] = 0
+    found, pairs = summarise_values(values, 9.0, count)
+    known = values[np.isfinite(values)].astype(float)
+    assert pairs == len(known)
+    assert found.histogram.counts == np.histogram(known, found.histogram.edges)[0].tolist()
     expected = *np.percentile(known, [50, 95, 100]), known.mean(), np.sqrt(np.mean(known**2))
     assert (found.median, found.p95, found.max, found.mean, found.rmse) == pytest.approx(
         expected, 1e-12

@@ -28,7 +28,9 @@ print(*regcli.align(*files, **options).matrix.ravel().tolist())
 
 def test_blocks_give_what_the_whole_gives(device, monkeypatch):
     source, target = pair(count=1300, wrong=0.1)
-    source[:600], weights, found = np.nan, np.linspace(1, 2, 1300), []
+    source[:600] = np.nan
+    weights = np.linspace(1, 2, 1300)
+    found = []
     for megabytes in ("", "0.03"):
         monkeypatch.setenv("REGCLI_GPU_MEMORY_MB", megabytes)
         backend = TritonPairs(Pairs(source + 1e6, target, weights), device)
@@ -52,10 +54,8 @@ def test_a_capped_gpu_takes_less_and_answers_the_same(gpu, monkeypatch):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the cap uses Linux's interfaces")
 def test_files_larger_than_the_memory_allowed(tmp_path):
-    files, arrays = (
-        [tmp_path / "a.npy", tmp_path / "b.npy"],
-        [a.astype("f8") for a in make_pairs(1_500_000)[:2]],
-    )
+    files = [tmp_path / "a.npy", tmp_path / "b.npy"]
+    arrays = [points.astype("f8") for points in make_pairs(1_500_000)[:2]]
     for file, array in zip(files, arrays, strict=True):
         np.save(file, array)
         assert array.nbytes > 30 << 20

@@ -1,4 +1,4 @@
-"""Every kernel compiles for the oldest and a recent GPU, and the cache survives misuse. No GPU is needed."""
+"""Without a GPU: every kernel compiles for an old and a new one, and the cache survives misuse."""
 
 import importlib
 import os
@@ -10,16 +10,16 @@ import numpy as np
 import pytest
 
 from helpers import ROOT, pair, written_kernels
-from regcli.backends.paired import gpu as pairs_triton
+from regcli.backends.paired import gpu as paired_gpu
 from regcli.backends.paired.base import Pairs
-from regcli.backends.unpaired import gpu as scans_triton
+from regcli.backends.unpaired import gpu as unpaired_gpu
 from regcli.backends.unpaired import poses
 from regcli.backends.unpaired.base import Compatibility, IcpSettings, Order, Surface
 from regcli.core.losses import LOSSES
 from regcli.core.procrustes import Model
 from regcli.core.sim3 import Sim3
 from regcli.registration.paired.irls import irls
-from regcli.registration.unpaired.icp import icp
+from regcli_kernels import layout
 from regcli_kernels.runtime import cache
 from regcli_kernels.runtime.device import Variant
 
@@ -33,26 +33,31 @@ for variant in pickle.load(sys.stdin.buffer):
 
 def launch_every_kernel(device, monkeypatch):
     source, target = pair(count=50)
-    monkeypatch.setattr(pairs_triton, "SINGLE_FROM_ROWS", 0)
+    monkeypatch.setattr(paired_gpu, "SINGLE_FROM_ROWS", 0)
     for arrays in ((source, target), (source.astype("f4"), target.astype("f4"), np.ones(50, "f4"))):
-        backend = pairs_triton.TritonPairs(Pairs(*map(device.upload, arrays)), device)
+        backend = paired_gpu.TritonPairs(Pairs(*map(device.upload, arrays)), device)
         irls(backend, None, LOSSES["l2"], 1.0, Model(), 0, 0.0)
-        backend.tally(1.0), backend.residuals(), backend.take(slice(3))
-    monkeypatch.setattr(scans_triton, "_SHORT_PREFIX", 0)
-    scans, pose = scans_triton.TritonScans(device), poses.of([Sim3()])
+        backend.tally(1.0)
+        backend.residuals()
+        backend.take(slice(3))
+
+    monkeypatch.setattr(unpaired_gpu, "_SHORT_PREFIX", 0)
+    scans = unpaired_gpu.TritonScans(device)
+    identity = poses.of([Sim3()])
     points, _ = scans.load(source[:4], np.zeros(3), 1.0)
+    scans.occupancy(points, 1, 0.1)
     surface = scans.surface(scans.voxel_downsample(points, 0.1), 20.0)
     surface = Surface(surface.grid, surface.normals, 20.0, *scans.describe(surface))
-    (matches,) = scans.match(surface, surface, Order(0, 8, 1, 0))
-    scans.occupancy(points, 1, 0.1), scans.propose(matches, np.ones(1), Compatibility(0.1), Model())
-    scans.contact(surface, surface, pose, 1), scans.distances(points, points, pose[0], [1.0])
-    icp(
-        scans,
-        IcpSettings(surface, surface, Model(), 0, LOSSES["l2"], 1.0, (1.0, 1.0), 0.0),
-        pose,
-        1.0,
-        1,
+    (table,) = scans.match(surface, surface, Order(0, 8, 1, 0))
+    scans.propose(table, np.ones(1), Compatibility(0.1), Model())
+    scans.contact(surface, surface, identity, 1)
+    scans.distances(points, points, identity[0], [1.0])
+    settings = IcpSettings(
+        surface, surface, Model(), layout.GICP, LOSSES["l2"], 1.0, (1.0, 1.0), 0.0
     )
+    identity[:, layout.WIDTH] = 1.0
+    scans.begin(settings, identity)
+    scans.step()
 
 
 def test_every_kernel_compiles_for_sm_75_and_sm_90(interpreter, monkeypatch):
@@ -75,15 +80,22 @@ def test_every_kernel_compiles_for_sm_75_and_sm_90(interpreter, monkeypatch):
 
 
 def test_the_launcher_imports_neither_torch_nor_triton():
-    program = "import sys, regcli.api, regcli.backends.paired.gpu, regcli_kernels.runtime.gpu as g, regcli_kernels.runtime.cache as c;"
-    program += "c.triton_version(); print(sorted({'torch', 'triton', 'numba', 'open3d'} & set(sys.modules)))"
+    program = (
+        "import sys, regcli.api, regcli.backends.paired.gpu, regcli_kernels.runtime.gpu\n"
+        "from regcli_kernels.runtime import cache\n"
+        "cache.triton_version()\n"
+        "print(sorted({'torch', 'triton', 'numba', 'open3d'} & set(sys.modules)))"
+    )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
 
 
-VARIANT, BINARY = (
-    Variant("a.b", ("*fp32",), (("BLOCK", 4),), 4),
-    cache.Binary("b_kernel", 128, 0, b"\x7fELF\n\0code"),
-)
+def test_the_losses_and_options_load_without_numpy():
+    program = "import sys, regcli.core.options; print('numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "False\n"
+
+
+VARIANT = Variant("a.b", ("*fp32",), (("BLOCK", 4),), 4)
+BINARY = cache.Binary("b_kernel", 128, 0, b"\x7fELF\n\0code")
 
 
 @pytest.fixture

@@ -13,10 +13,8 @@ CPU = NumbaScans()
 
 def test_distances_in_a_table_that_is_sorted_in_parts():
     source, target = np.random.default_rng(0).uniform(-1, 1, (2, 300_000, 3)).astype(np.float32)
-    source, move = (
-        source[:20_000],
-        Sim3(1.1, rotation_about([0.3, 0.1, -0.2]), np.array([0.1, 0.0, 0.0])),
-    )
+    source = source[:20_000]
+    move = Sim3(1.1, rotation_about([0.3, 0.1, -0.2]), np.array([0.1, 0.0, 0.0]))
     source[::7], target[::5] = np.nan, np.nan
     found, spread = CPU.distances(source, target, poses.of([move])[0], [0.01, 0.03])
     used = ~np.isnan(source[:, 0])
@@ -28,7 +26,7 @@ def test_distances_in_a_table_that_is_sorted_in_parts():
     assert spread[0] == np.isfinite(found).sum()
 
 
-def test_neighbours_among_hundreds_within_reach_and_many_ties():
+def test_neighbours_among_hundreds_in_range_and_many_ties():
     lattice = np.random.default_rng(0).integers(-8, 8, (3000, 3)).astype(np.float32) / 8
     lattice[:40] = lattice[0]
     grid = CPU.grid(lattice, 0.7)
