@@ -30,8 +30,10 @@ def place(request):
 
 def launch_every_kernel(device, monkeypatch):
     monkeypatch.setattr(hashtable_gpu, "SERIALS", 0)
-    table, one = HashTable(2, device=Device(device)), np.ones(1, "u4")
-    table.insert(one), table.lookup(one)
+    table = HashTable(2, device=Device(device))
+    one = np.ones(1, "u4")
+    table.insert(one)
+    table.lookup(one)
     reserve_on(Device(device), Geometry(2, 2, 2), np.zeros(2, "u4"), one, one, one > 0)
 
 
@@ -70,14 +72,14 @@ def check_reservation(shape, occ, start, step, active, result):
     rows = np.flatnonzero(active)
     if shape.max_probes == shape.capacity:
         assert inserted.sum() == min(active.sum(), np.unpackbits((~occ & slots).view("u1")).sum())
-        rows = np.flatnonzero(
-            inserted
-        )  # a failure means that all buckets are full, as the count has shown
+        # a failure means that all buckets are full, as the count has shown
+        rows = np.flatnonzero(inserted)
     for probe in range(shape.max_probes):
         here = (start[rows] + probe * step[rows].astype("i8")) & last
         passing = ~inserted[rows] | (here != bucket[rows])
         assert (after[here[passing]] & slots == slots).all()
-        if not len(rows := rows[passing]):
+        rows = rows[passing]
+        if not len(rows):
             break
     assert not inserted[rows].any()
 
@@ -90,15 +92,13 @@ def check_insert(table, keys, active=None, cost=None):
     rows = rows if active is None else rows[active[rows]]
     _, firsts, group = np.unique(keys[rows], return_index=True, return_inverse=True)
     firsts = rows[firsts]
-    assert (done.indices[rows] == done.indices[firsts][group]).all() and (
-        np.delete(done.indices, rows) == -1
-    ).all()
-    assert (table.lookup(keys[rows]) == done.indices[rows]).all() and done.failed == (
-        done.indices[rows] < 0
-    ).sum()
-    assert (done.indices[rows] == before[rows])[before[rows] >= 0].all() and (
-        done.indices < table.slots
-    ).all()
+    indices = done.indices[rows]
+    assert (indices == done.indices[firsts][group]).all()
+    assert (np.delete(done.indices, rows) == -1).all()
+    assert (table.lookup(keys[rows]) == indices).all()
+    assert done.failed == (indices < 0).sum()
+    assert (indices == before[rows])[before[rows] >= 0].all()
+    assert (done.indices < table.slots).all()
     firsts = np.sort(firsts[done.indices[firsts] >= 0])
     assert np.bincount(done.indices[firsts], minlength=1).max() <= 1
     assert np.array_equal(np.flatnonzero(done.unique), firsts)

@@ -53,7 +53,8 @@ def test_real_files(name, totals, where, tmp_path):
     if name == "e5z":
         mtz = gemmi.read_mtz_file(str(REAL / "5e5z.mtz"))
         mtz.add_column("FC", "F").array[:] = golden["e5z_fc"]
-        mtz.write_to_file(str(path := tmp_path / "with_model.mtz"))
+        path = tmp_path / "with_model.mtz"
+        mtz.write_to_file(str(path))
     found = report(path, "-o", tmp_path / "rows.npz", "--device", where)
     assert (found["loss"], found["free_loss"]) == pytest.approx(totals, rel=1e-9)
     assert sum(found["dropped"].values()) == {"wkd": 0, "e5z": 38}[name]

@@ -12,7 +12,7 @@ import numpy as np
 
 from regcli.companions.spline.inputs import Settings
 from regcli.core.arrays import Array
-from regcli_kernels.runtime.device import Constant, KernelDevice
+from regcli_kernels.runtime.device import Argument, Constant, KernelDevice
 
 KERNEL = "spline.evaluate"
 WARPS = 8
@@ -63,6 +63,6 @@ def evaluate(
     inputs = [device.upload(array) for array in (knots, coeffs, guide, x)]
     y = device.empty(len(x), x.dtype)
     segment = device.empty(len(x) if settings.indices else 0, np.int32)
-    arguments = (*inputs, y, segment, *launch.sizes)
+    arguments: list[Argument] = [*inputs, y, segment, *launch.sizes]
     device.bind(KERNEL, launch.programs, *arguments, warps=WARPS, **launch.constants)()
     return device.download(y), device.download(segment) if settings.indices else None
