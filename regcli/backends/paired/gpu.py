@@ -138,9 +138,10 @@ class TritonPairs(PairBackend):
         counts = device.zeros((histograms, 256, 256), np.int32)
         fine_buckets = [np.int32(bucket) for bucket in buckets]
         fine_buckets += [np.int32(-1)] * (layout.FINE_BUCKETS - len(buckets))
+        settings: list[Argument] = [float(threshold), *fine_buckets]
         for k, rows in enumerate(self._blocks):
-            arguments = float(threshold), *fine_buckets, partials[k * programs :], counts
-            self._queue(rows, "pairs.tally", programs, *arguments, BLOCK=_SMALL_BLOCK)
+            outputs = partials[k * programs :], counts
+            self._queue(rows, "pairs.tally", programs, *settings, *outputs, BLOCK=_SMALL_BLOCK)
 
         # The kernel swaps the two bytes of each key.
         swapped = self._download(counts).view(np.uint32)

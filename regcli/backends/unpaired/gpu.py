@@ -70,7 +70,8 @@ class TritonScans(ScanBackend):
         count = len(data)
         out = device.empty(data.shape, np.float32)
         left_out = device.zeros(2, np.int64)
-        arguments = data, count, *origin.tolist(), 1 / unit, out, left_out
+        x, y, z = origin.tolist()
+        arguments = data, count, x, y, z, 1 / unit, out, left_out
         self._per_row("voxels.normalise", count, *arguments)
         return out, lambda: device.download(left_out)
 
