@@ -1,7 +1,11 @@
-"""Without a GPU the Triton kernels run in the interpreter. With one they run for real: a process cannot do both."""
+"""Without a GPU the Triton kernels run in the interpreter, and with one they run on it.
+
+One process cannot do both.
+"""
 
 import importlib.util
 import os
+import re
 
 import pytest
 from hypothesis import settings
@@ -21,12 +25,45 @@ except driver.GpuError as error:
     os.environ["TRITON_INTERPRET"] = "1"
 
 
+# Under --no-skips a test may skip only for lack of hardware or of the real data, which no
+# installation provides. Its reason must say so in one of these ways.
+EXCUSED_SKIPS = re.compile(
+    r"GPU|80-bit floats|REGCLI_SHARED|beside the checkout|the real \w+ (is|are) not here"
+)
+
+
 def pytest_addoption(parser):
+    parser.addoption(
+        "--no-skips",
+        action="store_true",
+        help="fail a test that would skip for lack of a package or a program",
+    )
     parser.addoption(
         "--sanitized",
         action="store_true",
         help="under compute-sanitizer: exact blocks, and every kernel",
     )
+
+
+def fail_unless_excused(report, config):
+    if not report.skipped or hasattr(report, "wasxfail") or not config.getoption("--no-skips"):
+        return report
+    _file, _line, reason = report.longrepr
+    if not EXCUSED_SKIPS.search(reason):
+        report.outcome = "failed"
+        report.longrepr = f"{reason} (which --no-skips forbids)"
+    return report
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_runtest_makereport(item):
+    return fail_unless_excused((yield), item.config)
+
+
+@pytest.hookimpl(wrapper=True, tryfirst=True)
+def pytest_make_collect_report(collector):
+    """A whole module can skip while it is imported."""
+    return fail_unless_excused((yield), collector.config)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -38,13 +75,13 @@ def sanitized(request):
     from helpers import written_kernels
     from regcli_kernels.runtime import gpu
 
-    gpu._SHELVED_BYTES = 0
+    gpu._MAX_REUSED_BYTES = 0
     yield
     assert written_kernels() - {variant.name for variant in gpu.card(0)._functions} == set()
 
 
 def pytest_itemcollected(item):
-    """Tests that hold a kernel to its reference run it in the "interpreter" and on the "gpu"."""
+    """Mark the "gpu" half of each test that holds a kernel to its reference."""
     parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
     if any(isinstance(value, str) and value.startswith("gpu") for value in parameters):
         item.add_marker("kernel")

@@ -1,1 +1,1 @@
-"""Where the arithmetic runs. A backend owns the data and a loop's state, and offers the loop's steps."""
+"""Where the arithmetic runs. A backend owns the data and a loop's state, and offers its steps."""

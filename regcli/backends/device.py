@@ -1,4 +1,4 @@
-"""Which device does a job, and what happens when the GPU lets it down."""
+"""Which device does a job, and the fallback to the CPU when the GPU fails."""
 
 from __future__ import annotations
 
@@ -19,8 +19,10 @@ if TYPE_CHECKING:
 
 R = TypeVar("R")
 
-# Starting CUDA takes about as long as NumPy needs for this many pairs. Smaller jobs are spared compiling, too.
+# Starting CUDA takes about as long as NumPy needs for this many pairs. Smaller jobs stay in NumPy,
+# which also spares them any compiling.
 LARGE_ROWS = 500_000
+_KINDS = ("auto", "cuda", "cpu", "numba", "numpy")
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,7 @@ class Device:
 
 @dataclass(frozen=True)
 class Request:
-    """A parsed `--device`. `stream` is the caller's CUDA stream, where the data is already on a GPU."""
+    """A parsed `--device`. `stream` is the caller's CUDA stream, if the data is on a GPU."""
 
     kind: str
     ordinal: int | None = None
@@ -68,20 +70,25 @@ class Request:
 
     @classmethod
     def parse(cls, text: object) -> Request:
-        found = re.fullmatch(
-            r"(auto|cpu|numpy|numba|cuda)|cuda:([0-9]{1,4})", str(text).strip().lower()
+        name = str(text).strip().lower()
+        if name in _KINDS:
+            return cls(name)
+        if match := re.fullmatch(r"cuda:([0-9]{1,4})", name):
+            return cls("cuda", int(match[1]))
+        raise InputError(
+            f"--device (or REGCLI_DEVICE) cannot be {str(text)!r}; "
+            "choose from auto, cuda[:N], cpu, numba, numpy"
         )
-        if not found:
-            raise InputError(
-                f"--device (or REGCLI_DEVICE) cannot be {str(text)!r}; choose from auto, cuda[:N], cpu, numba, numpy"
-            )
-        return cls(found[1]) if found[1] else cls("cuda", int(found[2]))
 
 
 def run(
     job: Callable[[Device], R], request: Request, large: bool, tell: Listener, warn: Listener
 ) -> R:
-    """Run `job` where `request` says. Under `auto`, a GPU failure is passed to `warn` and the CPU does the job."""
+    """Run `job` where `request` says. `tell` gets progress messages.
+
+    Under `auto`, a `large` job tries the GPU. If that fails, `warn` gets the cause and the CPU does
+    the job.
+    """
     with compiling.heard_by(_compilation_listener(tell, warn)):
         if request.kind == "cuda" or (request.kind == "auto" and large):
             try:
@@ -93,26 +100,31 @@ def run(
                     raise MachineError(f"cannot use the GPU: {error}; {advice}") from error
                 if not isinstance(error, NoGpuError):
                     warn(f"the GPU is unusable, so the CPU did the work: {error}")
-        return job(Device(compiled=request.kind == "numba" or (large and request.kind != "numpy")))
+        use_numba = request.kind == "numba" or (large and request.kind != "numpy")
+        return job(Device(compiled=use_numba))
 
 
 def _compilation_listener(tell: Listener, warn: Listener) -> Listener:
-    heard: list[str] = []
+    """Reports each compilation, and warns at the first if the cache cannot keep it."""
+    is_first = True
 
-    def hear(kernel: str) -> None:
+    def on_compile(kernel: str) -> None:
+        nonlocal is_first
         tell(compiling.in_words(kernel))
-        if not heard and (problem := cache.why_unwritable()):
+        problem = cache.why_unwritable() if is_first else None
+        is_first = False
+        if problem:
             warn(f"every run compiles anew, because {problem}")
-        heard.append(kernel)
 
-    return hear
+    return on_compile
 
 
 def _open_gpu(request: Request) -> KernelDevice:
     from regcli_kernels.runtime.gpu import Gpu
 
     def before_compiling(kernel: str) -> None:
-        if request.kind == "auto" and (problem := cache.why_unwritable()):
+        problem = cache.why_unwritable() if request.kind == "auto" else None
+        if problem:
             raise GpuError(problem)  # compiling on every run would be slower than the CPU
         compiling.announce(kernel)
 

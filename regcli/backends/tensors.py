@@ -1,4 +1,7 @@
-"""Other libraries' arrays and clouds as ours. Those libraries are never imported here: the caller has done that."""
+"""Torch tensors, Open3D clouds and other arrays as our own.
+
+Those libraries are never imported here: a caller who passes their objects has imported them.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,8 @@ from regcli.core.arrays import Array
 from regcli.core.errors import InputError
 from regcli_kernels.runtime.device import DeviceArray, KernelDevice
 
-_STAND_INS = {"bool": "uint8", "bfloat16": "uint16"}
+# Torch's types that a kernel receives as integers of the same width.
+_INTEGER_VIEWS = {"bool": "uint8", "bfloat16": "uint16"}
 
 
 def is_tensor(value: Any) -> bool:
@@ -22,14 +26,11 @@ def is_tensor(value: Any) -> bool:
 
 
 def follow_tensors(request: Request, *values: Any) -> Request:
-    """Data that is on a GPU is worked on there, in the caller's stream, unless another device was asked for."""
+    """Work on a CUDA tensor's own GPU and stream, unless another device was asked for."""
+    if request.kind not in ("auto", "cuda"):
+        return request
     for value in values:
-        on_gpu = is_tensor(value) and value.is_cuda
-        if (
-            on_gpu
-            and request.kind in ("auto", "cuda")
-            and request.ordinal in (None, value.device.index)
-        ):
+        if is_tensor(value) and value.is_cuda and request.ordinal in (None, value.device.index):
             stream = sys.modules["torch"].cuda.current_stream(value.device).cuda_stream
             return replace(request, kind="cuda", ordinal=value.device.index, stream=stream)
     return request
@@ -45,14 +46,15 @@ def stays_on_gpu(value: Any, request: Request) -> bool:
 
 
 def borrow(tensor: Any, shape: tuple[int, ...]) -> Data:
-    """A CUDA tensor's own memory, if it is contiguous float32 or float64; else that of a copy on the GPU."""
-    return view(_widened(tensor).reshape(shape).contiguous())
+    """A CUDA tensor's own memory if it is contiguous float32 or float64, or else a GPU copy's."""
+    return view(_as_float(tensor).reshape(shape).contiguous())
 
 
 def view(tensor: Any) -> DeviceArray:
-    """A contiguous tensor's own memory. Bools appear as uint8, and bfloat16 as its bits in uint16."""
-    name = str(tensor.dtype)[6:]
-    return DeviceArray(tensor.data_ptr(), tuple(tensor.shape), _STAND_INS.get(name, name), tensor)
+    """A contiguous tensor's own memory. Bools appear as uint8, and bfloat16 as uint16."""
+    name = str(tensor.dtype).removeprefix("torch.")
+    dtype = _INTEGER_VIEWS.get(name, name)
+    return DeviceArray(tensor.data_ptr(), tuple(tensor.shape), dtype, tensor)
 
 
 def gpu_of(tensor: Any) -> KernelDevice:
@@ -62,12 +64,11 @@ def gpu_of(tensor: Any) -> KernelDevice:
 
 
 def to_host(value: Any, role: str) -> Array:
+    """A NumPy array, with masked entries as NaN. `role` names the value in errors."""
     if is_tensor(value):
-        return _widened(value).cpu().numpy()
+        return _as_float(value).cpu().numpy()
     if type(value).__module__.startswith("open3d"):
-        if hasattr(value, "point"):  # the tensor API's cloud
-            value = value.point.positions
-        value = value.cpu().numpy() if hasattr(value, "numpy") else getattr(value, "points", value)
+        value = _open3d_points(value)
     if "numpy.ma" in sys.modules and isinstance(value, np.ma.MaskedArray):
         value = np.where(np.ma.getmaskarray(value), np.nan, value.data)
     try:
@@ -81,7 +82,16 @@ def to_host(value: Any, role: str) -> Array:
     return array
 
 
-def _widened(tensor: Any) -> Any:
+def _open3d_points(value: Any) -> Any:
+    if hasattr(value, "point"):  # a cloud of the tensor API
+        value = value.point.positions
+    if hasattr(value, "numpy"):  # a tensor
+        return value.cpu().numpy()
+    return getattr(value, "points", value)  # a legacy cloud, or its vector of points
+
+
+def _as_float(tensor: Any) -> Any:
+    """Detached, in float32 or float64."""
     tensor = tensor.detach()
     if tensor.is_complex():
         raise InputError("expected real numbers, and got a complex tensor")

@@ -14,15 +14,17 @@ R = TypeVar("R")
 
 def thread_count() -> int:
     """`REGCLI_THREADS`, else the cores that this process may use."""
-    if (chosen := os.environ.get("REGCLI_THREADS", "")).isdecimal() and int(chosen) > 0:
+    chosen = os.environ.get("REGCLI_THREADS", "")
+    if chosen.isdecimal() and int(chosen) > 0:
         return int(chosen)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 @functools.cache
-def _pool(
-    threads: int, process: int
-) -> ThreadPoolExecutor:  # a forked child needs threads of its own
+def _pool(threads: int, process_id: int) -> ThreadPoolExecutor:
+    """`process_id` is only a part of the key: a forked child needs threads of its own."""
     return ThreadPoolExecutor(threads, "regcli")
 
 

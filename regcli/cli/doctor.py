@@ -20,8 +20,8 @@ def doctor(
 ) -> None:
     """Say what this machine can run, and why not.
 
-    Runs a small alignment on the CPU and on the GPU. Exits with 1 only if the device asked for does not work, or if
-    --warm cannot keep what it compiles.
+    Runs a small alignment on the CPU and on the GPU. Exits with 1 only if the device asked for does
+    not work, or if --warm cannot keep what it compiles.
 
     \b
     Examples:
@@ -33,33 +33,35 @@ def doctor(
     from regcli.report.plain import Progress
 
     with Progress(quiet) as progress:
-        found = (
-            check_and_warm(device, progress, warm_up.jobs)
-            if warm
-            else check_machine(device, progress)
-        )
+        if warm:
+            report = check_and_warm(device, progress, warm_up.jobs)
+        else:
+            report = check_machine(device, progress)
     if json:
-        print_json(found)
+        print_json(report)
     else:
-        checks = [
-            (name, ("works: " if c["ok"] else "unusable: ") + c["detail"])
-            for name, c in found["checks"].items()
-        ]
-        versions = [
-            (name, version or "not installed") for name, version in found["versions"].items()
-        ]
-        warmed = [("warm", _in_words(found["warm"]))] if warm else []
-        print_facts([*checks, ("auto", f"large jobs run on {found['auto']}"), *versions, *warmed])
-    if not found["ok"]:
+        print_facts(_facts(report))
+    if not report["ok"]:
         raise Exit(1)
 
 
-def _in_words(warm: dict[str, Any]) -> str:
+def _facts(report: dict[str, Any]) -> list[tuple[str, str]]:
+    facts = []
+    for name, check in report["checks"].items():
+        state = "works" if check["ok"] else "unusable"
+        facts.append((name, f"{state}: {check['detail']}"))
+    facts.append(("auto", f"large jobs run on {report['auto']}"))
+    for package, version in report["versions"].items():
+        facts.append((package, version or "not installed"))
+    if "warm" in report:
+        facts.append(("warm", _describe_warm_up(report["warm"])))
+    return facts
+
+
+def _describe_warm_up(warm: dict[str, Any]) -> str:
     if warm["problems"]:
         return "failed: " + "; ".join(warm["problems"])
-    work = (
-        f"compiled {len(warm['compiled'])} kernels"
-        if warm["compiled"]
-        else "nothing was left to compile"
-    )
-    return f"{work} for {' and '.join(warm['devices'])} ({warm['jobs']} small jobs, {warm['seconds']:.1f} s)"
+    kernels = len(warm["compiled"])
+    work = f"compiled {kernels} kernels" if kernels else "nothing was left to compile"
+    devices = " and ".join(warm["devices"])
+    return f"{work} for {devices} ({warm['jobs']} small jobs, {warm['seconds']:.1f} s)"

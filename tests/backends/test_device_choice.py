@@ -4,7 +4,7 @@ import pytest
 
 import regcli
 from helpers import pair
-from regcli.backends import device as choice
+from regcli.backends import device
 from regcli_kernels.runtime.driver import GpuError, NoGpuError
 
 
@@ -12,8 +12,8 @@ def broken_gpu(monkeypatch, error):
     def fail(*_):
         raise error
 
-    monkeypatch.setattr(choice, "_open_gpu", fail)
-    monkeypatch.setattr(choice, "LARGE_ROWS", 100)
+    monkeypatch.setattr(device, "_open_gpu", fail)
+    monkeypatch.setattr(device, "LARGE_ROWS", 100)
 
 
 def test_an_unusable_gpu_is_explained(monkeypatch):

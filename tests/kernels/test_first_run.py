@@ -1,6 +1,7 @@
-"""Compiling on first use: it is announced, it happens once, and no state of the cache changes an answer."""
+"""Compiling on first use is announced and happens once. No state of the cache changes an answer."""
 
 import errno
+import importlib.metadata
 import json
 import os
 import shutil
@@ -14,7 +15,7 @@ import pytest
 
 import regcli
 from helpers import SAMPLES
-from regcli.backends import device as choice
+from regcli.backends import device
 from regcli.backends.unpaired import warm_up
 from regcli.backends.unpaired.cpu import NumbaScans
 from regcli.report.plain import Progress
@@ -22,11 +23,10 @@ from regcli_kernels.cpu import grid
 from regcli_kernels.runtime import cache, compiling, cpu_loop
 from regcli_kernels.runtime.device import Variant
 
-POINTS, ROWS = np.arange(12, dtype=np.float32).reshape(4, 3), np.array([3, 0], np.int32)
-VARIANT, BINARY = (
-    Variant("a.b", ("*fp32",), (), 4),
-    cache.Binary("b_kernel", 128, 0, bytes(range(256)) * 400),
-)
+POINTS = np.arange(12, dtype=np.float32).reshape(4, 3)
+ROWS = np.array([3, 0], np.int32)
+VARIANT = Variant("a.b", ("*fp32",), (), 4)
+BINARY = cache.Binary("b_kernel", 128, 0, bytes(range(256)) * 400)
 GATHER = """
 import sys, numpy as np
 from regcli_kernels.cpu import grid
@@ -43,8 +43,9 @@ def folder(tmp_path, monkeypatch):
 
 
 def cpu_compiles(points=POINTS):
-    """Run a loop as a new process would, check its answer, and tell whether it had to be compiled."""
-    heard, out = [], np.empty((2, 3), np.float32)
+    """Run a loop as a new process would, check its answer, and say whether it was compiled."""
+    heard = []
+    out = np.empty((2, 3), np.float32)
     with compiling.heard_by(heard.append):
         cpu_loop.loop(grid.gather.__wrapped__)(points, ROWS, out)
     assert np.array_equal(out, points[ROWS])
@@ -52,7 +53,8 @@ def cpu_compiles(points=POINTS):
 
 
 def gpu_compiles():
-    if (found := cache.load(VARIANT, 90)) is None:
+    found = cache.load(VARIANT, 90)
+    if found is None:
         cache.store(VARIANT, 90, BINARY)
     assert found in (None, BINARY)
     return found is None
@@ -102,32 +104,30 @@ def test_racing_writers_never_show_half_an_entry(folder):
 
 
 def test_first_runs_can_race_and_later_ones_need_no_numba(folder):
-    envs = [
-        os.environ | {"NUMBA_DISABLE_JIT": setting} for setting in "01"
-    ]  # which must make no difference
-    racers = [
-        subprocess.Popen([sys.executable, "-c", GATHER], stdout=subprocess.PIPE, text=True, env=e)
-        for e in envs
-    ]
-    assert [racer.communicate()[0].startswith("[[0.0, 1.0, 0.0]]") for racer in racers] == [
-        True,
-        True,
-    ]
-    assert (
-        subprocess.check_output([sys.executable, "-c", GATHER], text=True)
-        == "[[0.0, 1.0, 0.0]] False\n"
-    )
+    command = [sys.executable, "-c", GATHER]
+    racers = []
+    for setting in "01":  # which must make no difference
+        env = os.environ | {"NUMBA_DISABLE_JIT": setting}
+        racers.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env))
+    outputs = [racer.communicate()[0] for racer in racers]
+    assert all(output.startswith("[[0.0, 1.0, 0.0]]") for output in outputs)
+    assert subprocess.check_output(command, text=True) == "[[0.0, 1.0, 0.0]] False\n"
     assert len(list(folder.iterdir())) == 1
 
 
 def test_an_entry_belongs_to_one_processor_and_layout_of_arrays(folder, monkeypatch):
-    assert [
-        cpu_compiles(),
-        cpu_compiles(POINTS[::-1]),
-        cpu_compiles(np.asfortranarray(POINTS)),
-    ] == [True, True, False]
-    triple, *_ = cpu_loop._host()
-    monkeypatch.setattr(cpu_loop, "_host", lambda: (triple, "generic", ""))
+    assert cpu_compiles()
+    assert cpu_compiles(POINTS[::-1])
+    assert not cpu_compiles(np.asfortranarray(POINTS))
+    triple, *_ = cpu_loop.host()
+    monkeypatch.setattr(cpu_loop, "host", lambda: (triple, "generic", ""))
+    assert cpu_compiles()
+
+
+def test_an_entry_belongs_to_one_numba(folder, monkeypatch):
+    assert importlib.metadata.version("numba") == cpu_loop._NUMBA_VERSION
+    assert [cpu_compiles(), cpu_compiles()] == [True, False]
+    monkeypatch.setattr(cpu_loop, "_NUMBA_VERSION", "0.0")
     assert cpu_compiles()
 
 
@@ -150,7 +150,8 @@ def test_a_loop_that_raises_does_not_pass_for_finished(folder):
     def choose(which, out):
         out[0] = (1.0, 2.0)[which]
 
-    choose(1, out := np.zeros(1))
+    out = np.zeros(1)
+    choose(1, out)
     assert out[0] == 2
     with pytest.raises(RuntimeError, match="choose"):
         choose(5, out)
@@ -172,9 +173,9 @@ def test_without_a_terminal_compiling_takes_one_line(capsys, quiet, lines):
 def test_a_job_tells_what_it_compiles_and_warns_once_if_that_is_lost(folder):
     folder.write_text("a file where the folder should be")
     told, warned = [], []
-    choice.run(
+    device.run(
         lambda _: (cpu_compiles(), cpu_compiles()),
-        choice.Request("cpu"),
+        device.Request("cpu"),
         True,
         told.append,
         warned.append,
@@ -183,16 +184,17 @@ def test_a_job_tells_what_it_compiles_and_warns_once_if_that_is_lost(folder):
     assert len(warned) == 1 and "REGCLI_CACHE" in warned[0]
 
 
-def test_a_head_start_compiles_only_forms_that_a_job_uses():
+def test_the_warm_up_process_compiles_only_forms_that_a_job_uses():
     def forms(work):
         used = set()
 
-        def note(values, words, flatten=cpu_loop._flatten):
-            used.add(kinds := flatten(values, words))
+        def note(values, words, flatten=cpu_loop.flatten):
+            kinds = flatten(values, words)
+            used.add(kinds)
             return kinds
 
         with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(cpu_loop, "_flatten", note)
+            patch.setattr(cpu_loop, "flatten", note)
             work()
         return used
 
@@ -213,19 +215,20 @@ class Absent:
 sys.meta_path.insert(0, Absent)
 vars(os).pop("sched_getaffinity", None)
 from regcli.cli.main import _run
-from regcli_kernels.cpu import compiled
+from regcli_kernels.runtime import cpu_loop
 
 def command(*arguments):
     sys.argv[1:] = arguments
     assert _run() == 0, arguments
 
-def load_alone(code, load=compiled._load):  # with Numba's runtime a loop would work, but start a second later
+# A loop that needs Numba's runtime would work, but start a second later.
+def load_alone(code, load=cpu_loop._load):
     assert not any(name.startswith(("numba", "NRT")) for name in code.imports), code.symbol
     return load(code)
 
-compiled._load = load_alone
+cpu_loop._load = load_alone
 command("doctor", "--warm", "--device", "cpu", "--json")
-compiled._code = lambda *arguments: sys.exit(f"not warmed: {arguments}")
+cpu_loop._code = lambda *arguments: sys.exit(f"not warmed: {arguments}")
 os.dup2(2, 1)
 command("align", "src.ply", "tgt.ply", "--device", "numba", "--loss", "cauchy")
 command("align", "scan_a.ply", "scan_b.ply", "--method", "plane", "--max-distance", "1")

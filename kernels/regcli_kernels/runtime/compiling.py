@@ -1,4 +1,4 @@
-"""Telling whoever listens that a kernel is being compiled, on whichever thread that happens."""
+"""Notifications that a kernel is being compiled. Listeners run on the thread that compiles."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ _listeners: list[Callable[[str], None]] = []
 
 @contextmanager
 def heard_by(listener: Callable[[str], None]) -> Iterator[None]:
+    """Within this block, `listener` gets the name of each kernel before it is compiled."""
     _listeners.append(listener)
     try:
         yield
@@ -23,4 +24,5 @@ def announce(kernel: str) -> None:
 
 
 def in_words(kernel: str) -> str:
+    """The progress message."""
     return f"compiling {kernel} (first use only)"

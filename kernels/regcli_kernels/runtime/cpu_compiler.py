@@ -10,21 +10,21 @@ from typing import Any
 import llvmlite.binding as llvm
 import numba
 import numpy as np
-from numba.core import cgutils
-from numba.extending import intrinsic, overload, register_jitable
+from numba.extending import register_jitable
 
-from regcli_kernels.runtime import cpu_loop
-from regcli_kernels.runtime.cpu_loop import ArrayKind, Code, Kind
+from regcli_kernels.runtime.cpu_code import ArrayKind, Code, Kind, target_machine
 
-# Sums may be reordered into vector lanes; NaN and Inf keep their meaning.
+# Sums may be reordered for SIMD. NaN and Inf keep their meaning.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "arcp"}}
-_C_TYPES = {"float32": "c_float", "float64": "c_double", "int64": "c_int64"}
+_SCALAR_TYPES = {"b1": numba.int64, "i8": numba.int64, "f4": numba.float32, "f8": numba.float64}
+_CTYPES_NAMES = {"float32": "c_float", "float64": "c_double", "int64": "c_int64"}
 
 
 @contextmanager
 def _jit_enabled() -> Iterator[None]:
-    """NUMBA_DISABLE_JIT is set to debug a program's own functions; these loops cannot run as plain Python."""
-    disabled, numba.config.DISABLE_JIT = numba.config.DISABLE_JIT, False
+    """A program may set NUMBA_DISABLE_JIT to debug itself, but our loops cannot run as Python."""
+    disabled = numba.config.DISABLE_JIT
+    numba.config.DISABLE_JIT = False
     try:
         yield
     finally:
@@ -32,52 +32,35 @@ def _jit_enabled() -> Iterator[None]:
 
 
 @_jit_enabled()
+def register(function: Callable[..., Any], inline: bool) -> None:
+    """Let loops call `function`."""
+    register_jitable(forceinline=inline, no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
+@_jit_enabled()
 def build(function: Callable[..., Any], kinds: Kind) -> Code:
-    """A C function of `compiled._flatten`'s words, which calls `function` and returns 1 if that did not raise."""
-    while cpu_loop.unregistered:
-        _register(*cpu_loop.unregistered.pop())
-    words: list[Any] = []
-    call = f"function{_rebuilt(kinds, words)}"
-    inlined = numba.njit(inline="always")(function)  # or LLVM would optimise it twice
+    """A C function that takes `function`'s flattened arguments, and returns 0 if that raised."""
+    parameter_types: list[Any] = []
+    arguments = _unflatten(kinds, parameter_types)
+    parameters = ", ".join(f"p{index}" for index in range(len(parameter_types)))
     scope = {
-        "function": inlined,
+        "function": numba.njit(inline="always")(function),  # or LLVM would optimise it twice
         "carray": numba.carray,
         "strided": np.lib.stride_tricks.as_strided,
     }
-    exec(
-        f"def entry({', '.join(f'w{k}' for k in range(len(words)))}):\n    {call}\n    return 1",
-        scope,
-    )
-    entry = numba.cfunc(numba.int32(*words), **_OPTIONS)(scope["entry"])
+    exec(f"def entry({parameters}):\n    function{arguments}\n    return 1", scope)
+    entry = numba.cfunc(numba.int32(*parameter_types), **_OPTIONS)(scope["entry"])
 
-    module, machine = llvm.parse_assembly(entry.inspect_llvm()), cpu_loop.target_machine()
-    _prune(module, entry.native_name, machine)
-    symbols = (*module.functions, *module.global_variables)
+    module = llvm.parse_assembly(entry.inspect_llvm())
+    machine = target_machine()
+    _remove_unreachable(module, entry.native_name, machine)
     imports = [
         symbol.name
-        for symbol in symbols
+        for symbol in (*module.functions, *module.global_variables)
         if symbol.is_declaration and not symbol.name.startswith("llvm.")
     ]
-    parameters = [
-        "c_void_p" if isinstance(w, numba.types.CPointer) else _C_TYPES[w.name] for w in words
-    ]
-    return Code(entry.native_name, parameters, imports, machine.emit_object(module))
-
-
-def _register(function: Callable[..., Any], role: str) -> None:
-    if role != "instruction":
-        register_jitable(forceinline=role == "helper", no_cfunc_wrapper=True, **_OPTIONS)(function)
-        return
-
-    def emit(_: Any, builder: Any, __: Any, values: Any) -> Any:
-        return function(builder, *cgutils.unpack_tuple(builder, values[0]))
-
-    emitted = intrinsic(
-        lambda _, words: (numba.int64(numba.types.UniTuple(numba.int64, len(words))), emit)
-    )
-    overload(function, jit_options={"forceinline": True})(
-        lambda *words: lambda *words: emitted(words)
-    )
+    ctypes_names = [_ctypes_name(numba_type) for numba_type in parameter_types]
+    return Code(entry.native_name, ctypes_names, imports, machine.emit_object(module))
 
 
 @functools.cache
@@ -87,13 +70,14 @@ def start_runtime() -> None:
     numba.njit("void()")(lambda: None)
 
 
-def _prune(module: Any, entry: str, machine: Any) -> None:
-    """Remove what `entry` cannot reach, and with it Numba's code for reporting errors that cannot occur."""
+def _remove_unreachable(module: Any, entry: str, machine: Any) -> None:
+    """What `entry` cannot reach includes Numba's code for reporting errors that cannot occur."""
     for symbol in (*module.functions, *module.global_variables):
         if not symbol.is_declaration and symbol.name != entry:
             symbol.linkage = "internal"
     builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options())
-    if hasattr(passes := llvm.create_new_module_pass_manager(), "add_ipsccp_pass"):
+    passes = llvm.create_new_module_pass_manager()
+    if hasattr(passes, "add_ipsccp_pass"):
         passes.add_ipsccp_pass()
         passes.add_simplify_cfg_pass()
         passes.add_global_dead_code_eliminate_pass()
@@ -102,23 +86,33 @@ def _prune(module: Any, entry: str, machine: Any) -> None:
     passes.run(module, builder)
 
 
-def _rebuilt(kind: Kind, words: list[Any]) -> str:
-    """Source text that makes a value of this kind from the next words, whose types are added to `words`."""
+def _unflatten(kind: Kind, parameter_types: list[Any]) -> str:
+    """The reverse of `cpu_code.flatten`, as source text that builds a value from C parameters.
 
-    def word(numba_type: Any) -> str:
-        words.append(numba_type)
-        return f"w{len(words) - 1}"
+    The types of the parameters that it uses are appended to `parameter_types`.
+    """
+
+    def add_parameter(numba_type: Any) -> str:
+        parameter_types.append(numba_type)
+        return f"p{len(parameter_types) - 1}"
 
     if isinstance(kind, ArrayKind):
-        address, sizes = (
-            word(numba.types.CPointer(numba.from_dtype(kind.dtype))),
-            ("i8",) * kind.dimensions,
-        )
-        shape = _rebuilt(sizes, words)
+        address = add_parameter(numba.types.CPointer(numba.from_dtype(kind.dtype)))
+        one_per_axis = ("i8",) * kind.dimensions
+        shape = _unflatten(one_per_axis, parameter_types)
         array = f"carray({address}, {shape})"
-        return array if kind.contiguous else f"strided({array}, {shape}, {_rebuilt(sizes, words)})"
+        if kind.contiguous:
+            return array
+        strides = _unflatten(one_per_axis, parameter_types)
+        return f"strided({array}, {shape}, {strides})"
     if isinstance(kind, tuple):
-        return f"({''.join(_rebuilt(part, words) + ', ' for part in kind)})"
-    if kind == "b1":
-        return f"{word(numba.int64)} != 0"
-    return word(numba.float32 if kind == "f4" else numba.float64 if kind == "f8" else numba.int64)
+        items = "".join(_unflatten(item, parameter_types) + ", " for item in kind)
+        return f"({items})"
+    parameter = add_parameter(_SCALAR_TYPES[kind])
+    return f"{parameter} != 0" if kind == "b1" else parameter
+
+
+def _ctypes_name(numba_type: Any) -> str:
+    if isinstance(numba_type, numba.types.CPointer):
+        return "c_void_p"
+    return _CTYPES_NAMES[numba_type.name]

@@ -1,4 +1,4 @@
-"""What a place that runs Triton kernels offers: memory, copies and launches."""
+"""The interface of a device that runs Triton kernels: memory, copies and launches."""
 
 from __future__ import annotations
 
@@ -15,11 +15,16 @@ from numpy.typing import DTypeLike, NDArray
 Constant = int | bool | str
 Shape = int | tuple[int, ...]
 
-_ELEMENTS = {np.dtype(f"f{size}"): f"fp{8 * size}" for size in (2, 4, 8)}
-_ELEMENTS |= {
-    np.dtype(f"{kind}{size}"): f"{kind}{8 * size}" for kind in "iu" for size in (1, 2, 4, 8)
+# Triton's names for the types of a kernel's arguments.
+_POINTERS = {
+    np.dtype(f"{kind}{size}"): f"*{prefix}{8 * size}"
+    for kind, prefix, sizes in (
+        ("f", "fp", (2, 4, 8)),
+        ("i", "i", (1, 2, 4, 8)),
+        ("u", "u", (1, 2, 4, 8)),
+    )
+    for size in sizes
 }
-_POINTERS = {dtype: "*" + name for dtype, name in _ELEMENTS.items()}
 _SCALARS = {
     int: "i64",
     float: "fp64",
@@ -38,7 +43,10 @@ class DeviceArray:
     def __init__(
         self, address: int, shape: tuple[int, ...], dtype: DTypeLike, owner: object
     ) -> None:
-        self.address, self.shape, self.dtype, self.owner = address, shape, np.dtype(dtype), owner
+        self.address = address
+        self.shape = shape
+        self.dtype = np.dtype(dtype)
+        self.owner = owner
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -49,13 +57,13 @@ class DeviceArray:
 
     def __getitem__(self, rows: slice) -> DeviceArray:
         start, stop, _ = rows.indices(len(self))
-        skipped = start * math.prod(self.shape[1:]) * self.dtype.itemsize
-        return DeviceArray(
-            self.address + skipped, (max(stop - start, 0), *self.shape[1:]), self.dtype, self.owner
-        )
+        row_shape = self.shape[1:]
+        address = self.address + start * math.prod(row_shape) * self.dtype.itemsize
+        return DeviceArray(address, (max(stop - start, 0), *row_shape), self.dtype, self.owner)
 
 
 Argument = DeviceArray | int | float | np.float32 | np.int32
+Copy = tuple[DeviceArray, NDArray[Any]]  # the two ends of a transfer
 
 
 def types_of(arguments: Sequence[Argument]) -> tuple[str, ...]:
@@ -66,10 +74,10 @@ def types_of(arguments: Sequence[Argument]) -> tuple[str, ...]:
 
 
 class Variant(NamedTuple):
-    """One compiled form of a kernel. `name` is "file.operation"; `types` are Triton's, one per run-time argument."""
+    """One compiled form of a kernel."""
 
-    name: str
-    types: tuple[str, ...]
+    name: str  # "file.operation"
+    types: tuple[str, ...]  # Triton's, one for each run-time argument
     constants: tuple[tuple[str, Constant], ...]
     warps: int
 
@@ -118,7 +126,7 @@ class KernelDevice(ABC):
         return self.bind_variant(variant, max(programs, 1), arguments)
 
     def run(self, launches: Sequence[Callable[[], None]]) -> None:
-        """Bound launches, in order."""
+        """Queue the results of `bind`, in order."""
         for launch in launches:
             launch()
 
@@ -126,14 +134,15 @@ class KernelDevice(ABC):
     def fill_bytes(self, array: DeviceArray, byte: int) -> None: ...
 
     @abstractmethod
-    def write(self, copies: Sequence[tuple[DeviceArray, NDArray[Any]]]) -> Future[None]:
-        """Copy host arrays of any layout and type in. Wait for the result before a launch that reads them."""
+    def write(self, copies: Sequence[Copy]) -> Future[None]:
+        """Upload arrays of any layout and type. Wait for the result before a kernel reads them."""
 
     @abstractmethod
     def download(self, array: DeviceArray) -> NDArray[Any]: ...
 
     @abstractmethod
-    def _allocate(self, size: int) -> tuple[int, object]: ...
+    def _allocate(self, size: int) -> tuple[int, object]:
+        """An address, and the object whose life the memory shares."""
 
     @abstractmethod
     def bind_variant(
@@ -143,6 +152,7 @@ class KernelDevice(ABC):
 
 @functools.cache
 def finished() -> Future[None]:
+    """What `write` returns when the copy is already done."""
     future: Future[None] = Future()
     future.set_result(None)
     return future

@@ -1,7 +1,7 @@
 """The few calls of the CUDA driver API that the launcher needs.
 
-They go through ctypes and not `cuda.bindings`, whose import alone is a visible share of a command's run time
-(docs/architecture.md has the figure). This module does not import NumPy, so a command can start the driver first.
+They go through ctypes and not `cuda.bindings`, whose import alone is a visible share of a command's
+run time. This module does not import NumPy, so a command can start the driver while NumPy loads.
 """
 
 from __future__ import annotations
@@ -35,15 +35,22 @@ class NoGpuError(GpuError):
 
 
 class Enum:
-    """Values of the driver's enumerations, named as in cuda.h without its prefix. A test compares them with it."""
+    """The driver's enumerations, named as in cuda.h less its prefix. A test compares the two."""
 
-    ERROR_STUB_LIBRARY, ERROR_NO_DEVICE = 34, 100
-    DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 16, 115
-    DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 75, 76
-    MEM_ALLOCATION_TYPE_PINNED, MEM_HANDLE_TYPE_NONE, MEM_LOCATION_TYPE_DEVICE = 1, 0, 1
-    MEMPOOL_ATTR_RELEASE_THRESHOLD, MEMPOOL_ATTR_RESERVED_MEM_HIGH = 4, 6
+    ERROR_STUB_LIBRARY = 34
+    ERROR_NO_DEVICE = 100
+    DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16
+    DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75
+    DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76
+    DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED = 115
+    MEM_ALLOCATION_TYPE_PINNED = 1
+    MEM_HANDLE_TYPE_NONE = 0
+    MEM_LOCATION_TYPE_DEVICE = 1
+    MEMPOOL_ATTR_RELEASE_THRESHOLD = 4
+    MEMPOOL_ATTR_RESERVED_MEM_HIGH = 6
     FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
-    STREAM_NON_BLOCKING, EVENT_DISABLE_TIMING = 1, 2
+    STREAM_NON_BLOCKING = 1
+    EVENT_DISABLE_TIMING = 2
 
 
 _HANDLE = POINTER(c_void_p)
@@ -90,7 +97,7 @@ PROTOTYPES: dict[str, list[Any]] = {
     "cuGraphDestroy": [c_void_p],
     "cuGraphExecDestroy": [c_void_p],
 }
-_starting = threading.Lock()
+_context_lock = threading.Lock()
 
 
 @functools.cache
@@ -102,7 +109,7 @@ def _library() -> ctypes.CDLL:
     for name, arguments in PROTOTYPES.items():
         if not hasattr(library, name):
             raise GpuError(
-                f"the NVIDIA driver is too old (it lacks {name}); install one for CUDA 12 or later"
+                f"the NVIDIA driver is too old (it lacks {name}); install version 580 or later"
             )
         getattr(library, name).argtypes = arguments
     status = library.cuInit(0)
@@ -121,18 +128,20 @@ def _explain(library: ctypes.CDLL, status: int) -> str:
 
 def call(name: str, *arguments: Any) -> None:
     """Call the driver, and raise `GpuError` unless it succeeds."""
-    if status := getattr(_library(), name)(*arguments):
+    status = getattr(_library(), name)(*arguments)
+    if status:
         raise failure(name, status)
 
 
-def call_briefly(name: str, *arguments: Any) -> None:
-    """The same for a call that never waits. It keeps Python's lock, which busy threads are slow to hand back."""
-    if status := _holding_the_lock(name)(*arguments):
+def call_holding_gil(name: str, *arguments: Any) -> None:
+    """`call` for a function that never waits. Busy threads would be slow to hand the GIL back."""
+    status = _function_holding_gil(name)(*arguments)
+    if status:
         raise failure(name, status)
 
 
 @functools.cache
-def _holding_the_lock(name: str) -> Any:
+def _function_holding_gil(name: str) -> Any:
     return ctypes.PYFUNCTYPE(c_int, *PROTOTYPES[name])((name, _library()))
 
 
@@ -140,14 +149,9 @@ def failure(name: str, status: int) -> GpuError:
     return GpuError(f"{_explain(_library(), status)} (CUDA, in {name})")
 
 
-def unconverted(name: str) -> Any:
-    """The function without its prototype, which is quicker to call: arguments must be ctypes objects or bytes."""
+def without_prototype(name: str) -> Any:
+    """A function that is quicker to call, as its arguments must be ctypes objects or bytes."""
     return _library()[name]
-
-
-def address_of(name: str) -> int:
-    """For machine code to call."""
-    return ctypes.cast(unconverted(name), c_void_p).value or 0
 
 
 def get(kind: Any, name: str, *arguments: Any) -> Any:
@@ -157,9 +161,14 @@ def get(kind: Any, name: str, *arguments: Any) -> Any:
     return result.value
 
 
+def version() -> int:
+    """The newest CUDA that the driver supports, as 12040 for 12.4."""
+    return get(c_int, "cuDriverGetVersion")
+
+
 def context(ordinal: int) -> int:
     """The primary context of a GPU: the one that torch and the CUDA runtime use as well."""
-    with _starting:
+    with _context_lock:
         return _retain(ordinal)
 
 
@@ -174,7 +183,7 @@ def _retain(ordinal: int) -> int:
 
 
 def wake(ordinal: int) -> None:
-    """Start creating the context in the background. A failure is left for the first real use to report."""
+    """Start creating the context in the background. The first real use reports any failure."""
 
     def work() -> None:
         with contextlib.suppress(GpuError):

@@ -12,34 +12,49 @@ import numpy as np
 from numpy.typing import NDArray
 
 from regcli_kernels.runtime import staging
-from regcli_kernels.runtime.card import MAILBOX_BYTES, card
-from regcli_kernels.runtime.device import Argument, DeviceArray, KernelDevice, Variant, finished
+from regcli_kernels.runtime.card import DOWNLOAD_BUFFER_BYTES, card
+from regcli_kernels.runtime.device import (
+    Argument,
+    Copy,
+    DeviceArray,
+    KernelDevice,
+    Variant,
+    finished,
+)
 from regcli_kernels.runtime.driver import GpuError, call, get
-from regcli_kernels.runtime.function import Launch
+from regcli_kernels.runtime.launch import Launch
 
-# Small blocks are reused within their stream without a word to the driver, whose calls cost more than a small kernel.
-_SHELVED_BYTES, _SHELVED_BLOCKS = 4 << 20, 24
+# A call to the driver costs more than a small kernel, so small blocks are rounded up to a power of
+# two and reused within their stream, from a free list for each size.
+_MAX_REUSED_BYTES = 4 << 20
+_MIN_REUSED_BYTES = 4096
+_MAX_FREE_LIST_LENGTH = 24
 
 
 class _Allocation:
-    __slots__ = ("address", "gpu", "shelf")
+    """Owns a block of GPU memory, and frees it when it is collected."""
 
-    def __init__(self, gpu: Gpu, address: int, shelf: list[int] | None) -> None:
-        self.gpu, self.address, self.shelf = gpu, address, shelf
+    __slots__ = ("address", "free_list", "gpu")
+
+    def __init__(self, gpu: Gpu, address: int, free_list: list[int] | None) -> None:
+        self.gpu = gpu
+        self.address = address
+        self.free_list = free_list
 
     def __del__(self) -> None:
-        if self.shelf is not None and len(self.shelf) < _SHELVED_BLOCKS:
-            self.shelf.append(self.address)
+        if self.free_list is not None and len(self.free_list) < _MAX_FREE_LIST_LENGTH:
+            self.free_list.append(self.address)
             return
-        with (
-            contextlib.suppress(Exception),
-            self.gpu.card,
-        ):  # the context may be broken, or Python exiting
+        # The context may be broken, or Python may be exiting.
+        with contextlib.suppress(Exception), self.gpu.card:
             call("cuMemFreeAsync", self.address, self.gpu.stream)
 
 
 class Gpu(KernelDevice):
-    """`before_compiling` hears the name of each kernel that the cache lacks, and may raise `GpuError` to decline."""
+    """`before_compiling` gets the name of each kernel that the cache lacks.
+
+    It may raise `GpuError` to prevent the compilation.
+    """
 
     def __init__(
         self,
@@ -47,14 +62,12 @@ class Gpu(KernelDevice):
         stream: int | None = None,
         before_compiling: Callable[[str], None] = lambda _: None,
     ) -> None:
-        self.card, self.stream, self._before_compiling = (
-            card(ordinal),
-            stream or 0,
-            before_compiling,
-        )
-        self._shelves = self.card.shelves.setdefault(self.stream, {})
+        self.card = card(ordinal)
+        self.stream = stream or 0
         self.name = f"cuda:{ordinal}"
         self.multiprocessors = self.card.multiprocessors
+        self._before_compiling = before_compiling
+        self._free_lists = self.card.free_lists.setdefault(self.stream, {})
 
     def __enter__(self) -> Self:
         self.card.__enter__()
@@ -76,58 +89,59 @@ class Gpu(KernelDevice):
         call("cuMemsetD8Async", array.address, byte, array.nbytes, self.stream)
 
     def copy(self, destination: DeviceArray, source: DeviceArray) -> None:
-        call(
-            "cuMemcpyDtoDAsync_v2", destination.address, source.address, source.nbytes, self.stream
-        )
+        size = source.nbytes
+        call("cuMemcpyDtoDAsync_v2", destination.address, source.address, size, self.stream)
 
-    def write(self, copies: Sequence[staging.Copy]) -> Future[None]:
-        if staged := self._staged(staging.Stager.send, copies):
-            return staged
-        for (
-            array,
-            host,
-        ) in copies:  # the driver has read ordinary memory by the time that this call returns
+    def write(self, copies: Sequence[Copy]) -> Future[None]:
+        transfer = self._start_staged(staging.Worker.upload, copies)
+        if transfer is not None:
+            return transfer
+        for array, host in copies:
             packed = np.ascontiguousarray(host, array.dtype)
-            call(
-                "cuMemcpyHtoDAsync_v2",
-                array.address,
-                packed.ctypes.data,
-                packed.nbytes,
-                self.stream,
-            )
+            address = packed.ctypes.data
+            # The memory is not pinned, so the driver has read it by the time that this returns.
+            call("cuMemcpyHtoDAsync_v2", array.address, address, packed.nbytes, self.stream)
         return finished()
 
     def download(self, array: DeviceArray) -> NDArray[Any]:
-        card, size = self.card, array.nbytes
-        if size <= MAILBOX_BYTES and card.mailbox_lock.acquire(blocking=False):
+        size = array.nbytes
+        if size <= DOWNLOAD_BUFFER_BYTES and self.card.download_lock.acquire(blocking=False):
             try:
-                call("cuMemcpyDtoHAsync_v2", card.mailbox, array.address, size, self.stream)
+                pinned = self.card.download_buffer
+                call("cuMemcpyDtoHAsync_v2", pinned, array.address, size, self.stream)
                 self.synchronize()
-                return np.ndarray(array.shape, array.dtype, memoryview(card.mailbox)).copy()
+                return np.ndarray(array.shape, array.dtype, memoryview(pinned)).copy()
             finally:
-                card.mailbox_lock.release()
+                self.card.download_lock.release()
         host = np.empty(array.shape, array.dtype)
-        if staged := self._staged(staging.Stager.fetch, [(array, host)]):
-            staged.result()
+        transfer = self._start_staged(staging.Worker.download, [(array, host)])
+        if transfer is not None:
+            transfer.result()
         else:
             call("cuMemcpyDtoHAsync_v2", host.ctypes.data, array.address, size, self.stream)
             self.synchronize()
         return host
 
-    def _staged(
-        self, way: Callable[..., Future[None]], copies: Sequence[staging.Copy]
+    def _start_staged(
+        self, direction: staging.Direction, copies: Sequence[Copy]
     ) -> Future[None] | None:
+        """Start a transfer on several threads, or return None if it is not worth them."""
         size = sum([array.nbytes for array, _ in copies])
-        if size < 2 * staging.LEAST_BYTES or not all(staging.fits(array) for array, _ in copies):
+        if size < 2 * staging.MIN_BYTES_PER_WORKER:
             return None
-        if not (lanes := staging.stager(self.card).lanes_for(size)):
+        if not all(staging.can_split(array) for array, _ in copies):
             return None
-        self.synchronize()  # the lanes' streams do not wait for this one
-        return way(staging.stager(self.card), copies, lanes)
+        stager = staging.stager(self.card)
+        workers = stager.workers_for(size)
+        if not workers:
+            return None
+        self.synchronize()  # the workers' streams do not wait for this one
+        return stager.start(direction, copies, workers)
 
     def seconds(self, work: Callable[[], object]) -> float:
         """The time that this stream spends on what `work` queues."""
-        start, stop = (get(c_void_p, "cuEventCreate", 0) for _ in range(2))
+        start = get(c_void_p, "cuEventCreate", 0)
+        stop = get(c_void_p, "cuEventCreate", 0)
         try:
             call("cuEventRecord", start, self.stream)
             work()
@@ -139,26 +153,25 @@ class Gpu(KernelDevice):
                 call("cuEventDestroy_v2", event)
 
     def _allocate(self, size: int) -> tuple[int, object]:
-        shelf = None
-        if size <= _SHELVED_BYTES:
-            size = max(1 << (size - 1).bit_length(), 4096)
-            shelf = self._shelves.setdefault(size, [])
+        free_list = None
+        if size <= _MAX_REUSED_BYTES:
+            size = max(1 << (size - 1).bit_length(), _MIN_REUSED_BYTES)
+            free_list = self._free_lists.setdefault(size, [])
             try:
-                address = shelf.pop()
-                return address, _Allocation(self, address, shelf)
+                address = free_list.pop()  # not tested first: another thread could empty it
+                return address, _Allocation(self, address, free_list)
             except IndexError:
                 pass
         try:
             address = get(c_uint64, "cuMemAllocFromPoolAsync", size, self.card.pool, self.stream)
         except GpuError as error:
-            raise GpuError(
-                f"{self.name} cannot provide another {size / 1e6:,.0f} MB: {error}"
-            ) from None
-        return address, _Allocation(self, address, shelf)
+            message = f"{self.name} cannot provide another {size / 1e6:,.0f} MB: {error}"
+            raise GpuError(message) from None
+        return address, _Allocation(self, address, free_list)
 
     def bind_variant(
         self, variant: Variant, programs: int, arguments: Sequence[Argument]
     ) -> Callable[[], None]:
         function = self.card.function(variant, self._before_compiling)
-        values = [a.address if type(a) is DeviceArray else a for a in arguments]
+        values = [each.address if type(each) is DeviceArray else each for each in arguments]
         return Launch(function, function.describe(programs, self.stream, values), arguments)

@@ -1,4 +1,4 @@
-"""Triton's interpreter as a `KernelDevice`: the real kernels on host memory, for machines without a GPU.
+"""Triton's interpreter as a `KernelDevice`: the real kernels on host memory, with no GPU.
 
 `TRITON_INTERPRET=1` must be set before triton is first imported.
 """
@@ -15,7 +15,14 @@ import triton.language as tl
 from numpy.typing import NDArray
 from triton.runtime.interpreter import TensorHandle
 
-from regcli_kernels.runtime.device import Argument, DeviceArray, KernelDevice, Variant, finished
+from regcli_kernels.runtime.device import (
+    Argument,
+    Copy,
+    DeviceArray,
+    KernelDevice,
+    Variant,
+    finished,
+)
 from regcli_kernels.runtime.gpu_compiler import source_of
 
 _HOST_TYPES = {"i32": np.int32, "i64": np.int64, "fp32": np.float32, "fp64": np.float64}
@@ -25,16 +32,14 @@ _TRITON_NAMES = {
 
 
 def _view(array: DeviceArray) -> NDArray[Any]:
-    return np.ndarray(
-        array.shape,
-        array.dtype,
-        memoryview((ctypes.c_char * array.nbytes).from_address(array.address)),
-    )
+    memory = (ctypes.c_char * array.nbytes).from_address(array.address)
+    return np.ndarray(array.shape, array.dtype, memoryview(memory))
 
 
 def _typed(kind: str, argument: Argument) -> Any:
     """The argument with exactly the type that a compiled kernel would give it."""
-    element = tl.dtype(_TRITON_NAMES.get(kind.lstrip("*"), kind.lstrip("*")))
+    name = kind.lstrip("*")
+    element = tl.dtype(_TRITON_NAMES.get(name, name))
     if isinstance(argument, DeviceArray):
         pointer = tl.pointer_type(element)
         return tl.tensor(TensorHandle(np.array([argument.address], np.uint64), pointer), pointer)
@@ -53,7 +58,7 @@ class Interpreter(KernelDevice):
     def fill_bytes(self, array: DeviceArray, byte: int) -> None:
         ctypes.memset(array.address, byte, array.nbytes)
 
-    def write(self, copies: Sequence[tuple[DeviceArray, NDArray[Any]]]) -> Future[None]:
+    def write(self, copies: Sequence[Copy]) -> Future[None]:
         for array, host in copies:
             _view(array)[...] = host
         return finished()

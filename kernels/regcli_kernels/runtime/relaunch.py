@@ -1,4 +1,4 @@
-"""A launch that is repeated on other arrays, for kernels so short that the host's share decides their speed."""
+"""A launch that is repeated on other arrays, for kernels so short that the host sets their pace."""
 
 from __future__ import annotations
 
@@ -8,16 +8,18 @@ from regcli_kernels.runtime.driver import GpuError
 
 
 class Relaunch:
-    """It spares what `KernelDevice.launch` repeats: typing the arguments, the look-up and the switch of context."""
+    """Skips the work of `KernelDevice.launch`: typing the arguments, look-up, context switch."""
 
     def __init__(self, card: Card, variant: Variant, programs: int, *last: object) -> None:
         """`last` are the kernel's last arguments, which stay the same."""
         with card:
             self._function = card.function(variant, lambda _: None)
-        self.card, self.programs, self._last = card, programs, last
+        self.card = card
+        self.programs = programs
+        self._last = last
 
     def __call__(self, current: bool, stream: int, *values: object) -> None:
-        """`current` says that the card is the calling thread's current device. An array is given as its address."""
+        """`current` says that the card is this thread's current device. Arrays are addresses."""
         description = self._function.describe(self.programs, stream, values + self._last)
         if current:
             try:
