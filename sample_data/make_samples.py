@@ -2,11 +2,13 @@
 
     python sample_data/make_samples.py [FOLDER]
 
-src.ply and tgt.ply are two estimates of one depth image, as two overlapping runs of a monocular reconstruction give
-them: row i of each is the same pixel. Depth noise grows with range, pixels at depth edges float between the surfaces,
-glass returns nothing, some depths are wild, and a box has moved. truth.txt maps src.ply onto tgt.ply.
+src.ply and tgt.ply are two estimates of one depth image, as two overlapping runs of a monocular
+reconstruction give them: row i of each is the same pixel. Depth noise grows with range, pixels at
+depth edges float between the surfaces, glass returns nothing, some depths are wild, and a box has
+moved. truth.txt maps src.ply onto tgt.ply.
 
-scan_a.ply and scan_b.ply are seen from two places, so their rows do not match. scan_truth.txt maps a onto b.
+scan_a.ply and scan_b.ply are seen from two places, so their rows do not match. scan_truth.txt maps
+a onto b.
 """
 
 from __future__ import annotations
@@ -51,21 +53,19 @@ def room(boxes: list[tuple[tuple[float, ...], tuple[float, ...]]]) -> World:
 def camera_rays(width: int, height: int, yaw: float) -> Array:
     left, up = np.meshgrid(np.linspace(0.75, -0.75, width), np.linspace(0.5, -0.5, height))
     rays = np.column_stack([np.ones(left.size), left.ravel(), up.ravel()])
-    return (
-        rays
-        / np.linalg.norm(rays, axis=1, keepdims=True)
-        @ (rotation_about([0, 0, yaw]) @ rotation_about([0, 0.2, 0])).T
-    )
+    rotation = rotation_about([0, 0, yaw]) @ rotation_about([0, 0.2, 0])
+    return rays / np.linalg.norm(rays, axis=1, keepdims=True) @ rotation.T
 
 
 def depth_estimate(crate_at: float, rng: np.random.Generator) -> Array:
-    eye, rays = np.array([0.9, 2.2, 1.5]), camera_rays(128, 96, 0.1)
+    eye = np.array([0.9, 2.2, 1.5])
+    rays = camera_rays(128, 96, 0.1)
     depth = room([*BOXES, ((crate_at, 1.0, 0.0), (crate_at + 0.6, 1.6, 0.6))]).depths(eye, rays)
     step = np.roll(depth, 1) - depth
     depth += np.where(np.abs(step) > 0.3, step * rng.random(len(depth)), 0)
-    depth *= rng.normal(1, 0.002, len(depth)) * np.where(
-        rng.random(len(depth)) < 0.05, rng.uniform(0.3, 3, len(depth)), 1
-    )
+    noise = rng.normal(1, 0.002, len(depth))
+    is_wild = rng.random(len(depth)) < 0.05
+    depth *= noise * np.where(is_wild, rng.uniform(0.3, 3, len(depth)), 1)
     points = eye + depth[:, None] * rays
     points[(np.abs(points - (7.0, 3.6, 1.7)) < (0.1, 0.6, 0.5)).all(axis=1)] = np.nan  # a window
     return points

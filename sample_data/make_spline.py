@@ -1,4 +1,4 @@
-"""Writes the samples for `regcli spline`: sin(x) to sin(4x) on uneven knots, and five queries each."""
+"""Write the samples for `regcli spline`: sin(x) to sin(4x) on uneven knots, five queries each."""
 
 from pathlib import Path
 

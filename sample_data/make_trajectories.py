@@ -1,4 +1,4 @@
-"""Writes traj_reference.txt and traj_estimate.txt: a simulated flight, and a monocular estimate of it at 0.4 scale."""
+"""Write the samples for `regcli traj`: a simulated flight, and an estimate of it at 0.4 scale."""
 
 from pathlib import Path
 
