@@ -37,6 +37,10 @@ def unpacked(data: Buffer) -> Buffer:
     """The content of gzip data, or the data itself. UTF-16 text becomes UTF-8."""
     if data[:3] == _GZIP_MAGIC:
         data = _gunzip(data)
+    # A lidar scan need not wait for the text decoder's import. UTF-16 numbers are half NULs.
+    head = data[:4096]
+    if 3 * head.count(0) < len(head) and _is_float32_rows(data):
+        return data
     return text.utf16_to_utf8(data)
 
 

@@ -11,6 +11,7 @@ import copy
 import io
 import struct
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
@@ -108,11 +109,11 @@ class Layout:
     def compressed(self) -> bool:
         return bool(self.stored_header[_POINT_FORMAT] & 0xC0)
 
-    @property
+    @cached_property
     def record_size(self) -> int:
         return int(self.header.point_format.size)
 
-    @property
+    @cached_property
     def extra_size(self) -> int:
         return int(self.header.point_format.num_extra_bytes)
 
@@ -271,7 +272,7 @@ def new_layout(point_format: Any) -> Layout:
 
 def header_bytes(layout: Layout, records: Array, scales: Array, offsets: Array) -> bytes:
     """The header and the VLRs, with the counts, bounds and positions that these points have."""
-    header = copy.deepcopy(layout.header)
+    header = copy.copy(layout.header)
     minor, count = layout.stored_header[_MINOR_VERSION], len(records)
     if count > header.max_point_count():
         raise InputError(f"LAS 1.{minor} cannot hold {count:,} points; write PLY")

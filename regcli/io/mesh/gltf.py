@@ -311,7 +311,7 @@ def _concatenated(meshes: list[Attributes]) -> tuple[Attributes, list[str]]:
 
 
 def _as_fields(attributes: Attributes) -> dict[str, Array]:
-    fields = {}
+    fields: dict[str, Array] = {}
     for name, table in attributes.items():
         if name == "COLOR_0" and table.shape[1] >= 3:
             fields |= colour_fields(table)

@@ -122,7 +122,7 @@ def read_off(text: bytes) -> Cloud:
 
     # A line has the position, then the normal, the colour and the texture coordinate.
     table, ragged = _parse_lines(lines[:vertex_count])
-    fields = {}
+    fields: dict[str, Array] = {}
     rest = table[:, 3:]
     if header["normal"] and rest.shape[1] >= 3:
         fields |= normal_fields(rest[:, :3])
