@@ -20,7 +20,6 @@ from typer._types import TyperChoice
 
 from regcli.core.errors import InputError
 from regcli.core.options import CHOICES, NAMED_STARTS, READER_FLAGS
-from regcli.io import formats
 from regcli.io.pose_formats import TRAJECTORY_FORMATS, TRANSFORM_FORMATS
 
 # The titles of the sections of `--help`. A flag with no section is listed under "Options".
@@ -42,17 +41,8 @@ MODEL_NAMES = _names("model")
 LOSS_NAMES = _names("loss")
 PAIRING_NAMES = _names("pairing")
 METHOD_NAMES = _names("method")
-CLOUD_FORMAT_NAMES = formats.WRITABLE
 POSE_FORMAT_NAMES = TRAJECTORY_FORMATS
 STARTS = "|".join([*NAMED_STARTS, "FILE"])
-
-# The same lists as metavars, for flags that are not declared with `choice`.
-MODELS = "|".join(MODEL_NAMES)
-LOSSES = "|".join(LOSS_NAMES)
-PAIRINGS = "|".join(PAIRING_NAMES)
-METHODS = "|".join(METHOD_NAMES)
-CLOUD_FORMATS = "|".join(CLOUD_FORMAT_NAMES)
-POSE_FORMATS = "|".join(POSE_FORMAT_NAMES)
 
 
 class Choice(TyperChoice[str]):
