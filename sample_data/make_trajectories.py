@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
+from regcli.core.quaternions import quaternions_of
 from regcli.core.sim3 import Sim3, rotation_about
-from regcli.core.trajectory import Trajectory, quaternions_of
+from regcli.core.trajectory import Trajectory
 
 TRUTH = Sim3(2.5, rotation_about([0.2, -0.4, 0.6]), np.array([4.0, -7.0, 1.5]))
 
