@@ -22,7 +22,7 @@ from regcli.core.errors import InputError
 from regcli.core.options import Options
 from regcli.core.stages import Listener
 from regcli.report import terminal
-from regcli.report.plain import printable, say
+from regcli.report.progress import printable, say
 from regcli_kernels.runtime.gpu import Gpu
 
 # Each column's heading, and its format over a row's figures.

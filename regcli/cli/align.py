@@ -11,7 +11,7 @@ from regcli.cli.common import Device, Json, Quiet, conclude, print_bytes, print_
 from regcli.cli.flags import FIT, MODEL, ROWS, WRITING, choice, flag
 from regcli.core.errors import AlignmentError
 from regcli.io.formats import readable_titles
-from regcli.report.plain import Progress
+from regcli.report.progress import Progress
 
 _LARGE_FILE = 32 << 20  # bytes; for a larger source, `--device auto` is likely to take the GPU
 

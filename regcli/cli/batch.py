@@ -11,7 +11,7 @@ from typer import Argument, Context, Exit, Option
 from regcli.cli import flags
 from regcli.cli.common import Device, Quiet, print_json
 from regcli.cli.flags import WRITING, choice, flag
-from regcli.report.plain import Progress, say
+from regcli.report.progress import Progress, say
 
 EVERY_LINE = "As in align, for every line that does not set its own"
 _BATCH_PARAMETERS = ("file", "output", "resume", "scheduler", "workers", "json", "quiet")

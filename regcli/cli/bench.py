@@ -49,7 +49,7 @@ def bench(
       regcli bench align --points 1000000
     """
     from regcli.bench import suite
-    from regcli.report.plain import Progress
+    from regcli.report.progress import Progress
 
     with Progress(quiet) as progress:
         measured = suite.run(names or [], points, repeats, against, device, progress, cases)

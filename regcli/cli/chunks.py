@@ -77,7 +77,7 @@ def chunks(
     from regcli.jobs.chunks.report import print_summary
     from regcli.jobs.chunks.run import FIT_OPTIONS, ChunksJob, run_chunks
     from regcli.report.folders import rows_of
-    from regcli.report.plain import Progress
+    from regcli.report.progress import Progress
 
     job = ChunksJob(
         folder,

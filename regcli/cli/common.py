@@ -9,7 +9,7 @@ from typer import Exit, Option
 
 from regcli.cli.flags import flag
 from regcli.core.errors import AlignmentError, InputError
-from regcli.report.plain import say
+from regcli.report.progress import say
 
 DEVICE_HELP = (
     "Where to compute. auto takes a usable GPU if the job repays its start; "

@@ -10,7 +10,7 @@ from regcli.cli.flags import WRITING, choice, flag
 from regcli.core.errors import InputError
 from regcli.io import formats
 from regcli.io.pose_formats import TRAJECTORY_FORMATS
-from regcli.report.plain import Progress
+from regcli.report.progress import Progress
 
 Source = Annotated[
     str, Argument(metavar="IN", help="The cloud or trajectory to read; - for standard input.")

@@ -30,7 +30,7 @@ def doctor(
     """
     from regcli.companions import warm_up
     from regcli.jobs.doctor import check_and_warm, check_machine
-    from regcli.report.plain import Progress
+    from regcli.report.progress import Progress
 
     with Progress(quiet) as progress:
         if warm:

@@ -55,7 +55,7 @@ def hash(
       regcli hash keys.npy --lookup keys_lookup.npy -o index.npy
     """
     from regcli.companions.hashtable import files
-    from regcli.report.plain import Progress
+    from regcli.report.progress import Progress
 
     share_stdout(json, out, lookup_out)
     with Progress(quiet) as progress:

@@ -6,7 +6,7 @@ from typer import Argument, Context
 
 from regcli.cli import flags
 from regcli.cli.common import Json, Quiet, print_facts, print_json, warn
-from regcli.report.plain import Progress
+from regcli.report.progress import Progress
 
 File = Annotated[
     str, Argument(metavar="FILE", help="A cloud or a trajectory; - for standard input.")

@@ -17,7 +17,7 @@ from typer.core import TyperCommand, TyperGroup
 import regcli
 from regcli.cli import help
 from regcli.core.errors import InputError, RegcliError
-from regcli.report.plain import say
+from regcli.report.progress import say
 
 # The commands and their summaries, by their section in `--help`. A summary is the first line of the
 # command's docstring; it is repeated here so that `regcli --help` need not import any command.

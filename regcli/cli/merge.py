@@ -12,7 +12,9 @@ from regcli.io import formats
 Scans = Annotated[
     list[str], Argument(metavar="SCAN...", help="Two clouds or more; the first sets the frame.")
 ]
-Format = Annotated[str, choice(WRITING, (*formats.WRITABLE, "none"), "The merged cloud's format.")]
+Format = Annotated[
+    str, choice(WRITING, (*formats.WRITABLE, "none"), "The merged cloud's format.", unlisted=[""])
+]
 Thin = Annotated[
     str | None, flag(WRITING, "auto|V", "Keep one point per voxel in the merged cloud.")
 ]
@@ -65,7 +67,7 @@ def merge(
     from regcli.io.hints import Hints
     from regcli.jobs.merge.run import FIT_OPTIONS, MergeJob, run_merge
     from regcli.report.folders import rows_of
-    from regcli.report.plain import Progress, say
+    from regcli.report.progress import Progress, say
 
     job = MergeJob(
         scans,

@@ -120,7 +120,7 @@ def ml_loss(
       regcli ml-loss reflections.mtz --fcalc FC --sigma-a 0.9 -o gradient.csv
     """
     from regcli.companions.xray import files
-    from regcli.report.plain import Progress
+    from regcli.report.progress import Progress
 
     share_stdout(json, out)
     with Progress(quiet) as progress:

@@ -70,7 +70,7 @@ def qkan(
       regcli qkan qkan.npz --ansatz pz -o y.npy --grad gradients.npz
     """
     from regcli.companions.qkan import files
-    from regcli.report.plain import Progress
+    from regcli.report.progress import Progress
 
     share_stdout(json, out, grad)
     with Progress(quiet) as progress:

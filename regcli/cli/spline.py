@@ -73,7 +73,7 @@ def spline(
       regcli spline splines.npz spline_x.npy -o y.npy
     """
     from regcli.companions.spline import files
-    from regcli.report.plain import Progress, say
+    from regcli.report.progress import Progress, say
 
     prints_text = json or out is None
     if [prints_text, out == "-", indices == "-"].count(True) > 1:

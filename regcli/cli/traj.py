@@ -9,7 +9,7 @@ from typer import Argument
 from regcli.cli import flags
 from regcli.cli.common import Device, Json, Quiet, conclude, print_bytes, print_json
 from regcli.cli.flags import FIT, MODEL, READING, WRITING, choice, flag
-from regcli.report.plain import Progress
+from regcli.report.progress import Progress
 
 TIME = "Pairing the poses"
 

@@ -6,7 +6,7 @@ from typer import Argument, Context, Option
 
 from regcli.cli import flags
 from regcli.cli.common import Quiet, print_json, warn
-from regcli.report.plain import Progress
+from regcli.report.progress import Progress
 
 Transform = Annotated[
     str | None,

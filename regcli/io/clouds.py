@@ -23,8 +23,6 @@ from regcli.io.detection import detect, unpacked
 from regcli.io.files import Buffer, PathLike, about, label, read_bytes, split_key, suffix, writing
 from regcli.io.hints import Hints
 
-FORMATS = formats.WRITABLE
-ENCODINGS = formats.ENCODINGS
 _MOST_LISTED = 12  # names in the warning about what a format cannot hold
 
 

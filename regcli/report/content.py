@@ -16,7 +16,7 @@ from regcli.core.arrays import Array, lengths
 from regcli.core.result import Residuals, Result
 from regcli.core.sim3 import Sim3
 from regcli.report import wording
-from regcli.report.plain import printable
+from regcli.report.progress import printable
 
 SOURCE = "#e69f00"
 TARGET = "#0072b2"

@@ -126,7 +126,7 @@ class Outputs:
     def _write_pictures(
         self, result: Result, source: Cloud, target: Cloud, transform: Sim3 | None
     ) -> None:
-        from regcli.report import content, page, still
+        from regcli.report import content, page, plot
 
         scene = content.Scene.of(source.points, target.points, transform, result.point_residuals)
         if self.report and self.page:
@@ -134,7 +134,7 @@ class Outputs:
                 file.write(page.render(result, scene))
         if self.plot:
             with writing(self.plot) as file:
-                file.write(still.render(result, scene))
+                file.write(plot.render(result, scene))
 
 
 def _write_residuals(path: PathLike, values: Array, moved: Cloud | None) -> list[str]:

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from regcli.core.result import Residuals, Result
 from regcli.report import wording
-from regcli.report.plain import printable
+from regcli.report.progress import printable
 
 _BAR_WIDTH = 36
 

@@ -208,7 +208,9 @@ def test_each_query_gets_its_most_similar_descriptor(backend):
     for order in (Order(0, len(i), 1, 5), Order(len(a), len(b), len(b) - 1, 0)):
         queries = order.first + (np.arange(order.size) * order.step + order.offset) % order.size
         expected = np.hstack([p[i], n[i], q[j], m[j]])[queries].T
-        np.testing.assert_array_equal(backend.host(backend.match(*pair, order)[0]), expected)
+        np.testing.assert_array_equal(
+            backend.host(backend.correspondences(*pair, order)[0]), expected
+        )
 
 
 @pytest.mark.parametrize("model", [RIGID, Model(), Model(up=2)], ids=["se3", "sim3", "yaw"])
@@ -225,7 +227,7 @@ def test_a_group_grows_around_a_right_correspondence(backend, model):
     poses, counts = backend.propose(table, np.full(3, truth.scale), Compatibility(0.02), model)
     np.testing.assert_allclose(pose_rows.sim3(poses[0]).matrix, truth.matrix, atol=1e-5)
     assert counts[0] == 30 and counts[1] < 4 and counts[2] == 0 and np.isnan(poses[2, 0])
-    inliers = backend.agreeing(table, poses[::2].copy(), 0.04)
+    inliers = backend.inliers(table, poses[::2].copy(), 0.04)
     assert inliers.tolist() == [right.tolist(), [False] * 300]
 
 

@@ -187,8 +187,8 @@ def test_a_merge_names_what_an_earlier_one_left(samples):
 _EVERY_PRINTER = """
 import shlex, sys
 from regcli.cli.main import main
-from regcli.report import plain
-plain._SPINNER_DELAY = 0
+from regcli.report import progress
+progress._SPINNER_DELAY = 0
 for job in sys.argv[1:]:
     sys.argv[1:] = shlex.split(job)
     try:

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 import regcli
 from helpers import RIGID, cli, open3d
 from regcli import Cloud, InputError, read_cloud
-from regcli.io.clouds import FORMATS, write_cloud
+from regcli.io.clouds import write_cloud
+from regcli.io.formats import WRITABLE
 from regcli.io.values import read_values
 
 # More rows than the head from which the reader works out the form.
@@ -159,7 +160,7 @@ def test_other_readers_get_back_what_was_written(tmp_path, format):
         np.testing.assert_array_equal(open3d().io.read_point_cloud(str(path)).points, points)
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", WRITABLE)
 @pytest.mark.parametrize("packed", ["", ".gz"])
 def test_content_decides_the_format(tmp_path, read, format, packed):
     path = tmp_path / f"out.{format}{packed}"

@@ -20,7 +20,7 @@ from regcli.io.hints import Hints
 from regcli.io.scan_poses import read_scan_poses
 from regcli.jobs.merge import workers
 from regcli.jobs.merge.downsample import voxel_downsample
-from regcli.jobs.merge.links import Attempt, Link, ScanCache, ScanSummary, Setup, Size
+from regcli.jobs.merge.links import Attempt, Link, ScanCache, ScanSize, ScanSummary, Setup
 from regcli.jobs.merge.multiway import MultiwayRegistration, Plan, merge_scans
 from regcli.jobs.merge.run import MergeJob, run_merge
 
@@ -183,10 +183,10 @@ def test_a_loop_from_a_bad_start_is_recovered_and_a_false_one_costs_no_descripto
 
     def job(setup, map_scans):
         sizes = map_scans(setup, ScanCache.size, [0, 1, 2])
-        setup = replace(setup, ladder=max(size.voxel for size in sizes))
-        map_scans(setup, ScanCache.look, [0, 1, 2])
+        setup = replace(setup, shared_voxel=max(size.voxel for size in sizes))
+        map_scans(setup, ScanCache.summarise, [0, 1, 2])
         attempts = [Attempt(k, 0, "loop", scenes.random_pose(1)) for k in (1, 2)]
-        return map_scans(setup, ScanCache.link, attempts)
+        return map_scans(setup, ScanCache.register, attempts)
 
     drifted, false = workers.run_here(job, setup, print, print)
     assert miss(drifted.transform, room.truth[1], room.points[1]) < 0.03
@@ -243,14 +243,14 @@ def test_the_pairs_tried_grow_slowly(related):
         return Link(attempt, Sim3(translation=np.array([gap, 0.0, 0])), figures={"purity": 1.0})
 
     def size(scan):
-        return Size(100, 1.0, 0.1, 0.1, None, (), "oracle", "cpu")
+        return ScanSize(100, 1.0, 0.1, 0.1, None, (), "oracle", "cpu")
 
     def summary(scan):
         sample = np.outer(np.linspace(0, 3, 30), [1, 0, 0])
         return ScanSummary(sample, 0.1, words[20 * places[scan] :][:60])
 
     def map_scans(setup, method, items):
-        oracles = {ScanCache.size: size, ScanCache.look: summary, ScanCache.link: link}
+        oracles = {ScanCache.size: size, ScanCache.summarise: summary, ScanCache.register: link}
         return [oracles[method](item) for item in items]
 
     plan = Plan([str(k) for k in range(count)], Options(model="se3"), unordered=True)

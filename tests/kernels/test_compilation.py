@@ -48,7 +48,7 @@ def launch_every_kernel(device, monkeypatch):
     scans.occupancy(points, 1, 0.1)
     surface = scans.surface(scans.voxel_downsample(points, 0.1), 20.0)
     surface = Surface(surface.grid, surface.normals, 20.0, *scans.describe(surface))
-    (table,) = scans.match(surface, surface, Order(0, 8, 1, 0))
+    (table,) = scans.correspondences(surface, surface, Order(0, 8, 1, 0))
     scans.propose(table, np.ones(1), Compatibility(0.1), Model())
     scans.contact(surface, surface, identity, 1)
     scans.distances(points, points, identity[0], [1.0])

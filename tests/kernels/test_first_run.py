@@ -18,7 +18,7 @@ from helpers import SAMPLES
 from regcli.backends import device
 from regcli.backends.unpaired import warm_up
 from regcli.backends.unpaired.cpu import NumbaScans
-from regcli.report.plain import Progress
+from regcli.report.progress import Progress
 from regcli_kernels.cpu import grid
 from regcli_kernels.runtime import cache, compiling, cpu_loop
 from regcli_kernels.runtime.device import Variant

@@ -26,7 +26,7 @@ from regcli.io.clouds import read_cloud
 from regcli.registration.align import align_pair
 from regcli.registration.inputs import Inputs
 from regcli.registration.paired.irls import irls
-from regcli.report import content, page, still
+from regcli.report import content, page, plot
 from regcli.report.content import MAX_POINTS, Scene
 from regcli.report.page import figures
 
@@ -158,7 +158,7 @@ def test_the_plot_shows_both_clouds_whatever_their_names():
     source, target = pair(wrong=0.2)
     result = traced(source, target)
     result.settings["source"] = NAME
-    png = still.render(result, Scene.of(source, target, result.transform, result.point_residuals))
+    png = plot.render(result, Scene.of(source, target, result.transform, result.point_residuals))
     assert all(
         pixels(png, colour) > 300
         for colour in (content.SOURCE, content.TARGET, content.GOOD, content.BAD)

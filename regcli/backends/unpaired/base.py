@@ -182,7 +182,7 @@ class ScanBackend(ABC):
         """Each point's `layout.DESCRIPTOR` and non-planarity, over `layout.GRID_REACH` cells."""
 
     @abstractmethod
-    def match(self, source: Surface, target: Surface, *orders: Order) -> list[Any]:
+    def correspondences(self, source: Surface, target: Surface, *orders: Order) -> list[Any]:
         """A table of correspondences in each order; see `layout.MATCH`.
 
         Each point of either cloud is paired with the other cloud's most similar descriptor. A
@@ -204,12 +204,12 @@ class ScanBackend(ABC):
         """A pose hypothesis for each of `scales`, and its number of inliers.
 
         Hypothesis k is fitted to the compatible group around the table's correspondence k; these
-        seeds repeat if there are more scales. Inliers are those of `agreeing`, within twice the
+        seeds repeat if there are more scales. Inliers are those of `inliers`, within twice the
         rule's tolerance. A group that determines no pose gives NaN and 0.
         """
 
     @abstractmethod
-    def agreeing(self, table: Any, poses: Array, radius: float) -> Array:
+    def inliers(self, table: Any, poses: Array, radius: float) -> Array:
         """For each pose, a mask of its inliers: within `radius`, and with parallel normals."""
 
     @abstractmethod

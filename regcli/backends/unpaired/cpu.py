@@ -153,7 +153,7 @@ class NumbaScans(ScanBackend):
         _in_blocks(describe, len(out), 512)
         return out, nonplanarity
 
-    def match(self, source: Surface, target: Surface, *orders: Order) -> list[Array]:
+    def correspondences(self, source: Surface, target: Surface, *orders: Order) -> list[Array]:
         if len(source) >= len(target):
             forward, backward = _most_similar(source.descriptors, target.descriptors)
         else:
@@ -191,7 +191,7 @@ class NumbaScans(ScanBackend):
         poses, counts = zip(*_in_blocks(grow, len(scales), 256), strict=True)
         return np.concatenate(poses), np.concatenate(counts)
 
-    def agreeing(self, table: Array, poses: Array, radius: float) -> Array:
+    def inliers(self, table: Array, poses: Array, radius: float) -> Array:
         masks, _ = self._inliers(table, poses, radius, mask_rows=len(poses))
         return masks != 0
 

@@ -136,7 +136,9 @@ class TritonScans(ScanBackend):
         self._one_warp("descriptors.describe", len(surface), *arguments)
         return out, nonplanarity
 
-    def match(self, source: Surface, target: Surface, *orders: Order) -> list[DeviceArray]:
+    def correspondences(
+        self, source: Surface, target: Surface, *orders: Order
+    ) -> list[DeviceArray]:
         best = self._device.zeros(len(source) + len(target), np.int64)
         self._most_similar(source.descriptors, target.descriptors, best)
         self._most_similar(target.descriptors, source.descriptors, best[len(source) :])
@@ -178,7 +180,7 @@ class TritonScans(ScanBackend):
         found = device.download(poses[:seeds])
         return found, found[:, layout.POSE_STEPS].astype(np.int32)
 
-    def agreeing(self, table: DeviceArray, poses: Array, radius: float) -> Array:
+    def inliers(self, table: DeviceArray, poses: Array, radius: float) -> Array:
         masks = self._device.empty((len(poses), table.shape[1]), np.uint8)
         self._inliers(table, self._device.upload(poses), radius, masks)
         return self._device.download(masks).view(bool)

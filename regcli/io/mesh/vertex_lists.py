@@ -1,12 +1,12 @@
 """The vertex lists of OBJ, OFF and STL.
 
-trimesh reads binary STL. The three text formats share one parser of vertex lines, because trimesh
-repeats an OBJ's vertices, drops an OFF's colours and normals, and refuses decimal commas.
+The three text formats share one parser of vertex lines, because trimesh repeats an OBJ's vertices,
+drops an OFF's colours and normals, and refuses decimal commas. Binary STL is one array of records,
+and importing trimesh for it would take four times as long as the rest of a command.
 """
 
 from __future__ import annotations
 
-import io
 import re
 from contextlib import suppress
 
@@ -33,7 +33,7 @@ _OFF_HEADER = re.compile(
     rb"(?P<vertices>\d{1,18})[ \t]+(?P<faces>\d{1,18})\b.*"
 )
 _STL_HEADER_SIZE = 84  # it ends with the number of triangles
-_STL_TRIANGLE_SIZE = 50
+_STL_TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
 
 
 def colour_fields(table: Array) -> dict[str, Array]:
@@ -162,7 +162,7 @@ def _triangle_count(data: Buffer) -> int:
 
 def binary_stl_size(data: Buffer) -> int:
     """The size that `data` declares, if it is a binary STL. The format has no signature."""
-    return _STL_HEADER_SIZE + _STL_TRIANGLE_SIZE * _triangle_count(data)
+    return _STL_HEADER_SIZE + _STL_TRIANGLE.itemsize * _triangle_count(data)
 
 
 def read_binary_stl(data: Buffer) -> Cloud:
@@ -172,15 +172,12 @@ def read_binary_stl(data: Buffer) -> Cloud:
             f"the file is truncated, or not a mesh: a binary STL of {count:,} triangles has "
             f"{size:,} bytes and this has {len(data):,}; copy it again"
         )
-    if len(data) >= size + _STL_TRIANGLE_SIZE:
+    if len(data) >= size + _STL_TRIANGLE.itemsize:
         raise InputError(f"there is more data than the STL's {count:,} triangles; export it again")
     if count == 0:
         raise InputError(_NO_VERTICES)
-
-    from trimesh.exchange.stl import load_stl_binary
-
-    # Some writers append a few bytes, which trimesh refuses.
-    corners = load_stl_binary(io.BytesIO(data[:size]))["vertices"]
+    triangles = np.frombuffer(data, _STL_TRIANGLE, count, _STL_HEADER_SIZE)
+    corners = triangles["corners"].reshape(-1, 3)
     return Cloud(_distinct_corners(corners), format="stl", single=True, native_parts=("faces",))
 
 

@@ -17,6 +17,7 @@ from regcli.core.sim3 import Sim3
 from regcli.io.files import PathLike, about, read_bytes
 from regcli.io.npz import Archive
 from regcli.io.pickles import read_record
+from regcli.io.text import decode
 
 DA3 = "da3"
 VGGT = "vggt"
@@ -100,7 +101,7 @@ def _configured_overlap(folder: Path) -> int | None:
     values: set[int] = set()
     for file in folder.glob("*.y*ml"):
         if file.is_file():
-            values.update(map(int, _OVERLAP_SETTING.findall(file.read_text(errors="replace"))))
+            values.update(map(int, _OVERLAP_SETTING.findall(decode(file.read_bytes()))))
     return values.pop() if len(values) == 1 else None
 
 

@@ -32,11 +32,11 @@ class Setup:
     paths: tuple[str, ...]
     hints: Hints
     options: Options
-    ladder: float | None = None  # the voxel that all scans share; see `SharedScan`
+    shared_voxel: float | None = None  # the voxel that all scans share; see `SharedScan`
 
 
 @dataclass(frozen=True)
-class Size:
+class ScanSize:
     """Lengths are in the scan's own unit."""
 
     rows: int
@@ -51,8 +51,8 @@ class Size:
 
 @dataclass(frozen=True, eq=False)
 class ScanSummary:
-    outline: Array  # an even sample of the surface, shuffled
-    reach: float  # a point on the surface is about this near to the outline, or nearer
+    sample: Array  # an even sample of the surface, shuffled
+    max_distance: float  # from a point of the surface to the sample, roughly
     descriptors: Array
     described: int = 0  # sets of descriptors that were computed for it
 
@@ -63,7 +63,7 @@ class Attempt:
     target: int
     kind: str  # neighbour, bridge or loop
     start: Sim3 | None = None
-    vouched: bool = False  # the start is the user's, and so may settle a degenerate direction
+    start_is_users: bool = False  # then it may settle a degenerate direction
 
 
 @dataclass(eq=False)
@@ -98,16 +98,16 @@ class ScanCache:
             self._notes[index] = cloud.notes
         self._scans.move_to_end(index)
         scan = self._scans[index]
-        scan.ladder = self.setup.ladder
+        scan.shared_voxel = self.setup.shared_voxel
         return scan
 
     def _cached_rows(self) -> int:
         return sum(scan.rows for scan in self._scans.values())
 
-    def size(self, index: int) -> Size:
+    def size(self, index: int) -> ScanSize:
         scan = self.scan(index)
         fault = shapeless(scan, "scan")
-        return Size(
+        return ScanSize(
             rows=scan.rows,
             radius=scan.unit,
             voxel=0.0 if fault else scan.unit * scan.voxel_for(COARSE_POINTS),
@@ -118,7 +118,7 @@ class ScanCache:
             device=self._device,
         )
 
-    def look(self, index: int) -> ScanSummary:
+    def summarise(self, index: int) -> ScanSummary:
         scan = self.scan(index)
         before = scan.described
         voxel = scan.choose_voxel(scan.voxel_for(COARSE_POINTS), scan.spacing, COARSE_POINTS)
@@ -126,13 +126,13 @@ class ScanCache:
         rows = np.random.default_rng(0).permutation(len(surface))[:_SUMMARY_POINTS]
         sparseness = (len(surface) / max(len(rows), 1)) ** 0.5
         return ScanSummary(
-            outline=scan.to_world.apply(self._backend.host(surface.grid.points)[rows, :3]),
-            reach=2 * scan.unit * surface.voxel * sparseness,
+            sample=scan.to_world.apply(self._backend.host(surface.grid.points)[rows, :3]),
+            max_distance=2 * scan.unit * surface.voxel * sparseness,
             descriptors=self._backend.host(surface.descriptors)[rows].astype(np.float16),
             described=scan.described - before,
         )
 
-    def link(self, attempt: Attempt) -> Link:
+    def register(self, attempt: Attempt) -> Link:
         source, target = self.scan(attempt.source), self.scan(attempt.target)
         before = source.described + target.described
         link = _link(source, target, attempt, self.setup.options)
@@ -147,7 +147,7 @@ def _link(source: SharedScan, target: SharedScan, attempt: Attempt, options: Opt
     policy = Policy(
         best_attempt=False,
         use_outlines=False,
-        start_flag="--poses" if attempt.vouched else None,
+        start_flag="--poses" if attempt.start_is_users else None,
         may_drop_start=True,
         confirming=attempt.kind == "loop",
     )

@@ -18,7 +18,7 @@ from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
 from regcli.io.hints import Hints
 from regcli.jobs.merge import retrieval, workers
-from regcli.jobs.merge.links import Attempt, Link, ScanCache, ScanSummary, Setup, Size
+from regcli.jobs.merge.links import Attempt, Link, ScanCache, ScanSize, ScanSummary, Setup
 from regcli.jobs.merge.shared_scan import common_voxel
 from regcli.registration import pose_graph
 
@@ -53,7 +53,7 @@ class EdgeOutcome(NamedTuple):
 class Merged:
     poses: list[Sim3 | None]  # onto scan 0; None for a scan that is not attached to it
     groups: list[list[int]]  # the connected components of the graph
-    sizes: list[Size]
+    sizes: list[ScanSize]
     links: list[Link]  # every pair that was tried
     outcomes: dict[Link, EdgeOutcome]  # for the links that have a transform
     descriptor_sets: int  # how many times a scan's descriptors were computed
@@ -114,7 +114,7 @@ class MultiwayRegistration:
         self.stages = stages
         self.count = len(plan.paths)
         self.scaled = not setup.options.transforms.holds_scale
-        self.sizes: list[Size] = []
+        self.sizes: list[ScanSize] = []
         self.summaries: list[ScanSummary] = []
         self.links: list[Link] = []
         self.similarity = np.zeros((self.count, self.count))
@@ -144,9 +144,9 @@ class MultiwayRegistration:
         if usable and not self.scaled:
             voxels = [self.sizes[scan].voxel for scan in usable]
             spacings = [self.sizes[scan].spacing for scan in usable]
-            self.setup = replace(self.setup, ladder=common_voxel(voxels, spacings))
+            self.setup = replace(self.setup, shared_voxel=common_voxel(voxels, spacings))
 
-        summaries = self.map_scans(self.setup, ScanCache.look, usable)
+        summaries = self.map_scans(self.setup, ScanCache.summarise, usable)
         self.summaries = [ScanSummary(np.empty((0, 3)), 0, np.empty(0))] * self.count
         for scan, summary in zip(usable, summaries, strict=True):
             self.summaries[scan] = summary
@@ -163,7 +163,7 @@ class MultiwayRegistration:
                 self.untried[attempt.target, attempt.source] = False
                 new.append(attempt)
         new.sort(key=lambda attempt: (attempt.source, attempt.target))
-        self.links += self.map_scans(self.setup, ScanCache.link, new)
+        self.links += self.map_scans(self.setup, ScanCache.register, new)
 
     def _register_neighbours(self) -> None:
         scans = range(self.count - 1)
@@ -245,8 +245,8 @@ class MultiwayRegistration:
         samples = []
         max_distances = []
         for pose, summary in zip(poses, self.summaries, strict=True):
-            samples.append(pose.apply(summary.outline))
-            max_distances.append(pose.scale * summary.reach)
+            samples.append(pose.apply(summary.sample))
+            max_distances.append(pose.scale * summary.max_distance)
         return retrieval.overlaps(samples, max_distances)
 
     def _fitted_links(self) -> list[Link]:

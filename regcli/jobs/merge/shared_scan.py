@@ -10,7 +10,7 @@ from regcli.backends.paired.base import Data
 from regcli.backends.unpaired.base import ScanBackend, Surface
 from regcli.registration.unpaired.pyramid import COARSE_POINTS, Scan
 
-_VOXEL_RATIO = 1.5  # between neighbouring sizes on the ladder, as between the search's two levels
+_VOXEL_RATIO = 1.5  # between neighbouring sizes, as between the search's two levels
 _MOST_KEPT = 6  # described surfaces; a free scale asks for ever new ones
 
 
@@ -21,20 +21,20 @@ def common_voxel(voxels: Sequence[float], spacings: Sequence[float]) -> float:
 
 
 class SharedScan(Scan):
-    """The search's voxels are `ladder`, which all scans share, times powers of `_VOXEL_RATIO`."""
+    """The search's voxels are `shared_voxel` times powers of `_VOXEL_RATIO`."""
 
     def __init__(self, backend: ScanBackend, data: Data) -> None:
         super().__init__(backend, data)
-        self.ladder: float | None = None  # in the input's unit; by default the own coarse voxel
+        self.shared_voxel: float | None = None  # in the input's unit; by default its coarse one
         self.described = 0  # how many sets of descriptors were computed
 
     def choose_voxel(self, wanted: float, smallest: float, points: float) -> float:
         if points > 4 * COARSE_POINTS:  # fine registration needs no descriptors
             return max(wanted, smallest)
-        base = self.ladder / self.unit if self.ladder else self.voxel_for(COARSE_POINTS)
+        base = self.shared_voxel / self.unit if self.shared_voxel else self.voxel_for(COARSE_POINTS)
         power = round(math.log(wanted / base, _VOXEL_RATIO))
         # The first level works as well one size off, and the common size is described already.
-        if self.ladder and points == COARSE_POINTS and abs(power) == 1:
+        if self.shared_voxel and points == COARSE_POINTS and abs(power) == 1:
             power = 0
         least_power = math.ceil(math.log(smallest / base, _VOXEL_RATIO) - 1e-9)
         return base * _VOXEL_RATIO ** max(power, least_power)

@@ -15,7 +15,7 @@ from regcli.core.options import Options
 from regcli.core.result import Result
 from regcli.core.stages import Stages
 from regcli.core.trajectory import Trajectory
-from regcli.jobs.traj import errors
+from regcli.jobs.traj import metrics
 from regcli.jobs.traj.clock import OffsetSearch
 from regcli.jobs.traj.fit import PathFit
 from regcli.jobs.traj.track import Track
@@ -304,8 +304,8 @@ def _measure(comparison: Comparison, rpe_delta: int) -> Comparison:
         return comparison
     moved = comparison.estimate.rows(comparison.rows.estimate).moved(result.transform)
     reference = comparison.reference.rows(comparison.rows.reference)
-    ate = errors.absolute(moved, reference)
-    rpe = errors.relative(moved, reference, rpe_delta)
+    ate = metrics.absolute(moved, reference)
+    rpe = metrics.relative(moved, reference, rpe_delta)
 
     warnings = list(result.warnings)
     if rpe_delta >= len(moved):

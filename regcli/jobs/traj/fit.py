@@ -21,7 +21,7 @@ from regcli.core.options import Options
 from regcli.core.procrustes import Model
 from regcli.core.result import Result
 from regcli.core.sim3 import Sim3
-from regcli.jobs.traj.errors import residuals
+from regcli.jobs.traj.metrics import residuals
 from regcli.registration.paired.consensus import find_consensus
 from regcli.registration.paired.irls import irls
 from regcli.registration.paired.verdict import LOOSE, constrains_rotation

@@ -14,7 +14,7 @@ from regcli.core.trajectory import Trajectory
 from regcli.io.files import writing
 from regcli.io.trajectories import write_trajectory
 from regcli.jobs.traj.comparison import Comparison
-from regcli.report import content, document, still, wording
+from regcli.report import content, document, plot, wording
 from regcli.report.outputs import Outputs
 
 _SHOWN_STATISTICS = ("rmse", "mean", "median", "std", "max")
@@ -104,7 +104,7 @@ def _plot(comparison: Comparison, transform: Sim3 | None) -> bytes:
     for note in notes:
         lines += textwrap.wrap(content.text(note), 160, max_lines=2)
 
-    with still.sheet((14, 10), 100, result) as figure:
+    with plot.sheet((14, 10), 100, result) as figure:
         figure.text(0.02, 0.945, "\n".join(lines), family="monospace", va="top")
         top = 0.91 - 0.016 * len(lines)
         grid = figure.add_gridspec(
@@ -113,7 +113,7 @@ def _plot(comparison: Comparison, transform: Sim3 | None) -> bytes:
         _draw_paths(figure.add_subplot(grid[:, 0]), moved, comparison.reference)
         panels = [figure.add_subplot(grid[row, 1]) for row in range(4)]
         _draw_series(panels, comparison, moved)
-        return still.png(figure)
+        return plot.png(figure)
 
 
 def _draw_paths(axes: Any, moved: Trajectory, reference: Trajectory) -> None:

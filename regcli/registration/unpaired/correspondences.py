@@ -58,7 +58,7 @@ class Correspondences:
             target = level.target.describe(target.voxel)
         with stages("match", "matching descriptors"):
             orders = _query_orders(len(source), len(target), rng)
-            tables = level.backend.match(source, target, *orders)
+            tables = level.backend.correspondences(source, target, *orders)
             self.table = tables[0]
             self._seed_table = tables[-1]
             target_points = level.backend.host(self.table[6:9])
@@ -85,7 +85,7 @@ class Correspondences:
 
     def score(self, poses: Sequence[Pose]) -> list[Hypothesis]:
         radius = verdict.INLIER_VOXELS * self.level.voxel
-        masks = self.level.backend.agreeing(self.table, pose_rows.stack(poses), radius)
+        masks = self.level.backend.inliers(self.table, pose_rows.stack(poses), radius)
         found = []
         for pose, inliers, contact in zip(poses, masks, self.level.contacts(poses), strict=True):
             votes = np.bincount(self._patches.compress(inliers))
