@@ -89,7 +89,7 @@ def run(
     Under `auto`, a `large` job tries the GPU. If that fails, `warn` gets the cause and the CPU does
     the job.
     """
-    with compiling.heard_by(_compilation_listener(tell, warn)):
+    with compiling.on_compile(_compilation_listener(tell, warn)):
         if request.kind == "cuda" or (request.kind == "auto" and large):
             try:
                 with _open_gpu(request) as gpu:
@@ -110,7 +110,7 @@ def _compilation_listener(tell: Listener, warn: Listener) -> Listener:
 
     def on_compile(kernel: str) -> None:
         nonlocal is_first
-        tell(compiling.in_words(kernel))
+        tell(compiling.message(kernel))
         problem = cache.why_unwritable() if is_first else None
         is_first = False
         if problem:

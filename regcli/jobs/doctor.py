@@ -51,7 +51,7 @@ def check_and_warm(
     request = _parse_device(device)
     began = time.perf_counter()
     compiled: list[str] = []
-    with compiling.heard_by(compiled.append):
+    with compiling.on_compile(compiled.append):
         report = check_machine(device, progress)
         devices = _devices_to_warm(request, report["checks"])
         jobs: Jobs = {}
@@ -92,7 +92,7 @@ def _run_jobs(jobs: Jobs, progress: Listener) -> list[str]:
     """Returns what went wrong."""
     problems = []
     step = ""
-    with compiling.heard_by(lambda kernel: progress(f"{step}: compiling {kernel}")):
+    with compiling.on_compile(lambda kernel: progress(f"{step}: compiling {kernel}")):
         for number, (title, job) in enumerate(jobs.items(), 1):
             step = f"job {number} of {len(jobs)}, {title}"
             progress(step)

@@ -38,7 +38,7 @@ class Progress:
         self._live: Any = None
 
     def __enter__(self) -> Self:
-        self._exits.enter_context(compiling.heard_by(self._on_compile))
+        self._exits.enter_context(compiling.on_compile(self._on_compile))
         if self._wants_spinner:
             self._timer.start()
         return self
@@ -60,10 +60,10 @@ class Progress:
         return Text(printable(self._doing))
 
     def _on_compile(self, kernel: str) -> None:
-        self(compiling.in_words(kernel))
+        self(compiling.message(kernel))
         if self._wants_note:
             self._wants_note = False
-            say("note", compiling.in_words("kernels for this machine"))
+            say("note", compiling.message("kernels for this machine"))
 
     def _start_spinner(self) -> None:
         from rich.console import Console

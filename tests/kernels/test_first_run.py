@@ -46,7 +46,7 @@ def cpu_compiles(points=POINTS):
     """Run a loop as a new process would, check its answer, and say whether it was compiled."""
     heard = []
     out = np.empty((2, 3), np.float32)
-    with compiling.heard_by(heard.append):
+    with compiling.on_compile(heard.append):
         cpu_loop.loop(grid.gather.__wrapped__)(points, ROWS, out)
     assert np.array_equal(out, points[ROWS])
     return heard == ["grid.gather"]

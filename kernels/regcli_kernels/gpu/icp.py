@@ -49,11 +49,14 @@ def _metric(n: Vec, m: Vec, method: tl.tensor) -> Tuple:
     gicp_a = (layout.THINNESS * flat / 2) / (2.0 - flat * (1.0 + cosine))
     gicp_b = (layout.THINNESS * flat / 2) / (2.0 - flat * (1.0 - cosine))
 
-    abc = float("nan"), float("nan"), float("nan")
-    abc = select(method == layout.POINT, (0.0, 0.0, 1.0), abc)
-    abc = select(method == layout.PLANE, (0.0, 1.0, 0.0), abc)
-    abc = select(method == layout.GICP, (gicp_a, gicp_b, layout.TANGENT_WEIGHT), abc)
-    abc = select(method == layout.CROSSED, (0.25 * cosine, -0.25 * cosine, 0.0), abc)
+    zero = tl.zeros_like(cosine)  # Triton 3.6 cannot pass a tuple that holds a plain number
+    one = zero + 1.0
+    nan = zero + float("nan")
+    abc = nan, nan, nan
+    abc = select(method == layout.POINT, (zero, zero, one), abc)
+    abc = select(method == layout.PLANE, (zero, one, zero), abc)
+    abc = select(method == layout.GICP, (gicp_a, gicp_b, one * layout.TANGENT_WEIGHT), abc)
+    abc = select(method == layout.CROSSED, (0.25 * cosine, -0.25 * cosine, zero), abc)
     return u, v, abc[0], abc[1], abc[2]
 
 

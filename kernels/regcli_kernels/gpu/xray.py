@@ -14,17 +14,21 @@ RISE_SPLIT = tl.constexpr(xray_series.RISE_SPLIT)
 GAUSSIAN = tl.constexpr(1 / math.sqrt(2 * math.pi))
 
 
-@triton.constexpr_function
+# Triton 3.4 keeps it in `tl`.
+_constexpr_function = getattr(triton, "constexpr_function", None) or tl.constexpr_function
+
+
+@_constexpr_function
 def _split(bits: int) -> float:
     return xray_series.SERIES[bits].split
 
 
-@triton.constexpr_function
+@_constexpr_function
 def _terms(bits: int, name: str) -> int:
     return len(getattr(xray_series.SERIES[bits], name))
 
 
-@triton.constexpr_function
+@_constexpr_function
 def _coefficient(bits: int, name: str, k: int) -> float:
     """Counted from the highest power, as Horner's rule takes them."""
     return getattr(xray_series.SERIES[bits], name)[-1 - k]

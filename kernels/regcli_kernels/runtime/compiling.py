@@ -9,7 +9,7 @@ _listeners: list[Callable[[str], None]] = []
 
 
 @contextmanager
-def heard_by(listener: Callable[[str], None]) -> Iterator[None]:
+def on_compile(listener: Callable[[str], None]) -> Iterator[None]:
     """Within this block, `listener` gets the name of each kernel before it is compiled."""
     _listeners.append(listener)
     try:
@@ -23,6 +23,6 @@ def announce(kernel: str) -> None:
         listener(kernel)
 
 
-def in_words(kernel: str) -> str:
+def message(kernel: str) -> str:
     """The progress message."""
     return f"compiling {kernel} (first use only)"

@@ -81,7 +81,7 @@ class NumbaScans(ScanBackend):
             return counts
 
         # This is a job's first loop. If it has to be compiled, so will the later ones.
-        with compiling.heard_by(lambda _: warm_up.begin()):
+        with compiling.on_compile(lambda _: warm_up.begin()):
             left_out = _in_blocks(normalise, len(data), 1 << 15)
         return out, lambda: np.sum(left_out, axis=0)
 
