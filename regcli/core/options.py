@@ -31,6 +31,7 @@ CHOICES = {
     "loss": ("auto", *LOSSES),
     "scale_rule": ("symmetric", "umeyama"),
 }
+MIN_CONFIDENCE = 0.8  # that a result needs, unless `--min-confidence` says otherwise
 NAMED_STARTS = ("auto", "lsq", "identity")
 
 # The default `--tol` of each pairing. ICP's is looser: its correspondences change with every step.
@@ -59,6 +60,7 @@ class Options:
     method: str = "gicp"
     voxel: float | str = "auto"
     max_distance: float | str = "auto"
+    min_confidence: float = MIN_CONFIDENCE
 
     def __post_init__(self) -> None:
         for name, allowed in CHOICES.items():

@@ -60,6 +60,18 @@ class Descended:
         return cls(name, moves)
 
 
+@dataclass(frozen=True, eq=False)
+class Alternative:
+    """A distinct pose that was considered, and the chance that it is the right one."""
+
+    transform: Sim3
+    confidence: float
+
+    @property
+    def matrix(self) -> Array:
+        return self.transform.matrix
+
+
 @dataclass(eq=False)
 class Result:
     """`transform` maps the source onto the target. In a refusal it is None, unless forced."""
@@ -87,6 +99,8 @@ class Result:
     point_residuals: Array | None = field(default=None, repr=False)
     convergence: list[Descended] = field(default_factory=list, repr=False)  # only for pictures
     refusal: Refusal | None = field(default=None, repr=False)  # `reason`, in its parts
+    confidence: float | None = None  # the chance, 0 to 1, that the best pose found is right
+    alternatives: list[Alternative] = field(default_factory=list, repr=False)  # likeliest first
 
     def __post_init__(self) -> None:
         if self.refusal and self.reason is None:
@@ -99,6 +113,11 @@ class Result:
     @property
     def ok(self) -> bool:
         return self.reason is None
+
+    @property
+    def code(self) -> str | None:
+        """A stable word for the kind of refusal."""
+        return self.refusal.code if self.refusal else None
 
     @property
     def status(self) -> str:
