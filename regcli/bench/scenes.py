@@ -111,6 +111,149 @@ def street_pair(seed: int = 0) -> tuple[Array, Array, Sim3]:
     return world.pair([(42, 35, 6.5), (49, 33, 6.5)], lidar(), noise=0.02)
 
 
+def _box(foot: Triple | Array, size: Triple | Array, yaw: float = 0) -> Box:
+    """An upright box, by the centre of its base."""
+    half = np.array(size) / 2
+    return np.add(foot, (0, 0, half[2])), half, rotation_about([0, 0, yaw])
+
+
+def _two_sweeps(
+    world: World, start: Array, end: Array, rng: np.random.Generator
+) -> tuple[Array, Array, Sim3]:
+    """Sweeps from `end` and `start`, in firing order, with NaN where nothing is in range."""
+    beams, lowest, highest = [(16, -15, 15), (32, -30.7, 10.7), (32, -22.5, 22.5)][rng.integers(3)]
+    azimuths = np.linspace(-np.pi, np.pi, rng.integers(600, 1200), endpoint=False)
+    rays = _rays(azimuths, np.radians(np.linspace(lowest, highest, beams)))
+    rays = rays.reshape(beams, -1, 3).swapaxes(0, 1).reshape(-1, 3)  # all beams fire together
+    max_range, noise = rng.uniform(30, 70), rng.uniform(0.005, 0.025)
+    heading = rng.uniform(-np.pi, np.pi)
+    turn = rng.normal(0, rng.choice([0.02, 0.15]))
+
+    sweeps, poses = [], []
+    for eye, yaw in ((end, heading + turn), (start, heading)):
+        points, pose = world.scan(tuple(eye), rays, yaw, noise, seed=int(rng.integers(2**31)))
+        points[np.linalg.norm(points, axis=1) > max_range] = np.nan
+        sweeps.append(points)
+        poses.append(pose)
+    return sweeps[0], sweeps[1], poses[1].inverse() @ poses[0]
+
+
+def car_park_pair(seed: int = 0) -> tuple[Array, Array, Sim3]:
+    """LiDAR sweeps of flat, open ground, whose rings move with the sensor; a few cars and poles."""
+    rng = np.random.default_rng([seed, 1])
+    start = np.array([200, 200, rng.uniform(0.7, 2.0)])
+    end = start + np.array([rng.uniform(0.5, 5), 0, 0])
+    reach = rng.uniform(15, 30)
+
+    def beside_the_lane() -> Triple:
+        side = rng.choice([-1, 1]) * rng.uniform(3.5, reach)
+        return start[0] + rng.uniform(-reach, reach), start[1] + side, 0
+
+    boxes = []
+    for _ in range(rng.integers(4, 15)):
+        yaw = rng.choice([0, np.pi / 2]) + rng.normal(0, 0.1)
+        boxes.append(_box(beside_the_lane(), rng.uniform((3.6, 1.6, 1.3), (5.2, 2, 2)), yaw))
+    for _ in range(rng.integers(3, 12)):
+        width = rng.uniform(0.15, 0.4)
+        boxes.append(_box(beside_the_lane(), (width, width, rng.uniform(3, 8))))
+    return _two_sweeps(World((400, 400, 1000), boxes, [], outdoors=True), start, end, rng)
+
+
+def corridor_pair(seed: int = 0) -> tuple[Array, Array, Sim3]:
+    """LiDAR sweeps of a bare corridor whose ends are out of range, so the step cannot be known."""
+    rng = np.random.default_rng([seed, 2])
+    width, height = rng.uniform(1.8, 8), rng.uniform(2.3, 5.5)
+    start = np.array([200, width * rng.uniform(0.35, 0.65), rng.uniform(0.5, 1.8)])
+    end = start + np.array([rng.uniform(0.5, 5), width * rng.uniform(-0.08, 0.08), 0])
+    return _two_sweeps(World((400, width, height), [], []), start, end, rng)
+
+
+def _sample_boxes(boxes: Sequence[Box], density: float, rng: np.random.Generator) -> Array:
+    """Random points on every face, `density` to a unit of area. A flat box is one sheet."""
+    faces = []
+    for centre, half, rotation in boxes:
+        for axis in range(3):
+            area = 4 * np.prod(np.delete(half, axis))
+            for side in np.unique([-half[axis], half[axis]]):
+                local = rng.uniform(-half, half, (rng.poisson(density * area), 3))
+                local[:, axis] = side
+                faces.append(local @ rotation.T + centre)
+    return np.concatenate(faces)
+
+
+def _two_windows(
+    boxes: Sequence[Box], low: float, high: float, rng: np.random.Generator
+) -> tuple[Array, Array, Sim3]:
+    """Two overlapping stretches of x that span `low` to `high`; the source in a random frame."""
+    overlap = rng.uniform(0.4, 0.8)
+    length = (high - low) / (2 - overlap)
+    density, noise = rng.uniform(70, 220), rng.uniform(0.002, 0.01)
+    windows = []
+    for first in rng.permutation([low, high - length]):
+        points = _sample_boxes(boxes, density * rng.uniform(0.8, 1.2), rng)
+        points = points[(first < points[:, 0]) & (points[:, 0] < first + length)]
+        windows.append(rng.permutation(points + rng.normal(0, noise, points.shape)))
+    truth = random_pose(int(rng.integers(2**31)), shift=15)
+    return truth.inverse().apply(windows[0]), windows[1], truth
+
+
+def _repeated(bay: Sequence[Box], pitch: float, count: int) -> list[Box]:
+    shifts = np.outer(np.arange(count), (pitch, 0, 0))
+    return [(centre + shift, half, rotation) for shift in shifts for centre, half, rotation in bay]
+
+
+def warehouse_pair(seed: int = 0) -> tuple[Array, Array, Sim3]:
+    """Two windows of an aisle of identical bays, which fit as well whole bays off."""
+    rng = np.random.default_rng([seed, 3])
+    pitch, aisle, depth = rng.uniform((1.8, 2, 0.6), (3.6, 4, 1.3))
+    bay = [_box((pitch / 2, 0, 0), (pitch, aisle + 2 * depth, 0))]
+    for side in (-1, 1):
+        y = side * (aisle + depth) / 2
+        levels, clearance = rng.integers(2, 5), rng.uniform(0.7, 1.4)
+        bay.append(_box((0, y, 0), (rng.uniform(0.05, 0.2), depth, levels * clearance)))
+        for level in range(1, levels + 1):
+            bay.append(_box((pitch / 2, y, level * clearance), (pitch, depth, 0)))
+        if rng.random() < 0.5:
+            crate = rng.uniform(0.4, 0.8, 3) * (pitch / 2, depth, clearance)
+            bay.append(_box((pitch * rng.uniform(0.3, 0.7), y, 0), crate))
+    low = pitch * rng.uniform(1, 2)
+    return _two_windows(_repeated(bay, pitch, 10), low, low + pitch * rng.uniform(4.5, 7), rng)
+
+
+def offices_pair(seed: int = 0) -> tuple[Array, Array, Sim3]:
+    """Two windows of a row of identical rooms, which only some small furniture tells apart."""
+    rng = np.random.default_rng([seed, 4])
+    width, depth, height = rng.uniform((2.8, 3.5, 2.4), (5, 6, 3.2))
+    pitch, rooms = width + rng.uniform(0.08, 0.25), 7
+
+    def on_the_floor(room: int) -> Triple:
+        return room * pitch + rng.uniform(0.7, width - 0.7), rng.uniform(0.7, depth - 0.7), 0
+
+    office = [_box((width / 2, depth / 2, 0), (width, depth, height))]
+    for _ in range(rng.integers(2, 4)):
+        size = rng.uniform((0.5, 0.5, 0.7), (1.4, 1.4, 2))
+        office.append(_box(on_the_floor(0), size))
+    boxes = _repeated(office, pitch, rooms)
+    for room in range(rooms):
+        for _ in range(rng.integers(1, 4)):
+            size = rng.uniform((0.3, 0.3, 0.4), (0.6, 0.6, 1.1))
+            boxes.append(_box(on_the_floor(room), size, rng.uniform(0, np.pi)))
+    low = pitch * rng.uniform(1, 2)
+    return _two_windows(boxes, low, low + pitch * rng.uniform(3, 4.8), rng)
+
+
+def map_pair(seed: int = 0) -> tuple[Array, Array, Sim3]:
+    """Two windows of one irregularly furnished hall, which fit in one way only."""
+    rng = np.random.default_rng([seed, 5])
+    length, width, height = rng.uniform((9, 5, 2.6), (20, 10, 4.5))
+    boxes = [_box((length / 2, width / 2, 0), (length, width, height))]
+    for _ in range(int(length * width * rng.uniform(0.15, 0.35))):
+        foot = rng.uniform((0.7, 0.7, 0), (length - 0.7, width - 0.7, 0))
+        size = rng.uniform((0.3, 0.3, 0.4), (1.8, 1.2, 2.2))
+        boxes.append(_box(foot, size, rng.choice([0, rng.uniform(0, np.pi)])))
+    return _two_windows(boxes, -0.1, length + 0.1, rng)
+
+
 def terrain(
     count: int,
     seed: int,
