@@ -10,6 +10,7 @@ from regcli.cli import flags
 from regcli.cli.common import Device, Json, Quiet, conclude, print_bytes, print_json
 from regcli.cli.flags import FIT, MODEL, ROWS, WRITING, choice, flag
 from regcli.core.errors import AlignmentError
+from regcli.core.options import MIN_CONFIDENCE
 from regcli.io.formats import readable_titles
 from regcli.report.progress import Progress
 
@@ -71,6 +72,7 @@ def align(
     max_iters: flags.MaxIters = 50,
     tol: Tol = None,
     seed: flags.Seed = 0,
+    min_confidence: flags.MinConfidence = MIN_CONFIDENCE,
     weights: Weights = None,
     source_conf: SourceConf = None,
     target_conf: TargetConf = None,

@@ -43,6 +43,7 @@ Method = Annotated[
 Voxel = Annotated[str | None, flag(EVERY_LINE, "auto|V", "The voxel of ICP's last stage.")]
 MaxDistance = Annotated[str | None, flag(EVERY_LINE, "auto|D", "How near a partner must be.")]
 Seed = Annotated[int | None, flag(EVERY_LINE, "N", "Seeds every random choice.")]
+MinConfidence = Annotated[float | None, flag(EVERY_LINE, "P", flags.MIN_CONFIDENCE_HELP)]
 
 
 def batch(
@@ -62,6 +63,7 @@ def batch(
     voxel: Voxel = None,
     max_distance: MaxDistance = None,
     seed: Seed = None,
+    min_confidence: MinConfidence = None,
     device: Device = None,
     json: Json = False,
     quiet: Quiet = False,

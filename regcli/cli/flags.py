@@ -106,6 +106,8 @@ Delta = Annotated[
 ]
 MaxIters = Annotated[int, flag(FIT, "N", "Refits after the first fit, at most.")]
 Seed = Annotated[int, flag(FIT, "N", "Seeds every random choice.")]
+MIN_CONFIDENCE_HELP = "Refuse a pose whose chance of being right, 0 to 1, is under P."
+MinConfidence = Annotated[float, flag(FIT, "P", MIN_CONFIDENCE_HELP)]
 TOL_HELP = "Stop when a refit moves the points by under this share of the scene."
 
 Method = Annotated[str, choice(SHAPES, METHOD_NAMES, "The error that ICP minimises.")]

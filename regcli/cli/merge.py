@@ -7,6 +7,7 @@ from typer import Argument, Context
 from regcli.cli import flags
 from regcli.cli.common import Device, Json, Quiet, conclude, print_bytes, print_json
 from regcli.cli.flags import FIT, MODEL, WRITING, choice, flag
+from regcli.core.options import MIN_CONFIDENCE, Options
 from regcli.io import formats
 
 Scans = Annotated[
@@ -38,6 +39,7 @@ def merge(
     unordered: Unordered = False,
     loops: Loops = 2,
     seed: flags.Seed = 0,
+    min_confidence: flags.MinConfidence = MIN_CONFIDENCE,
     method: flags.Method = "gicp",
     voxel: flags.Voxel = "auto",
     max_distance: flags.MaxDistance = "auto",
@@ -63,7 +65,6 @@ def merge(
     Example:
       regcli merge scan_*.ply -o merged --thin auto
     """
-    from regcli.core.options import Options
     from regcli.io.hints import Hints
     from regcli.jobs.merge.run import FIT_OPTIONS, MergeJob, run_merge
     from regcli.report.folders import rows_of

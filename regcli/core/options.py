@@ -69,6 +69,7 @@ class Options:
         _check_count("seed", self.seed)
         if self.tol is not None:
             _check_tolerance(self.tol)
+        self._set("min_confidence", _chance("min_confidence", self.min_confidence))
         for name in ("delta", "voxel", "max_distance"):
             self._set(name, length(name, getattr(self, name)))
         self._set("device", self.device or os.environ.get("REGCLI_DEVICE") or "auto")
@@ -149,6 +150,13 @@ def _positive(name: str, value: Any, alternative: str = "") -> float:
     except (TypeError, ValueError):
         pass
     raise InputError(f"{_flag(name)} must be a positive number{alternative}, and not {value!r}")
+
+
+def _chance(name: str, value: Any) -> float:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if is_number and 0 <= value <= 1:
+        return float(value)
+    raise InputError(f"{_flag(name)} must be from 0 to 1, such as 0.95, and not {value!r}")
 
 
 def _check_choice(name: str, value: Any, allowed: Collection[str | None]) -> None:

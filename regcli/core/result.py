@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -60,6 +61,16 @@ class Descended:
         return cls(name, moves)
 
 
+def percent(chance: float) -> str:
+    """A chance in words. It is rounded down, so it never reads as certain, or as meeting a bar that
+    it misses."""
+    if chance > 0.999:
+        return "over 99.9%"
+    if chance < 0.001:
+        return "under 0.1%"
+    return f"{math.floor(1000 * chance + 1e-9) / 10:g}%"
+
+
 @dataclass(frozen=True, eq=False)
 class Alternative:
     """A distinct pose that was considered, and the chance that it is the right one."""
@@ -107,8 +118,13 @@ class Result:
             self.reason = str(self.refusal)
 
     def refused(self, refusal: Refusal) -> Result:
-        """A copy that is refused for this reason."""
-        return replace(self, reason=str(refusal), refusal=refusal)
+        """A copy that is refused for this reason.
+
+        A later check that overrules a trusted result also voids its confidence.
+        """
+        overruled = self.ok and self.confidence is not None and refusal.code != "low_confidence"
+        confidence = 0.0 if overruled else self.confidence
+        return replace(self, reason=str(refusal), refusal=refusal, confidence=confidence)
 
     @property
     def ok(self) -> bool:

@@ -212,7 +212,12 @@ def after_title(result: Result) -> str:
 def facts(result: Result, transform: Sim3 | None) -> wording.Rows:
     pairing = "paired rows" if result.pairing == "rows" else "shape"
     model = f"{result.model} by {pairing}, {result.backend} on {text(result.device)}"
-    return [("model", model), *wording.of_transform(transform), *wording.of_fit(result)]
+    return [
+        *wording.of_trust(result, transform),
+        ("model", model),
+        *wording.of_transform(transform),
+        *wording.of_fit(result),
+    ]
 
 
 # The colours of the moved source

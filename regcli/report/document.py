@@ -21,9 +21,15 @@ def as_dict(result: Result) -> dict[str, Any]:
     report = {
         "schema": SCHEMA,
         "status": result.status,
+        "code": result.code,
         "reason": result.reason,
         "warnings": result.warnings,
         **transforms.as_dict(result.transform),
+        "confidence": result.confidence,
+        "alternatives": [
+            {"matrix": other.matrix, "confidence": other.confidence}
+            for other in result.alternatives
+        ],
         "pairing": result.pairing,
         "model": result.model,
         "backend": result.backend,

@@ -11,7 +11,7 @@ import numpy as np
 
 import regcli
 from regcli.core.arrays import Array
-from regcli.core.result import Residuals, Result
+from regcli.core.result import Residuals, Result, percent
 from regcli.report import content, document
 from regcli.report.content import Scene, View
 
@@ -114,7 +114,7 @@ def render(result: Result, scene: Scene) -> bytes:
 {_warnings_html(result.warnings)}
 <main>
 <div class="wide"><section><h2>Result</h2><table>{facts}</table></section>
-<section>{_transform_html(result, scene)}</section></div>
+<section>{_transform_html(result, scene)}{_alternatives_html(result)}</section></div>
 {section("before", "Before", note=f"{_MOUSE_HINT} {scene.before.note}")}
 {section("after", content.after_title(result), content.NO_FIT, after_note)}
 {section("histogram", "Residuals", content.NO_RESIDUALS)}
@@ -145,15 +145,28 @@ def _warnings_html(warnings: list[str]) -> str:
 def _transform_html(result: Result, scene: Scene) -> str:
     if scene.transform is None:
         return f"<h2>Transform</h2>{content.NO_FIT}"
-    cells = [[f"{value:.17g}" for value in row] for row in scene.transform.matrix]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    matrix = "\n".join(" ".join(map(str.rjust, row, widths)) for row in cells)
+    matrix = _matrix_text(scene.transform.matrix)
     title = "Transform" if result.ok else "Refused transform: do not rely on it"
     return (
         f'<h2>{title}</h2><pre id="matrix">{matrix}</pre>'
         '<p class="note">target = s R source + t, as the matrix [sR t; 0 0 0 1].<br>'
         "Saved as text, it is a file for <code>regcli apply</code>.</p>"
     )
+
+
+def _alternatives_html(result: Result) -> str:
+    return "".join(
+        '<details class="alternative"><summary>'
+        f"Another pose, with a confidence of {percent(other.confidence)}</summary>"
+        f"<pre>{_matrix_text(other.matrix)}</pre></details>"
+        for other in result.alternatives
+    )
+
+
+def _matrix_text(matrix: Array) -> str:
+    cells = [[f"{value:.17g}" for value in row] for row in matrix]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(" ".join(map(str.rjust, row, widths)) for row in cells)
 
 
 # The figures, as the JSON that plotly.js takes. No text of the user's goes into them, because

@@ -50,7 +50,8 @@ def print_summary(result: Result) -> None:
     seconds = sum(result.timings.values())
     detail = f"{result.model}, {result.backend} on {result.device}, {seconds:.3f} s"
     screen.print(verdict(result.ok, detail))
-    screen.print(facts(wording.of_transform(result.transform) + wording.of_fit(result)))
+    trust = wording.of_trust(result, result.transform)
+    screen.print(facts(trust + wording.of_transform(result.transform) + wording.of_fit(result)))
     screen.print(_histogram(result.residuals, block(screen)))
 
 

@@ -2,10 +2,41 @@
 
 from __future__ import annotations
 
-from regcli.core.result import Residuals, Result
+import math
+
+from regcli.core.result import Residuals, Result, percent
 from regcli.core.sim3 import Sim3
 
 Rows = list[tuple[str, str]]  # a label and a value
+
+_MAX_ALTERNATIVES = 3
+_LEAST_CHANCE = 0.001  # of an alternative that is worth a line
+
+
+def of_trust(result: Result, transform: Sim3 | None) -> Rows:
+    """How sure the result is, and how its alternatives differ from `transform`, the best pose."""
+    rows = []
+    if result.code:
+        rows.append(("refusal", result.code))
+    if result.confidence is not None and transform:
+        chance = f"{percent(result.confidence)} that this pose is right"
+        bar = result.settings.get("min_confidence")
+        if bar is not None and result.confidence < bar:
+            chance += f"; {100 * bar:.10g}% is needed"
+        rows.append(("confidence", chance))
+    for other in result.alternatives[:_MAX_ALTERNATIVES]:
+        if transform and other.confidence >= _LEAST_CHANCE:
+            difference = _difference(other.transform, transform)
+            rows.append(("alternative", f"{percent(other.confidence)} for a pose {difference}"))
+    return rows
+
+
+def _difference(other: Sim3, best: Sim3) -> str:
+    relative = other @ best.inverse()
+    shift = math.dist(other.translation, best.translation)
+    words = f"that differs by {relative.degrees:.3g} degrees, and by {shift:.3g} in translation"
+    scale = f"{relative.scale:.3g}"
+    return words if scale == "1" else f"{words}, at {scale} times the scale"
 
 
 def of_transform(transform: Sim3 | None) -> Rows:

@@ -115,7 +115,14 @@ def answer_from(folder: str, line: Line) -> Report:
 def failure(line: Line, reason: str, exit_code: int = 1) -> Report:
     """A report with the keys of any other, which are null where nothing was computed."""
     nulls = dict.fromkeys(document.as_dict(Result()))
-    known = {"schema": document.SCHEMA, "status": "failed", "reason": reason, "warnings": []}
+    known = {
+        "schema": document.SCHEMA,
+        "status": "failed",
+        "code": "bad_input" if exit_code == InputError.exit_code else "error",
+        "reason": reason,
+        "warnings": [],
+        "alternatives": [],
+    }
     return _batch_keys(line, exit_code) | nulls | known
 
 

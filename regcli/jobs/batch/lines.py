@@ -40,7 +40,7 @@ KEY_TYPES = {
     **dict.fromkeys(("pairing", "model", "scale_rule", "up", "loss", "method"), _STRING),
     **dict.fromkeys(("device", "format", "columns", "decimal"), _STRING),
     **dict.fromkeys(("init", "intrinsics"), _STRING_OR_ARRAY),
-    **dict.fromkeys(("scale", "tol", "depth_scale"), _NUMBER),
+    **dict.fromkeys(("scale", "tol", "depth_scale", "min_confidence"), _NUMBER),
     **dict.fromkeys(("delta", "voxel", "max_distance"), _NUMBER_OR_AUTO),
     **dict.fromkeys(("max_iters", "seed", "bin_columns"), _INTEGER),
     **dict.fromkeys(("yaw_only", "force"), _BOOLEAN),

@@ -20,6 +20,7 @@ def as_dict(realigned: Realigned) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
         "status": "failed" if realigned.refusal else "ok",
+        "code": realigned.refusal.code if realigned.refusal else None,
         "reason": realigned.reason,
         "warnings": realigned.warnings,
         "layout": realigned.layout,
@@ -47,7 +48,9 @@ def _fit(fit: Fit) -> dict[str, Any]:
     result = fit.result
     transform = fit.trusted_transform
     return {
+        "code": result.code,
         "reason": fit.cause,
+        "confidence": result.confidence,
         "matrix": transform.matrix if transform else None,
         "scale": transform.scale if transform else None,
         "pairs": result.pairs,

@@ -71,6 +71,8 @@ class Link:
     attempt: Attempt
     transform: Sim3 | None = None  # None exactly if there is a reason
     reason: str | None = None
+    code: str | None = None  # of the reason
+    confidence: float | None = None
     information: Array | None = None
     anchors: Array | None = None  # some source points in the overlap
     figures: dict[str, float] = field(default_factory=dict)
@@ -152,16 +154,19 @@ def _link(source: SharedScan, target: SharedScan, attempt: Attempt, options: Opt
         confirming=attempt.kind == "loop",
     )
     found = register(source, target, attempt.start, options, Stages(), policy=policy)
+    confidence = getattr(found, "confidence", None)
     if found.refusal:
-        return Link(attempt, reason=found.refusal.cause)
+        cause, code = found.refusal.cause, found.refusal.code
+        return Link(attempt, reason=cause, code=code, confidence=confidence)
     fit = found.fit
     if fit is None or fit.fitness.residuals is None:
-        return Link(attempt, reason="no points meet within --max-distance")
+        return Link(attempt, reason="no points meet within --max-distance", code="settings")
     overlapping = np.flatnonzero(np.isfinite(fit.fitness.distances))
     anchor_rows = overlapping[:: len(overlapping) // _ANCHORS + 1]
     return Link(
         attempt,
         transform=fit.transform,
+        confidence=confidence,
         information=fit.fitness.information,
         anchors=source.to_world.apply(source.backend.host(source.points)[anchor_rows, :3]),
         figures={

@@ -18,6 +18,7 @@ def as_dict(plan: Plan, merged: Merged) -> dict[str, Any]:
     return {
         "schema": SCHEMA,
         "status": "failed" if refused else "ok",
+        "code": refused.code if refused else None,
         "reason": str(refused) if refused else None,
         "warnings": list(dict.fromkeys(merged.warnings)),
         "poses": [pose.matrix if pose else None for pose in merged.poses],
@@ -58,7 +59,9 @@ def _edge(merged: Merged, link: Link) -> dict[str, Any]:
         "target": link.attempt.target,
         "kind": link.attempt.kind,
         "status": status,
+        "code": link.code,
         "reason": reason,
+        "confidence": link.confidence,
         "matrix": link.transform.matrix if link.transform else None,
         "weight": outcome.weight if outcome else None,
         "residual": outcome.residual if outcome else None,

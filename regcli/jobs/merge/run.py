@@ -21,7 +21,7 @@ from regcli.jobs.merge.multiway import Merged, Plan, merge_scans
 from regcli.report import document
 
 # The fields of `Options` that a merge takes as flags.
-FIT_OPTIONS = ("model", "method", "voxel", "max_distance", "seed", "device")
+FIT_OPTIONS = ("model", "method", "voxel", "max_distance", "seed", "min_confidence", "device")
 
 
 @dataclass(frozen=True)
