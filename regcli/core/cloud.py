@@ -30,6 +30,7 @@ class Cloud:
     native: Any = None  # what only the same format's writer can keep
     native_parts: tuple[str, ...] = ()  # what `native` holds, in words for the user
     notes: tuple[str, ...] = ()  # warnings for the user, from reading or moving it
+    faces: Array | None = None  # of a mesh: (F, 3) rows of `points`, with polygons as triangles
 
     def __len__(self) -> int:
         return len(self.points)

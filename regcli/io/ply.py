@@ -21,7 +21,7 @@ from regcli.core.cloud import Cloud, moved_fields
 from regcli.core.errors import InputError
 from regcli.core.fields import mapped, vectors
 from regcli.core.sim3 import Sim3
-from regcli.io import decimals
+from regcli.io import decimals, faces
 from regcli.io.arrays import column_names, coordinate_names, no_points
 from regcli.io.files import Buffer
 from regcli.io.hints import Hints
@@ -152,7 +152,7 @@ def read(data: Buffer, hints: Hints) -> Cloud:
     native_parts = [*vertex.lists, *(f"element {each.name}" for each in other_elements)]
     if header.comments:
         native_parts.append("comments")
-    return Cloud(
+    cloud = Cloud(
         points,
         {name: values for name, values in vertex.scalars.items() if name not in axes},
         "ply",
@@ -160,6 +160,22 @@ def read(data: Buffer, hints: Hints) -> Cloud:
         native=header,
         native_parts=tuple(native_parts),
     )
+    return _with_faces(cloud, other_elements)
+
+
+def _with_faces(cloud: Cloud, elements: list[Element]) -> Cloud:
+    for element in elements:
+        lists = {name.lower(): values for name, values in element.lists.items()}
+        corners = lists.get("vertex_indices") or lists.get("vertex_index")
+        if corners is None:
+            continue
+        if element.name.lower() in ("face", "faces"):
+            return faces.with_polygons(cloud, *corners)
+        if element.name.lower() == "tristrips":  # a strip ends with its row, or at a -1
+            ends = np.cumsum(corners.lengths, dtype=np.intp)
+            triangles = faces.strip(np.insert(corners.items.astype(np.intp), ends, -1))
+            return faces.with_triangles(cloud, triangles[(triangles != -1).all(axis=1)])
+    return cloud
 
 
 def write(file: BinaryIO, cloud: Cloud, encoding: str | None) -> list[str]:

@@ -5,8 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from regcli.backends import tensors
 from regcli.backends.device import Request
+from regcli.core.arrays import Array
 from regcli.core.errors import InputError
 from regcli.core.options import Options
 from regcli.core.result import Result
@@ -16,7 +19,7 @@ from regcli.io.hints import Hints
 from regcli.registration.inputs import (
     Inputs,
     is_path,
-    load_points,
+    load_geometry,
     load_start,
     load_weights,
     name_of,
@@ -35,18 +38,50 @@ def align_pair(
     notes: list[str] = []
     with stages("read", "reading the clouds"):
         start = load_start(options)
-        source = load_points(inputs.source, "source", request, hints, notes.append)
-        target = load_points(inputs.target, "target", request, hints, notes.append)
+        source, source_faces = load_geometry(inputs.source, "source", request, hints, notes.append)
+        target, target_faces = load_geometry(inputs.target, "target", request, hints, notes.append)
         options = replace(options, pairing=_pairing(inputs, options, len(source), len(target)))
         weights = load_weights(inputs, len(source), request)
     job = Job(source, target, weights, options, start, request, stages, per_point, notes)
-    result = job.run()
+    faces = {"source": source_faces, "target": target_faces}
+    result = _run(job, {role: rows for role, rows in faces.items() if rows is not None})
     return replace(
         result,
         warnings=[*dict.fromkeys(notes), *result.warnings],
         timings=stages.seconds,
         settings=_settings(inputs, job.resolved(result.pairing, start), start) | result.settings,
     )
+
+
+def _run(job: Job, faces: dict[str, Array]) -> Result:
+    """Paired rows are used as they are. A shape may first need another form."""
+    as_given = None if job.options.pairing == "none" else job.run()
+    if as_given and as_given.pairing == "rows" and (as_given.ok or job.options.pairing == "rows"):
+        return as_given
+    by_shape = replace(job, options=replace(job.options, pairing="none"))
+    reshaped = _on_surfaces(by_shape, faces)
+    if reshaped is None:
+        return as_given or job.run()
+    return as_given if as_given and as_given.pairing == "rows" and not reshaped.ok else reshaped
+
+
+def _on_surfaces(job: Job, faces: dict[str, Array]) -> Result | None:
+    """The result with each coarse mesh replaced by a sample of its surface; None if none is."""
+    if not faces:
+        return None
+    from regcli.registration import meshes
+
+    with job.stages("load", "sampling the mesh"):
+        samples = meshes.surface_samples(job, faces)
+    if not samples:
+        return None
+    source, target = samples.get("source", job.source), samples.get("target", job.target)
+    sampled = replace(job, source=source, target=target)
+    result = sampled.run()
+    if "source" in samples:
+        result = meshes.for_vertices(result, np.asarray(job.source), sampled)
+    counts = {role: len(points) for role, points in samples.items()}
+    return replace(result, evidence=result.evidence | {"mesh_samples": counts})
 
 
 def _pairing(inputs: Inputs, options: Options, source_rows: int, target_rows: int) -> str:

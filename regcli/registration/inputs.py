@@ -10,6 +10,7 @@ from typing import Any
 from regcli.backends import tensors
 from regcli.backends.device import Request
 from regcli.backends.paired.base import Data
+from regcli.core.arrays import Array
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
 from regcli.core.options import Options
@@ -18,6 +19,7 @@ from regcli.core.sim3 import Sim3
 from regcli.core.stages import Listener
 from regcli.io.arrays import cloud_from_array
 from regcli.io.clouds import read_cloud
+from regcli.io.faces import with_triangles
 from regcli.io.files import about
 from regcli.io.hints import Hints
 from regcli.io.values import read_values
@@ -58,25 +60,44 @@ def load_cloud(value: Any, role: str, whole: bool = True, hints: Hints | None = 
         return value
     if is_path(value):
         return read_cloud(value, whole, hints)
-    array = tensors.to_host(value, role)
+    vertices, triangles = _open3d_mesh(value) or (value, None)
+    array = tensors.to_host(vertices, role)
     with about(role):
-        return cloud_from_array(array)
+        cloud = cloud_from_array(array)
+    return cloud if triangles is None else with_triangles(cloud, tensors.to_host(triangles, role))
 
 
-def load_points(
+def _open3d_mesh(value: Any) -> tuple[Any, Any] | None:
+    """The vertices and the triangles, if `value` is a mesh of either of Open3D's APIs."""
+    if not type(value).__module__.startswith("open3d"):
+        return None
+    if hasattr(value, "triangles"):
+        return value.vertices, value.triangles
+    if hasattr(value, "triangle") and "positions" in value.vertex:
+        indexed = "indices" in value.triangle
+        return value.vertex.positions, value.triangle.indices if indexed else None
+    return None
+
+
+def load_points(value: Any, role: str, request: Request) -> Data:
+    return load_geometry(value, role, request)[0]
+
+
+def load_geometry(
     value: Any,
     role: str,
     request: Request,
     hints: Hints | None = None,
     warn: Listener = lambda _: None,
-) -> Data:
+) -> tuple[Data, Array | None]:
+    """The points, and the faces of a mesh."""
     on_gpu = tensors.stays_on_gpu(value, request)
     if on_gpu and value.ndim >= 2 and value.shape[-1] == 3 and value.numel():
-        return tensors.borrow(value, (-1, 3))
+        return tensors.borrow(value, (-1, 3)), None
     cloud = load_cloud(value, role, False, hints)
     for note in cloud.notes:
         warn(note)
-    return cloud.points
+    return cloud.points, cloud.faces
 
 
 def load_weights(inputs: Inputs, rows: int, request: Request) -> Data | None:

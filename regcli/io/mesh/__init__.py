@@ -1,4 +1,4 @@
-"""The vertices of a mesh, in file order and at full precision.
+"""A mesh's faces, and its vertices in file order and at full precision.
 
 Row-by-row pairing needs the order, and survey coordinates need the precision. Open3D's mesh readers
 keep neither: they round to float32, order vertices by face, and drop unused and repeated ones.

@@ -1,4 +1,4 @@
-"""The vertices of a glTF 2 or GLB scene, through trimesh, placed by their nodes in float64.
+"""The meshes of a glTF 2 or GLB scene, through trimesh, placed by their nodes in float64.
 
 trimesh decodes the accessors and walks the nodes. Given a file as it is, it would skip line strips
 and triangle fans, drop most attributes, and ignore `sparse` and `normalized`. So it is given a
@@ -22,6 +22,7 @@ import numpy as np
 from regcli.core.arrays import Array, lengths
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
+from regcli.io import faces
 from regcli.io.files import Buffer, about, read_bytes
 from regcli.io.hints import Hints
 from regcli.io.limits import check_unpacked
@@ -31,7 +32,8 @@ Json = dict[str, Any]
 Attributes = dict[str, Array]  # by glTF's names, such as POSITION; each is (vertices, width)
 
 GLB_MAGIC = b"glTF"
-_TRIANGLES = 4  # a primitive's mode: 0 is points, 1 to 3 are lines, and 4 to 6 are triangles
+_TRIANGLES, _STRIP, _FAN = 4, 5, 6  # a primitive's mode; 0 is points, and 1 to 3 are lines
+_INDEX_TYPES = {5121: "u1", 5123: "<u2", 5125: "<u4"}
 _UNREADABLE_EXTENSIONS = ("draco", "meshopt", "instancing")
 _MOST_SPARSE_ROWS = 1 << 24  # of an accessor that has no data apart from its sparse rows
 _OTHER_PARTS = {
@@ -111,9 +113,52 @@ class _Scene:
             parts.append("lines")
         parts += [title for key, title in _OTHER_PARTS.items() if self.document.get(key)]
         fields = _as_fields(attributes)
-        return Cloud(
+        cloud = Cloud(
             points, fields, self.format, single=True, native_parts=tuple(parts), notes=tuple(notes)
         )
+
+        counts = [len(mesh["POSITION"]) for mesh in meshes]
+        first_rows = dict(zip(distinct, np.cumsum([0, *counts]), strict=False))
+        triangles = []
+        size = 0
+        try:
+            for primitive, _, node, _ in placed:
+                first_row = first_rows[primitive["attributes"]["POSITION"], node]
+                triangles.append(self._triangles(primitive) + first_row)
+                size += triangles[-1].nbytes
+                check_unpacked(size)
+        except _DAMAGE:
+            return faces.without_faces(cloud)
+        return faces.with_triangles(cloud, np.concatenate(triangles))
+
+    def _triangles(self, primitive: Json) -> Array:
+        """As rows of the primitive's own vertices."""
+        mode = primitive.get("mode", _TRIANGLES)
+        if mode < _TRIANGLES:
+            return np.empty((0, 3), np.intp)
+        count = self._item("accessors", primitive["attributes"]["POSITION"])["count"]
+        if "indices" in primitive:
+            corners = self._indices(self._item("accessors", primitive["indices"]))
+        else:
+            corners = np.arange(count)
+        if corners.max(initial=0) >= count:
+            raise ValueError("a face names a vertex that its mesh lacks")
+        if mode == _TRIANGLES:
+            return corners[: len(corners) // 3 * 3].reshape(-1, 3)
+        return {_STRIP: faces.strip, _FAN: faces.fan}[mode](corners)
+
+    def _indices(self, accessor: Json) -> Array:
+        view = self._item("bufferViews", accessor["bufferView"])
+        start = view.get("byteOffset", 0)
+        data = self._buffer(view["buffer"])[start : start + view["byteLength"]]
+        dtype = _INDEX_TYPES[accessor["componentType"]]
+        stored = np.frombuffer(data, dtype, accessor["count"], accessor.get("byteOffset", 0))
+        indices = stored.astype(np.intp)
+        if sparse := accessor.get("sparse"):
+            shared = {"count": sparse["count"], "componentType": accessor["componentType"]}
+            rows = self._indices(shared | sparse["indices"])
+            indices[rows] = self._indices(shared | sparse["values"])
+        return indices
 
     def _item(self, kind: str, index: int) -> Any:
         if not 0 <= index < len(self.document[kind]):

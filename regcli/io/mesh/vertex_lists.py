@@ -1,4 +1,4 @@
-"""The vertex lists of OBJ, OFF and STL.
+"""The vertices and faces of OBJ, OFF and STL.
 
 The three text formats share one parser of vertex lines, because trimesh repeats an OBJ's vertices,
 drops an OFF's colours and normals, and refuses decimal commas. Binary STL is one array of records,
@@ -15,12 +15,15 @@ import numpy as np
 from regcli.core.arrays import Array
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
+from regcli.io import faces
 from regcli.io.files import Buffer
 from regcli.io.text import decode
 
 _MOST_COLUMNS = 12  # position, normal, RGBA and a texture coordinate
 _FURTHER_VALUES = "further values of vertices"
 _NO_VERTICES = "there are no points: the mesh has no vertices; check the export"
+_OBJ_VERTEX = rb"\n[ \t]*v(?![^\s])"
+_OBJ_FACE = rb"\n[ \t]*f[ \t]"
 _OBJ_PARTS = {
     b"f": "faces",
     b"l": "lines",
@@ -81,7 +84,8 @@ def _parse_lines(lines: list[bytes], what: str = "vertex") -> tuple[Array, bool]
 
 def read_obj(text: bytes) -> Cloud:
     text = b"\n" + text.replace(b"\\\n", b" ")  # a backslash continues a line
-    table, ragged = _parse_lines(re.findall(rb"\n[ \t]*v(?![^\s])([^\n#]*)", text))
+    table, ragged = _parse_lines(re.findall(_OBJ_VERTEX + rb"([^\n#]*)", text))
+    face_lines = re.findall(_OBJ_FACE + rb"([^\n#]*)", text)
     fields = colour_fields(table[:, 3:7]) if table.shape[1] >= 6 else {}
     parts = [
         name
@@ -92,7 +96,7 @@ def read_obj(text: bytes) -> Cloud:
     # each vertex, and every corner uses the same index for both.
     normal_lines = re.findall(rb"\n[ \t]*vn[ \t]([^\n#]*)", text)
     if len(normal_lines) == len(table):
-        corners = b" " + b" ".join(re.findall(rb"\n[ \t]*f[ \t]([^\n#]*)", text))
+        corners = b" " + b" ".join(face_lines)
         if not re.search(rb"\s(-?\d+)/-?\d*/(?!\1\b)", corners):
             normals, _ = _parse_lines(normal_lines, "normal")
             with np.errstate(over="ignore"):
@@ -100,7 +104,39 @@ def read_obj(text: bytes) -> Cloud:
             parts.remove("normals")
     if ragged or table.shape[1] not in (3, 6, 7):
         parts.append(_FURTHER_VALUES)
-    return Cloud(table[:, :3], fields, "obj", native_parts=tuple(parts))
+    cloud = Cloud(table[:, :3], fields, "obj", native_parts=tuple(parts))
+    try:
+        return faces.with_polygons(cloud, *_obj_polygons(face_lines, text)) if face_lines else cloud
+    except (ValueError, OverflowError):
+        return faces.without_faces(cloud)
+
+
+def _obj_polygons(face_lines: list[bytes], text: bytes) -> tuple[Array, Array]:
+    """The faces' sizes, and their corners end to end."""
+    lines = re.sub(rb"/\S*", b"", b"\n".join(face_lines)).split(b"\n")
+    table = _uniform_integers(lines)
+    if table is None:
+        sizes = np.array([len(line.split()) for line in lines])
+        numbers = np.array([int(word) for line in lines for word in line.split()], np.int64)
+    else:
+        sizes, numbers = np.full(len(table), table.shape[1]), table.ravel()
+    if (numbers >= 0).all():
+        return sizes, numbers - 1
+    # A negative number counts back from the last vertex before its face.
+    keywords = re.findall(_OBJ_VERTEX + b"|" + _OBJ_FACE, text)
+    is_vertex = np.array([keyword.endswith(b"v") for keyword in keywords])
+    vertices_before = np.repeat(np.cumsum(is_vertex)[~is_vertex], sizes)
+    return sizes, np.where(numbers < 0, vertices_before + numbers, numbers - 1)
+
+
+def _uniform_integers(lines: list[bytes]) -> Array | None:
+    """The fast way to parse faces. None unless all lines hold equally many whole numbers."""
+    if all(map(bytes.strip, lines)):
+        with suppress(ValueError):
+            table = np.loadtxt(lines, comments=None, ndmin=2, encoding="latin-1")
+            if len(table) == len(lines) and (np.abs(table) < 2**53).all() and not (table % 1).any():
+                return table.astype(np.int64)
+    return None
 
 
 def read_off(text: bytes) -> Cloud:
@@ -140,7 +176,28 @@ def read_off(text: bytes) -> Cloud:
         notes.append(
             f"{spare_lines:,} more lines than the header declares were not read; check its counts"
         )
-    return Cloud(table[:, :3], fields, "off", native_parts=tuple(parts), notes=tuple(notes))
+    cloud = Cloud(table[:, :3], fields, "off", native_parts=tuple(parts), notes=tuple(notes))
+    face_lines = lines[vertex_count : vertex_count + face_count]
+    try:
+        return faces.with_polygons(cloud, *_off_polygons(face_lines)) if face_lines else cloud
+    except (ValueError, OverflowError):
+        return faces.without_faces(cloud)
+
+
+def _off_polygons(lines: list[bytes]) -> tuple[Array, Array]:
+    """A face's line has its size, its corners, and perhaps a colour."""
+    table = _uniform_integers(lines)
+    if table is not None and (table[:, 0] == table.shape[1] - 1).all():
+        return table[:, 0], table[:, 1:].ravel()
+    sizes: list[int] = []
+    corners: list[int] = []
+    for line in lines:
+        size, *words = line.split()
+        sizes.append(int(size))
+        if not 0 <= sizes[-1] <= len(words):
+            raise ValueError("a face lacks corners")
+        corners += map(int, words[: sizes[-1]])
+    return np.array(sizes), np.array(corners, np.int64)
 
 
 def read_text_stl(text: bytes) -> Cloud:
@@ -153,7 +210,7 @@ def read_text_stl(text: bytes) -> Cloud:
         raise InputError(
             f"the STL is damaged: {len(table):,} corners are not whole triangles; export it again"
         )
-    return Cloud(_distinct_corners(table[:, :3]), format="stl", native_parts=("faces",))
+    return _stl_mesh(table[:, :3], single=False)
 
 
 def _triangle_count(data: Buffer) -> int:
@@ -178,13 +235,17 @@ def read_binary_stl(data: Buffer) -> Cloud:
         raise InputError(_NO_VERTICES)
     triangles = np.frombuffer(data, _STL_TRIANGLE, count, _STL_HEADER_SIZE)
     corners = triangles["corners"].reshape(-1, 3)
-    return Cloud(_distinct_corners(corners), format="stl", single=True, native_parts=("faces",))
+    return _stl_mesh(corners, single=True)
 
 
-def _distinct_corners(corners: Array) -> Array:
+def _stl_mesh(corners: Array, single: bool) -> Cloud:
     """STL repeats a vertex in each of its triangles. Keep each where it first appears."""
     with np.errstate(invalid="ignore"):
         corners = np.ascontiguousarray(corners + 0)  # adding zero gives -0 the bytes of 0
     rows_as_bytes = corners.view(f"V{3 * corners.itemsize}").ravel()
-    _, first_rows = np.unique(rows_as_bytes, return_index=True)
-    return corners[np.sort(first_rows)]
+    _, first_rows, distinct = np.unique(rows_as_bytes, return_index=True, return_inverse=True)
+    order = np.argsort(first_rows)
+    vertex_rows = np.empty_like(order)
+    vertex_rows[order] = np.arange(len(order))
+    vertices, triangles = corners[first_rows[order]], vertex_rows[distinct].reshape(-1, 3)
+    return Cloud(vertices, format="stl", single=single, native_parts=("faces",), faces=triangles)
