@@ -83,7 +83,7 @@ def test_every_choice_in_help_is_offered(name, offered):
 
 
 def test_the_benchmarks_are_offered(offered):
-    assert set(offered("bench align ")) == set(BENCHMARKS)
+    assert set(offered("bench align ")) == {*BENCHMARKS, "recall"}
 
 
 @pytest.fixture

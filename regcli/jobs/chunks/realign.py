@@ -22,7 +22,7 @@ from regcli.jobs.chunks.inputs import Chunk, LoopFile, RunFolder, read_chunk
 from regcli.jobs.chunks.overlap import find_overlap
 from regcli.registration.align import align_pair
 from regcli.registration.inputs import Inputs
-from regcli.registration.paired import confidence
+from regcli.registration.paired import confidence, warp
 from regcli.registration.paired.sample import middle, one_per_stretch
 
 _ANCHORS = 1024  # pixels sampled from each fit, to tell the pose graph where its overlap lies
@@ -54,6 +54,17 @@ class Fit:
     def cause(self) -> str | None:
         """Why the fit was refused. The refusal's advice is left out, as it is about `align`."""
         return self.result.refusal.cause if self.result.refusal else None
+
+    @property
+    def warp(self) -> float | None:
+        """The size of the smooth warp that the fit leaves, as a share of the scene's radius."""
+        return self.result.evidence.get("warp")
+
+    @property
+    def warnings(self) -> list[str]:
+        """Without that of a warp, which most seams of a run may have."""
+        of_warp = str(warp.caveat(self.warp)) if self.warp else None
+        return [warning for warning in self.result.warnings if warning != of_warp]
 
     @property
     def trusted_transform(self) -> Sim3 | None:
@@ -252,7 +263,7 @@ def _flag_suspects(realigned: Realigned) -> None:
     typical = _typical_residual(fitted)
     for seam in fitted:
         fit = seam.fit
-        warnings += [f"seam {seam.name}: {warning}" for warning in fit.result.warnings]
+        warnings += [f"seam {seam.name}: {warning}" for warning in fit.warnings]
         if fit.relative_residual > _MAX_RESIDUAL_RATIO * typical:
             seam.suspect = True
             ratio = fit.relative_residual / typical
@@ -272,6 +283,13 @@ def _flag_suspects(realigned: Realigned) -> None:
             realigned.suspects.append(chunk)
             path = realigned.run.chunks[chunk]
             warnings.append(f"both seams of chunk {chunk} are poor; look at {path}")
+    if warps := {seam.name: seam.fit.warp for seam in fitted if seam.fit.warp}:
+        worst = max(warps, key=warps.__getitem__)
+        warnings.append(
+            f"{len(warps)} of {len(realigned.seams)} seams leave a smooth warp that no similarity "
+            f"fits, of up to {warps[worst]:.1%} of the scene's radius at seam {worst}; "
+            "smaller chunks may drift less"
+        )
 
 
 def _typical_residual(seams: list[Seam]) -> float:

@@ -62,6 +62,7 @@ def _fit(fit: Fit) -> dict[str, Any]:
         "residuals": asdict(result.residuals) if result.residuals else None,
         "radius": fit.radius,
         "relative_residual": fit.relative_residual,
+        "warp": fit.warp,
         "camera_gap": fit.camera_gap,
     }
 

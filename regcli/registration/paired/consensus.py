@@ -78,9 +78,9 @@ def _search(scorer: Scorer, efforts: tuple[Effort, ...], rng: np.random.Generato
         found = ransac.search(scorer, effort, rng)
         if found and (best is None or found.significance > best.significance):
             best = found
-        verdict = examine(scorer, best)
-        if _is_mirrored(scorer, verdict, effort, rng):
-            return verdict.refused(verdicts.MIRRORED)
+        verdict = _try_mirror(scorer, examine(scorer, best), effort, rng)
+        if verdict.refusal == verdicts.MIRRORED:
+            return verdict
         if best and not verdict.refusal and best.count >= effort.enough_share * len(scorer.sample):
             break
     if best is None or verdict.refusal:
@@ -94,12 +94,12 @@ def _search(scorer: Scorer, efforts: tuple[Effort, ...], rng: np.random.Generato
     return verdicts.between_groups(scorer, verdict, second) if second else verdict
 
 
-def _is_mirrored(
+def _try_mirror(
     scorer: Scorer, verdict: Verdict, effort: Effort, rng: np.random.Generator
-) -> bool:
+) -> Verdict:
     proper, sample = verdict.inliers, scorer.sample
     if proper is None or len(sample) < 4:
-        return False
+        return verdict
     level_axis = ((scorer.model.up or 0) + 1) % 3
     mirrored = scorer.on(sample.mirrored(level_axis))
     if verdict.refusal:
@@ -109,11 +109,11 @@ def _is_mirrored(
         weights = sample.weights * proper.mask
         fit = procrustes.fit(mirrored.sample.source, sample.target, weights, scorer.model)
         if not fit.determined:
-            return False
+            return verdict
         if mirrored.inliers(fit.sim3()).significance <= verdicts.MIRROR_TRIED * proper.significance:
-            return False
+            return verdict
         mirror = mirrored.refine(fit.sim3())
-    return mirror is not None and verdicts.mirror_wins(sample, proper, mirrored, mirror)
+    return verdicts.against_mirror(sample, verdict, mirrored, mirror) if mirror else verdict
 
 
 def _second_group(

@@ -16,6 +16,7 @@ from regcli.core.options import TOLERANCES, Options
 from regcli.core.result import Descended, Residuals, Result
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
+from regcli.registration.paired import trust, warp
 from regcli.registration.paired import verdict as verdicts
 from regcli.registration.paired.consensus import Consensus
 from regcli.registration.paired.irls import irls
@@ -69,7 +70,10 @@ def fit_rows(
         measured = _measure(backend, threshold)
         point_residuals = _point_residuals(backend) if per_point and transform else None
 
-    if scorer and not verdict.refusal:
+    confidence = trust.confidence(verdict)
+    verdict = trust.under_low_bar(verdict, confidence, options.min_confidence)
+    evidence = verdict.evidence.as_dict() if verdict.evidence else {}
+    if scorer and inliers and not verdict.refusal:
         stalled = state.status == layout.STALLED
         fitted = sample.from_world(transform) if transform and not stalled else None
         verdict = verdicts.after_irls(scorer, verdict, fitted)
@@ -77,8 +81,14 @@ def fit_rows(
         if fitted and not (converged or cut_short):
             cause = f"the fit was still moving after {options.max_iters} refits"
             verdict = verdict.warned(Caveat(cause, "raise --max-iters"))
+        if warp_size := warp.measure(sample, inliers):
+            evidence["warp"] = warp_size
+            verdict = verdict.warned(warp.caveat(warp_size))
     if measured.usable < 3:
         verdict = verdict.refused(verdicts.too_few_usable(measured.usable, measured.dropped))
+    if verdict.refusal and not verdict.only_unsure:
+        confidence = 0.0
+    verdict = trust.under_high_bar(verdict, confidence, options.min_confidence)
 
     convergence = []
     if path:
@@ -95,7 +105,9 @@ def fit_rows(
         pairs=measured.usable,
         dropped=measured.dropped,
         residuals=measured.residuals if transform else None,
-        evidence=verdict.evidence.as_dict() if verdict.evidence else {},
+        evidence=evidence,
+        confidence=confidence,
+        alternatives=trust.alternatives(verdict, sample, confidence),
         settings={"delta": delta, "scale": model.scale_low if model.holds_scale else None},
         point_residuals=point_residuals,
         convergence=convergence,

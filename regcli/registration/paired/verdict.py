@@ -19,14 +19,14 @@ _SIGNIFICANCE_OF_ALL = 6.0
 _SIGNIFICANCE_OF_SOME = 12.0  # the search chose them, so it must be far rarer
 # Looseness is the median residual over the inliers' radius. Separately sorted clouds give over 0.5.
 LOOSE = 0.1
-_TOO_LOOSE = 0.3
+TOO_LOOSE = 0.3
 _MINORITY = 0.4  # of the sample
 _ROUGH = 0.015  # the looseness from which a minority may be a patch of wrong correspondences
 _NO_EDGE = 2.7  # a group is not distinct if twice its radius takes in this many times its pairs
 _ROLL_ALLOWED = np.radians(5)  # standard error of the rotation about the points' long axis
 # A second group's score, as a share of the first's.
 RUNNER_UP_WARNED = 0.4
-_RUNNER_UP_REFUSED = 0.9
+RUNNER_UP_REFUSED = 0.9
 _FINEST_SCORE_RADIUS = 0.01  # of the spread; between groups that both fit this well, size decides
 # A reflection's significance, as a share of the rotation's: worth refining, and a real contender.
 MIRROR_TRIED = 0.7
@@ -60,6 +60,10 @@ class Evidence(NamedTuple):
     runner_up: int | None = None  # pairs in a second group, if there is one
 
     @property
+    def significance_needed(self) -> float:
+        return _SIGNIFICANCE_OF_ALL if self.agreeing == self.sampled else _SIGNIFICANCE_OF_SOME
+
+    @property
     def rough_minority(self) -> bool:
         """Whether only a minority agrees, and only roughly, as a patch of wrong matches can."""
         return self.agreeing < _MINORITY * self.sampled and self.looseness > _ROUGH
@@ -75,11 +79,19 @@ class Evidence(NamedTuple):
         return figures if self.runner_up is None else figures | {"rival": self.runner_up}
 
 
+class RunnerUp(NamedTuple):
+    transform: Sim3  # in the sample's frames
+    score_ratio: float  # its score over the best group's
+
+
 class Verdict(NamedTuple):
     inliers: InlierSet | None = None
     evidence: Evidence | None = None  # exactly if there are inliers
     refusal: Refusal | None = None
     warnings: tuple[Caveat, ...] = ()
+    only_unsure: bool = False  # the refusal is for want of evidence, and a lower bar may lift it
+    runner_up: RunnerUp | None = None
+    mirror_lead: float = 0.0  # see `against_mirror`
 
     @property
     def unpaired(self) -> bool:
@@ -92,10 +104,10 @@ class Verdict(NamedTuple):
 
     @property
     def has_runner_up(self) -> bool:
-        return self.evidence is not None and self.evidence.runner_up is not None
+        return self.runner_up is not None
 
-    def refused(self, refusal: Refusal) -> Verdict:
-        return self._replace(refusal=refusal)
+    def refused(self, refusal: Refusal, only_unsure: bool = False) -> Verdict:
+        return self._replace(refusal=refusal, only_unsure=only_unsure)
 
     def warned(self, *warnings: Caveat) -> Verdict:
         return self._replace(warnings=(*self.warnings, *warnings))
@@ -132,20 +144,30 @@ def examine(scorer: Scorer, inliers: InlierSet | None) -> Verdict:
     evidence = Evidence(len(sample), len(agreeing), float(significance), looseness)
     verdict = Verdict(inliers, evidence)
 
-    needed = _SIGNIFICANCE_OF_ALL if len(agreeing) == len(sample) else _SIGNIFICANCE_OF_SOME
-    if significance < needed or (evidence.rough_minority and _has_no_edge(sample, inliers)):
-        return verdict.refused(NO_CONSENSUS)
-    if looseness > _TOO_LOOSE:
+    fault = _fault(scorer, inliers, agreeing, evidence)
+    if significance < evidence.significance_needed:
+        return verdict.refused(NO_CONSENSUS, only_unsure=fault is None)
+    return verdict.refused(fault) if fault else verdict
+
+
+def _fault(
+    scorer: Scorer, inliers: InlierSet, agreeing: Sample, evidence: Evidence
+) -> Refusal | None:
+    """What rules a group out, however significant it is."""
+    sample, looseness = scorer.sample, evidence.looseness
+    if evidence.rough_minority and _has_no_edge(sample, inliers):
+        return NO_CONSENSUS
+    if looseness > TOO_LOOSE:
         cause = (
             "the rows do not correspond: "
             f"the best fit leaves residuals of {looseness:.0%} of the scene's radius"
         )
-        return verdict.refused(NO_CONSENSUS._replace(cause=cause))
+        return NO_CONSENSUS._replace(cause=cause)
     moved = inliers.transform.apply(agreeing.source)
     rounding = float(sample.rounding(inliers.transform.scale))
     if not constrains_rotation(moved, agreeing.target, rounding, scorer.model.up):
-        return verdict.refused(_collinear(scorer.model))
-    return verdict
+        return _collinear(scorer.model)
+    return None
 
 
 def _has_no_edge(sample: Sample, inliers: InlierSet) -> bool:
@@ -201,14 +223,17 @@ def _collinear(model: Model) -> Refusal:
     )
 
 
-def mirror_wins(sample: Sample, proper: InlierSet, mirrored: Scorer, mirror: InlierSet) -> bool:
+def against_mirror(
+    sample: Sample, verdict: Verdict, mirrored: Scorer, mirror: InlierSet
+) -> Verdict:
     """A flat cloud is its own mirror image, so the reflection must explain pairs that the rotation
-    clearly cannot."""
+    clearly cannot. Its lead is their count, as a share of the count that it needs."""
+    proper = verdict.inliers
+    assert proper is not None
+    if mirror.significance > proper.significance:  # then no bar lifts a refusal
+        verdict = verdict._replace(only_unsure=False)
     if mirror.significance < _MIRROR_CLOSE * proper.significance:
-        return False
-    verdict = examine(mirrored, mirror)
-    if verdict.refusal or verdict.rough_minority:
-        return False
+        return verdict
     errors = sample.residuals(proper.transform)
     mirror_errors = mirrored.sample.residuals(mirror.transform)
 
@@ -218,7 +243,12 @@ def mirror_wins(sample: Sample, proper: InlierSet, mirrored: Scorer, mirror: Inl
 
     only_mirror = far_better(mirror_errors, errors)
     only_proper = far_better(errors, mirror_errors)
-    return only_mirror > _MIRROR_LEAD * only_proper and only_mirror >= _MIRROR_SHARE * mirror.count
+    lead = only_mirror / max(_MIRROR_LEAD * only_proper + 1, _MIRROR_SHARE * mirror.count)
+    if lead >= 1:
+        of_mirror = examine(mirrored, mirror)
+        if not (of_mirror.refusal or of_mirror.rough_minority):
+            return verdict.refused(MIRRORED)
+    return verdict._replace(mirror_lead=lead)
 
 
 def between_groups(scorer: Scorer, verdict: Verdict, second: InlierSet) -> Verdict:
@@ -226,20 +256,26 @@ def between_groups(scorer: Scorer, verdict: Verdict, second: InlierSet) -> Verdi
     first, sample = verdict.inliers, scorer.sample
     assert first is not None
     first_score, second_score = _score(scorer, first), _score(scorer, second)
+    loser = second
     if second_score > first_score:
+        loser = first
         mask = sample.residuals(second.transform) <= second.radius
         verdict = examine(scorer, replace(second, mask=mask))
     smaller, larger = sorted([first.count, second.count])
     assert verdict.evidence is not None
-    verdict = verdict._replace(evidence=verdict.evidence._replace(runner_up=smaller))
+    ratio = min(first_score, second_score) / max(first_score, second_score)
+    verdict = verdict._replace(
+        evidence=verdict.evidence._replace(runner_up=smaller),
+        runner_up=RunnerUp(loser.transform, ratio),
+    )
     groups = (
         f"{larger / len(sample):.0%} of the pairs agree on one transform "
         f"and {smaller / len(sample):.0%} on another"
     )
-    ratio = min(first_score, second_score) / max(first_score, second_score)
-    if ratio >= _RUNNER_UP_REFUSED:
+    if ratio >= RUNNER_UP_REFUSED:
         advice = "mask one group with --weights, or choose it with --init"
-        return verdict.refused(Refusal("ambiguous", f"the pairs are ambiguous: {groups}", advice))
+        refusal = Refusal("ambiguous", f"the pairs are ambiguous: {groups}", advice)
+        return verdict.refused(refusal, only_unsure=verdict.refusal is None)
     if ratio >= RUNNER_UP_WARNED:
         cause = f"{groups}, as when part of the scene moves"
         return verdict.warned(Caveat(cause, "the better-supported group was used"))
@@ -254,7 +290,8 @@ def _score(scorer: Scorer, inliers: InlierSet) -> float:
 def against_free_model(verdict: Verdict, free: InlierSet, model: Model) -> Verdict:
     """Says so if the pairs fit far better without the limit on the scale or the rotation."""
     limited = verdict.inliers
-    if limited and not verdict.refusal:
+    ambiguous = verdict.refusal is not None and verdict.refusal.code == "ambiguous"
+    if limited and (ambiguous or not verdict.refusal):
         per_inlier, in_all = _FREE_MODEL_GAIN
         if free.significance < limited.significance + per_inlier * limited.count + in_all:
             return verdict
