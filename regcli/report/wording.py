@@ -34,7 +34,7 @@ def of_trust(result: Result, transform: Sim3 | None) -> Rows:
 def _difference(other: Sim3, best: Sim3) -> str:
     relative = other @ best.inverse()
     shift = math.dist(other.translation, best.translation)
-    words = f"that differs by {relative.degrees:.3g} degrees, and by {shift:.3g} in translation"
+    words = f"that differs by {relative.degrees:.1f} degrees, and by {shift:.3g} in translation"
     scale = f"{relative.scale:.3g}"
     return words if scale == "1" else f"{words}, at {scale} times the scale"
 

@@ -115,6 +115,15 @@ def test_a_noisy_chunk_stands_out(tmp_path):
     assert found.suspects == [2]
 
 
+def test_warped_seams_share_one_warning(tmp_path):
+    run = Planted(ROOM, noise=0.002)
+    for chunk in run.chunks[1::2]:
+        chunk["points"][..., 0] *= 1.1
+    found = solve(run.write(tmp_path, "vggt"))
+    (warning,) = found.warnings
+    assert found.reason is None and "3 of 3 seams leave a smooth warp" in warning
+
+
 def test_masked_and_doubted_pixels_are_left_out(tmp_path):
     run = Planted(ROOM, size=9, noise=0)
     run.chunks[0]["mask"] = np.ones((9, 24, 32), bool)

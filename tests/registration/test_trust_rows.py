@@ -87,7 +87,7 @@ def test_the_bar_is_a_chance(bar):
         attempt(*pair(), min_confidence=bar)
 
 
-@pytest.mark.parametrize(("warp", "wrong"), [(0.03, 0), (0.1, 0), (0.1, 0.6), (0.25, 0)])
+@pytest.mark.parametrize(("warp", "wrong"), [(0.03, 0), (0.1, 0), (0.1, 0.6), (0.25, 0), (0.5, 0)])
 @pytest.mark.parametrize("unit", [1e-3, 1e3])
 def test_a_depth_warp_is_named_with_its_size(warp, wrong, unit):
     source, target = depth_map(warp)
@@ -107,7 +107,7 @@ def test_other_warps(kind):
     assert "warp" in attempt(source, TRUTH.apply(target)).evidence
 
 
-@pytest.mark.parametrize("count", [70, 3000])
+@pytest.mark.parametrize("count", [110, 3000])
 def test_what_is_no_warp(count):
     rng = np.random.default_rng(0)
     points, _ = depth_map(count=count)
@@ -119,7 +119,8 @@ def test_what_is_no_warp(count):
         (points, np.round(4 * TRUTH.apply(points)) / 4),
         (wall, rough_wall),
         (rough_wall, wall),
+        (rough_wall, wall + rng.normal(0, 0.1, (count, 1)) * (0, 0, 1)),
     ]
     results = [attempt(*clouds) for clouds in cases]
     results.append(attempt(points, 1.04 * points, model="se3"))
-    assert [result.ok and "warp" not in result.evidence for result in results] == [True] * 6
+    assert [result.ok and "warp" not in result.evidence for result in results] == [True] * 7

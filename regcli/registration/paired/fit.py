@@ -81,7 +81,7 @@ def fit_rows(
         if fitted and not (converged or cut_short):
             cause = f"the fit was still moving after {options.max_iters} refits"
             verdict = verdict.warned(Caveat(cause, "raise --max-iters"))
-        if warp_size := warp.measure(sample, inliers):
+        if warp_size := warp.measure(sample, inliers, scorer.model):
             evidence["warp"] = warp_size
             verdict = verdict.warned(warp.caveat(warp_size))
     if measured.usable < 3:
