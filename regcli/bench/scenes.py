@@ -254,6 +254,24 @@ def map_pair(seed: int = 0) -> tuple[Array, Array, Sim3]:
     return _two_windows(boxes, -0.1, length + 0.1, rng)
 
 
+def laser_pair(seed: int = 0, rays: int = 720) -> tuple[Array, Array, Sim3]:
+    """Two scans of a furnished hall by a 2D laser, at any yaw, each in its sensor's frame."""
+    rng = np.random.default_rng([seed, 6])
+    length, width = rng.uniform((8, 5), (20, 12))
+    start = np.array([length * rng.uniform(0.35, 0.65), width * rng.uniform(0.35, 0.65), 0.3])
+    end = start + np.array([*rng.uniform(-1, 1, 2), 0])
+    boxes = []
+    for _ in range(rng.integers(8, 20)):
+        foot = rng.uniform(0, (length, width, 0))
+        if min(np.linalg.norm(foot - start), np.linalg.norm(foot - end)) > 1.5:
+            boxes.append(_box(foot, rng.uniform((0.3, 0.3, 1), (2, 1.2, 1)), rng.uniform(0, np.pi)))
+    field = rng.choice([1.5, 2]) * np.pi
+    fan = _rays(field * (np.arange(rays) / rays - 0.5), np.zeros(1))
+    world = World((length, width, 3), boxes, [])
+    yaws = rng.uniform(-np.pi, np.pi, 2).tolist()
+    return world.pair([tuple(end), tuple(start)], fan, yaws, rng.uniform(0.003, 0.015))
+
+
 def terrain(
     count: int,
     seed: int,

@@ -23,6 +23,9 @@ class Model:
     scale_high: float = np.inf
     umeyama: bool = False  # least-squares scale, in place of the ratio of RMS radii
     up: int | None = None  # rotate about this axis only
+    # No shift along `up` either, between frames whose origins lie in the plane. ICP holds that
+    # shift at zero. `solve` need not: it gives none for pairs that lie in the plane.
+    planar: bool = False
 
     @property
     def holds_scale(self) -> bool:
@@ -33,7 +36,8 @@ class Model:
         """The degrees of freedom."""
         rotation = 3 if self.up is None else 1
         scale = 0 if self.holds_scale else 1
-        return 3 + rotation + scale
+        shift = 2 if self.planar else 3
+        return shift + rotation + scale
 
 
 RIGID = Model(1.0, 1.0)

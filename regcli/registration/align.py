@@ -24,6 +24,7 @@ from regcli.registration.inputs import (
     load_weights,
     name_of,
 )
+from regcli.registration.levelling import align_levelled
 from regcli.registration.pairing import Job
 
 
@@ -55,14 +56,19 @@ def align_pair(
 
 def _run(job: Job, faces: dict[str, Array]) -> Result:
     """Paired rows are used as they are. A shape may first need another form."""
-    as_given = None if job.options.pairing == "none" else job.run()
-    if as_given and as_given.pairing == "rows" and (as_given.ok or job.options.pairing == "rows"):
+    if job.options.pairing == "rows":
+        return job.run()
+    if job.options.pairing == "none":
+        return _on_surfaces(job, faces) or align_levelled(job) or job.run()
+
+    as_given = job.run()
+    paired = as_given.pairing == "rows"
+    # The rows of two sweeps can pass for pairs, so levelled outlines get their say even then.
+    reshaped = None if paired and as_given.ok else _on_surfaces(job, faces)
+    reshaped = reshaped or align_levelled(job)
+    if reshaped is None or reshaped.pairing == "rows":
         return as_given
-    by_shape = replace(job, options=replace(job.options, pairing="none"))
-    reshaped = _on_surfaces(by_shape, faces)
-    if reshaped is None:
-        return as_given or job.run()
-    return as_given if as_given and as_given.pairing == "rows" and not reshaped.ok else reshaped
+    return as_given if paired and not (as_given.ok or reshaped.ok) else reshaped
 
 
 def _on_surfaces(job: Job, faces: dict[str, Array]) -> Result | None:
@@ -76,7 +82,8 @@ def _on_surfaces(job: Job, faces: dict[str, Array]) -> Result | None:
     if not samples:
         return None
     source, target = samples.get("source", job.source), samples.get("target", job.target)
-    sampled = replace(job, source=source, target=target)
+    by_shape = replace(job.options, pairing="none")
+    sampled = replace(job, source=source, target=target, options=by_shape)
     result = sampled.run()
     if "source" in samples:
         result = meshes.for_vertices(result, np.asarray(job.source), sampled)

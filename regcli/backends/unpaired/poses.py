@@ -126,7 +126,17 @@ def times(poses: Array, columns: Array) -> Array:
 def free_unknowns(model: Model) -> Array:
     """Which of ICP's `layout.UNKNOWNS` a model may change."""
     turns = [model.up in (None, axis) for axis in range(3)]
-    return np.array([*turns, True, True, True, not model.holds_scale])
+    shifts = [not (model.planar and axis == model.up) for axis in range(3)]
+    return np.array([*turns, *shifts, not model.holds_scale])
+
+
+def in_plane(poses: Array, model: Model) -> Array:
+    """Without the shift that a planar model forbids."""
+    if not model.planar or model.up is None:
+        return poses
+    level = poses.copy()
+    level[..., layout.SHIFT + model.up] = 0
+    return level
 
 
 def normal_equations(sums: Array) -> Array:

@@ -1,0 +1,62 @@
+"""Outlines in one plane, as walls that stand on them.
+
+A curve has no normals and no descriptors, and a wall has both. So the search, ICP and the verdict
+need not know of outlines, while the residuals and the fitness stay those of the real points.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from regcli.core.options import Options
+from regcli.core.procrustes import Model
+from regcli.registration.outlines import find_outline
+from regcli.registration.unpaired.pyramid import Scan
+
+# A wall's height in voxels. Being the same at every voxel size, it says nothing about the scale.
+_LAYERS = 13
+
+
+class Walls(Scan):
+    """A scan whose surfaces are its outline, repeated along the axis `up`."""
+
+    def __init__(self, outline: Scan, up: int) -> None:
+        vars(self).update(vars(outline), _surfaces={})
+        self._outline = outline
+        self._up = up
+
+    def voxel_for(self, count: float) -> float:
+        return self._outline.voxel_for(count / _LAYERS)
+
+    def count_at(self, voxel: float) -> float:
+        return _LAYERS * self._outline.count_at(voxel)
+
+    def _downsampled(self, voxel: float) -> Any:
+        curve = self.backend.host(self._outline._downsampled(voxel))
+        layers = np.repeat(curve[None], _LAYERS, axis=0)
+        layers[:, :, self._up] = voxel * (np.arange(_LAYERS)[:, None] - _LAYERS // 2)
+        return self.backend.put(layers.reshape(-1, 3))
+
+
+@dataclass(frozen=True)
+class _InPlane(Options):
+    @property
+    def transforms(self) -> Model:
+        return replace(super().transforms, planar=True)
+
+
+def as_walls(source: Scan, target: Scan, options: Options) -> tuple[Scan, Scan, Options]:
+    """Walls and a motion in the plane, for two outlines across one axis; else the arguments."""
+    up = _axis(source)
+    if up is None or up != _axis(target) or options.transforms.up not in (None, up):
+        return source, target, options
+    in_plane = _InPlane(**vars(options) | {"yaw_only": True, "up": "xyz"[up]})
+    return Walls(source, up), Walls(target, up), in_plane
+
+
+def _axis(scan: Scan) -> int | None:
+    outline = find_outline(scan.sample, scan.usable) if scan.usable else None
+    return outline.axis if outline else None
