@@ -40,7 +40,7 @@ def align_levelled(job: Job) -> Result | None:
     target_turn = _turn(target.normal, up)
     results = [_run_turned(job, _turn(side * source.normal, up), target_turn) for side in sides]
     by_shape = [result for result in results if result.pairing == "none"]
-    return _likelier_side(*by_shape, job) if len(by_shape) == 2 else results[0]
+    return _likelier_side(by_shape, job) if len(by_shape) == 2 else results[0]
 
 
 def _outline(points: Data) -> Outline | None:
@@ -89,9 +89,9 @@ def _run_turned(job: Job, source_turn: Sim3, target_turn: Sim3) -> Result:
     return result
 
 
-def _likelier_side(one: Result, other: Result, job: Job) -> Result:
+def _likelier_side(results: list[Result], job: Job) -> Result:
     """Of the results with either side of the source's plane up. At most one of them is right."""
-    best, rival = sorted((one, other), key=lambda r: (r.ok, r.confidence or 0.0), reverse=True)
+    best, rival = sorted(results, key=lambda r: (r.ok, r.confidence or 0.0), reverse=True)
     doubtful = rival.ok
     if best.confidence is not None and rival.confidence is not None:
         neither_or_one = max(1 - best.confidence * rival.confidence, 1e-12)

@@ -53,7 +53,7 @@ def as_walls(source: Scan, target: Scan, options: Options) -> tuple[Scan, Scan, 
     up = _axis(source)
     if up is None or up != _axis(target) or options.transforms.up not in (None, up):
         return source, target, options
-    in_plane = _InPlane(**vars(options) | {"yaw_only": True, "up": "xyz"[up]})
+    in_plane = replace(_InPlane(**vars(options)), yaw_only=True, up="xyz"[up])
     return Walls(source, up), Walls(target, up), in_plane
 
 
