@@ -254,6 +254,27 @@ def map_pair(seed: int = 0) -> tuple[Array, Array, Sim3]:
     return _two_windows(boxes, -0.1, length + 0.1, rng)
 
 
+def part_pair(seed: int = 0) -> tuple[Array, Array, Sim3]:
+    """A noisy scan of most or all of a machined part, and its clean model.
+
+    The base plate is symmetric, so wrong poses overlap widely too.
+    """
+    rng = np.random.default_rng([seed, 8])
+    plate = rng.uniform((6, 4, 0.5), (12, 8, 1.5))
+    boxes = [_box((0, 0, 0), plate)]
+    for _ in range(rng.integers(3, 7)):
+        size = rng.uniform((0.1, 0.15, 0.8), (0.3, 0.8, 4)) * (plate[0], plate[1], 1)
+        x, y, _ = (plate - size) / 2 * np.clip(rng.uniform(-1.5, 1.5, 3), -1, 1)
+        boxes.append(_box((x, y, plate[2]), size))
+    density = rng.uniform(25, 100)
+    scan = _sample_boxes(boxes, density, rng)
+    along = scan @ rng.normal(size=3)
+    scan = scan[along <= np.quantile(along, rng.choice([0.7, 0.85, 1]))]
+    scan += rng.normal(0, rng.uniform(0.002, 0.015), scan.shape)
+    truth = random_pose(int(rng.integers(2**31)))
+    return truth.inverse().apply(scan), _sample_boxes(boxes, 4 * density, rng), truth
+
+
 def laser_pair(seed: int = 0, rays: int = 720) -> tuple[Array, Array, Sim3]:
     """Two scans of a furnished hall by a 2D laser, at any yaw, each in its sensor's frame."""
     rng = np.random.default_rng([seed, 6])

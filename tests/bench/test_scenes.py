@@ -17,7 +17,7 @@ SWEEPS = [scenes.car_park_pair, scenes.corridor_pair]
 WINDOWS = [scenes.warehouse_pair, scenes.offices_pair, scenes.map_pair]
 
 
-@pytest.mark.parametrize("scene", SWEEPS + WINDOWS)
+@pytest.mark.parametrize("scene", [*SWEEPS, *WINDOWS, scenes.part_pair])
 def test_a_scene_repeats_and_its_truth_lays_the_source_on_the_target(scene: Scene) -> None:
     source, target, truth = scene(1)
     np.testing.assert_array_equal(source, scene(1)[0])
