@@ -97,11 +97,7 @@ POSE = 16
 COVERED = 0  # within 1 of that point's normal line
 HITS = 1  # covered, within HIT_HEIGHT of its tangent plane, and with normals within HIT_COSINE
 CONFLICTS = 2  # covered, but more than 1 from that plane
-# The last two again, weighted by non-planarity. Only points within HIT_HEIGHT of the normal line
-# count, which leaves out most edges.
-NONPLANAR_HITS = 3
-NONPLANAR_CONFLICTS = 4
-CONTACT = 5
+CONTACT = 3
 HIT_HEIGHT = 0.6
 HIT_COSINE = 0.85
 
@@ -134,3 +130,15 @@ WIDTH_DECAY = 0.7  # a step leaves at least this share of the width
 
 # Sums over points: 1, then x y z, then xx xy xz yy yz zz.
 SPREAD = 10
+
+# A range image is a cube around the sensor, with this many pixels along an edge: about 2 degrees
+# each. A pixel holds the nearest return in it.
+CUBE_SIDE = 48
+CUBE_PIXELS = 6 * CUBE_SIDE * CUBE_SIDE
+# How a sensor sees another cloud's points. A point is IN_VIEW if its pixel has a return that is not
+# nearer. It is SEEN_THROUGH, and so lies in free space, if that return is further, and HIDDEN if it
+# is nearer. Both also need the return to be off the point's tangent plane, because the range varies
+# greatly within a pixel where the ground is seen at a grazing angle. The margins are in voxels.
+IN_VIEW, SEEN_THROUGH, HIDDEN, SIGHT = range(4)
+RANGE_MARGIN = 2.0
+PLANE_MARGIN = 1.5

@@ -29,14 +29,14 @@ from regcli.registration.paired.sample import Sample
 from regcli.registration.paired.verdict import Evidence
 
 if TYPE_CHECKING:
-    from regcli.registration.unpaired.register import Registration
+    from regcli.registration.unpaired.register import Comparison, Registration
 
 T = TypeVar("T")
 
 _CONTROL_POINTS = 33  # so few rows have no shape, and are always pairs
 _FEWEST_ROWS = 500  # fewer make no surface to check the rows against
 _RIGID_START = 1e-3  # a start whose scale is nearer to 1 than this is a rounded rigid one
-_RIGID_ROWS = 0.8, 1.25  # outside these scales of the rows' fit, the shapes get a free scale too
+_RIGID_ROWS = 0.95, 1.05  # outside these scales of the rows' fit, the shapes get a free scale too
 
 # Two sweeps of one sensor.
 _RAY_ROWS = 256
@@ -47,9 +47,7 @@ _EXACT_ROUNDINGS = 4
 _MOSTLY_INLIERS = 0.7
 _ERROR_QUERIES, _ERROR_ROWS = 48, 1024
 _SMOOTH_ERRORS = 0.45  # the mean cosine between neighbouring points' errors
-_CLEAN_SHAPES = 0.8  # the surface consistency that may overrule the rows
-_FAR_MORE_HITS = 1.5
-_FEWER_MISSES = 0.6, 0.01  # a factor, less a share; enough where the rows share their rays
+_FAR_MORE_HITS = 1.5  # that a pose found by shape needs against rows that are evidence
 
 # Patches of wrong matches.
 _PATCH_QUERIES = 256
@@ -62,9 +60,7 @@ _BEYOND_PATCHES = 80  # a significance that few patches between real scans reach
 class _Shapes(NamedTuple):
     registration: Registration
     result: Result
-    # The share of the overlap that each pose fails to hit, if a fit of the rows was compared.
-    misses: float = 0.0
-    misses_by_rows: float = 0.0
+    against_rows: Comparison | None = None
 
 
 @dataclass
@@ -108,10 +104,13 @@ class Job:
         if inliers is None or not maybe_two_sweeps(sample, inliers):
             return rows
         compared = self._by_shape(self.start, rows.transform)
-        if not _overrules_rows(compared, sample):
+        if not _overrules_rows(compared, sample, inliers):
             return rows
+        if not compared.result.ok:
+            finding = "share their rays, as two sweeps of one sensor do"
+            return _after_rows(compared.result, finding, "if they are pairs, use --pairing rows")
         warning = (
-            "the rows agree roughly, as two sweeps of one sensor do, but the shapes fit far better "
+            "the rows agree roughly, as two sweeps of one sensor do, but the shapes fit better "
             "at another pose, which was used; to settle it, give --pairing none or --pairing rows"
         )
         return replace(compared.result, warnings=[*compared.result.warnings, warning])
@@ -129,8 +128,7 @@ class Job:
             rows = self._by_rows(consensus)
             if rows.ok or not consensus.verdict.unpaired:
                 return rows
-        cause = f"the rows do not correspond, and by shape, {shapes.refusal.cause}"
-        return shapes.refused(shapes.refusal._replace(cause=cause))
+        return _after_rows(shapes, "do not correspond")
 
     def _by_rows(self, quick: Consensus | None) -> Result:
         """`quick` is what random triples found, if they have been tried."""
@@ -195,9 +193,9 @@ class Job:
             if not (by_rows and found.fit):
                 return _Shapes(found, result)
             with self.stages("verify", "checking the fit"):
-                own, other = shapes.misses(found.fit, by_rows)
-            evidence = result.evidence | {"misfit": own, "misfit_by_rows": other}
-            return _Shapes(found, replace(result, evidence=evidence), own, other)
+                compared = shapes.compare(found.fit, by_rows)
+            misfits = {"misfit": compared.misses, "misfit_by_rows": compared.other_misses}
+            return _Shapes(found, replace(result, evidence=result.evidence | misfits), compared)
 
         return self._run(work, large=True)  # even a small job by shape repays the GPU's start
 
@@ -208,6 +206,14 @@ class Job:
 
     def _run(self, work: Callable[[Device], T], large: bool) -> T:
         return devices.run(work, self.request, large, self.stages.tell, self.notes.append)
+
+
+def _after_rows(shapes: Result, finding: str, advice: str = "") -> Result:
+    """A refusal by shape that also says why the rows were not used."""
+    assert shapes.refusal is not None
+    code, cause, own_advice = shapes.refusal
+    both = "; ".join(filter(None, [own_advice, advice]))
+    return shapes.refused(Refusal(code, f"the rows {finding}, and by shape, {cause}", both))
 
 
 def share_rays(sample: Sample) -> bool:
@@ -254,7 +260,12 @@ def _unconfirmed(rows: Evidence, shapes: Registration) -> Refusal | None:
     """`shapes` is what refining the rows' transform by shape came to."""
     if not (shapes.refusal or shapes.warnings):
         return None
-    plausible = shapes.fit and shapes.fit.contact.reaches(_PLAUSIBLE_SHAPES)
+    consistency, overlap = _PLAUSIBLE_SHAPES
+    plausible = (
+        shapes.fit
+        and shapes.fit.contact.consistency >= consistency
+        and shapes.fit.contact.overlap >= overlap
+    )
     if plausible and not shapes.degenerate and rows.significance >= _BEYOND_PATCHES:
         return None
     return Refusal(
@@ -265,19 +276,20 @@ def _unconfirmed(rows: Evidence, shapes: Registration) -> Refusal | None:
     )
 
 
-def _overrules_rows(shapes: _Shapes, sample: Sample) -> bool:
-    """Whether the pose found by shape fits cleanly, and clearly better than that of the rows.
+def _overrules_rows(shapes: _Shapes, sample: Sample, inliers: InlierSet) -> bool:
+    """Whether the verdict by shape, be it a pose or a refusal, replaces the fit of the rows.
 
-    ICP always fits drifting pairs a little better than their rows do, so a small gain counts only
-    where the rows share their rays.
+    Shared rays travel with the sensor, so such rows are no evidence. Their fit stands only if the
+    shapes give the same pose, to within the rows' own residuals. Other rows are evidence, and ICP
+    always fits drifting pairs a little better than they do.
     """
-    fit = shapes.registration.fit
-    if shapes.registration.refusal or fit is None or fit.contact.consistency < _CLEAN_SHAPES:
+    compared = shapes.against_rows
+    if compared is None:
         return False
-    if 1 - shapes.misses > _FAR_MORE_HITS * (1 - shapes.misses_by_rows):
-        return True
-    factor, share = _FEWER_MISSES
-    return shapes.misses < factor * shapes.misses_by_rows - share and share_rays(sample)
+    if share_rays(sample):
+        return not shapes.result.ok or compared.distance > inliers.median
+    far_better = 1 - compared.misses > _FAR_MORE_HITS * (1 - compared.other_misses)
+    return far_better and shapes.result.ok
 
 
 def _cosines(one: Array, other: Array) -> Array:

@@ -38,15 +38,10 @@ def patch(seed, count=700):
 
 
 def surfaces(backend):
-    """A pair that `MOVE` aligns, with a made-up nonplanarity."""
+    """A pair that `MOVE` aligns."""
     clouds = MOVE.inverse().apply(patch(1)), patch(2)
-    pair = []
-    for cloud in clouds:
-        points = CPU.voxel_downsample(cloud.astype("f4"), VOXEL)
-        surface = backend.surface(backend.put(points), VOXEL)
-        nonplanarity = backend.put(np.linspace(0, 1, len(surface)))
-        pair.append(replace(surface, nonplanarity=nonplanarity))
-    return pair
+    downsampled = (CPU.voxel_downsample(cloud.astype("f4"), VOXEL) for cloud in clouds)
+    return [backend.surface(backend.put(points), VOXEL) for points in downsampled]
 
 
 def pairwise_distances(a, b):
@@ -240,6 +235,29 @@ def test_contact_tells_hits_from_conflicts(backend):
     np.testing.assert_allclose(sums, CPU.contact(*surfaces(CPU), poses, 2), atol=1e-3)
     assert on[layout.HITS] > 0.8 * on[layout.COVERED] > 30 and on[layout.CONFLICTS] == 0
     assert above[layout.CONFLICTS] > 0.8 * above[layout.COVERED] > 20 and not away.any()
+
+
+@pytest.mark.parametrize("axis", range(3))
+@pytest.mark.parametrize("side", [-1, 1])
+def test_a_sensor_sees_through_what_floats_before_a_wall(backend, axis, side):
+    """The wall is 1 away, on each face of the cube in turn, and the patch is parallel to it."""
+    sensor = np.array([0.3, -0.2, 0.1])
+    turn = np.roll(np.eye(3), axis + 1, axis=0) * side
+    rng = np.random.default_rng(0)
+    wall = np.c_[rng.uniform(-0.5, 0.5, (9000, 2)), np.ones(9000)] @ turn.T + sensor
+    wall[::50] = np.nan
+    image = backend.render(backend.put(wall), 2, sensor)
+    flat = CPU.voxel_downsample((patch(1) * (2, 2, 0)).astype("f4"), VOXEL)
+    surface = backend.surface(backend.put(flat), VOXEL)
+    has_normal = backend.host(surface.normals)[::3].any(axis=1)
+    ranges = 1, 0.7, 1.3, -1
+    poses = pose_rows.of(Sim3(0.9, turn, sensor + turn[:, 2] * r) for r in ranges)
+    on, before, behind, unseen = backend.sight(surface, image, poses, 3, VOXEL).tolist()
+    count, with_normals = len(has_normal), has_normal.sum()
+    assert with_normals > 20 and unseen == [0, 0, 0]
+    assert on == pytest.approx([count, 0, 0], abs=0.03 * count)
+    assert before == pytest.approx([count, with_normals, 0], abs=0.03 * count)
+    assert behind == pytest.approx([0, 0, with_normals], abs=0.03 * count)
 
 
 def icp_settings(backend, **changes):

@@ -164,7 +164,6 @@ def inliers(table: Array, poses: Array, radius: float, masks: Array, counts: Arr
 def consistency(
     points: Array,
     normals: Array,
-    nonplanarity: Array,
     stride: int,
     pose: Array,
     target_normals: Array,
@@ -172,10 +171,7 @@ def consistency(
     voxel: float,
     sums: Array,
 ) -> None:
-    """Add the `layout.CONTACT` sums of every `stride`-th point.
-
-    `voxel` is the target's. `nonplanarity` may be empty.
-    """
+    """Add the `layout.CONTACT` sums of every `stride`-th point. `voxel` is the target's."""
     limit = np.float32((layout.CELL_VOXELS * voxel) ** 2)
     for taken in range((len(points) + stride - 1) // stride):
         i = taken * stride
@@ -192,10 +188,6 @@ def consistency(
             parallel = abs(dot(n, m)) > layout.HIT_COSINE * pose[layout.POSE_SCALE]
             hit = max(1 - from_plane / layout.HIT_HEIGHT**2, 0.0) if parallel else 0.0
             conflict = 1.0 if from_plane > 1 else 0.0
-            weighted = len(nonplanarity) > 0 and from_line < layout.HIT_HEIGHT**2
-            weight = nonplanarity[i] if weighted else 0.0
             sums[layout.COVERED] += 1
             sums[layout.HITS] += hit
             sums[layout.CONFLICTS] += conflict
-            sums[layout.NONPLANAR_HITS] += weight * hit
-            sums[layout.NONPLANAR_CONFLICTS] += weight * conflict

@@ -200,8 +200,6 @@ def consistency_kernel(
     poses_ptr: tl.tensor,
     parts: tl.tensor,
     voxel: tl.tensor,
-    nonplanarity_ptr: tl.tensor,
-    nonplanarity_count: tl.tensor,
     partials_ptr: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
@@ -229,8 +227,6 @@ def consistency_kernel(
     near: tl.constexpr = layout.HIT_HEIGHT * layout.HIT_HEIGHT
     hit = tl.where(parallel, covered * tl.maximum(1.0 - from_plane / near, 0.0), 0.0)
     conflict = tl.where(from_plane > 1, covered, 0.0)
-    weight_ptr = nonplanarity_ptr + rows
-    weight = tl.load(weight_ptr, (rows < nonplanarity_count) & (from_line < near), other=0.0)
-    sums = covered, hit, conflict, weight * hit, weight * conflict
+    sums = covered, hit, conflict
     for k in tl.static_range(tl.constexpr(layout.CONTACT)):
         tl.store(partials_ptr + tl.program_id(0) * layout.CONTACT + k, tl.sum(sums[k]))

@@ -61,6 +61,14 @@ class Surface:
         return len(self.grid.points)
 
 
+class RangeImage(NamedTuple):
+    """A cloud as seen from one point; see `layout.CUBE_SIDE`."""
+
+    points: Any
+    sensor: Array  # float32, on the host
+    pixels: Any
+
+
 class Order(NamedTuple):
     """The order of a table of correspondences, which scatters neighbouring points.
 
@@ -215,6 +223,19 @@ class ScanBackend(ABC):
     @abstractmethod
     def contact(self, source: Surface, target: Surface, poses: Array, stride: int) -> Array:
         """For each pose, the `layout.CONTACT` sums of every `stride`-th source point."""
+
+    @abstractmethod
+    def render(self, points: Any, stride: int, sensor: Array) -> RangeImage:
+        """The range image of every `stride`-th point, from `sensor`."""
+
+    @abstractmethod
+    def sight(
+        self, surface: Surface, image: RangeImage, poses: Array, stride: int, voxel: float
+    ) -> Array:
+        """For each pose, the `layout.SIGHT` counts of every `stride`-th point of the surface.
+
+        `voxel` is in the image's unit.
+        """
 
     @abstractmethod
     def begin(self, settings: IcpSettings, poses: Array) -> None:

@@ -18,6 +18,7 @@ from regcli.backends.unpaired.base import (
     Grid,
     IcpSettings,
     Order,
+    RangeImage,
     ScanBackend,
     Shape,
     Surface,
@@ -27,7 +28,16 @@ from regcli.core.arrays import Array, blocks, packed
 from regcli.core.procrustes import Model
 from regcli.core.sim3 import Sim3
 from regcli_kernels import layout
-from regcli_kernels.cpu import correspondences, descriptors, grid, hypotheses, icp, normals, voxels
+from regcli_kernels.cpu import (
+    correspondences,
+    descriptors,
+    free_space,
+    grid,
+    hypotheses,
+    icp,
+    normals,
+    voxels,
+)
 from regcli_kernels.runtime import compiling
 
 R = TypeVar("R")
@@ -204,16 +214,11 @@ class NumbaScans(ScanBackend):
         return masks, counts
 
     def contact(self, source: Surface, target: Surface, poses: Array, stride: int) -> Array:
-        nonplanarity = source.nonplanarity
-        if nonplanarity is None:
-            nonplanarity = np.empty(0, np.float32)
-
         def score(pose: Array) -> Array:
             sums = np.zeros(layout.CONTACT)
             hypotheses.consistency(
                 source.grid.points,
                 source.normals,
-                nonplanarity,
                 stride,
                 pose,
                 target.normals,
@@ -224,6 +229,20 @@ class NumbaScans(ScanBackend):
             return sums
 
         return np.array(in_parallel(score, poses))
+
+    def render(self, points: Array, stride: int, sensor: Array) -> RangeImage:
+        image = RangeImage(points, self.put(sensor), np.full(layout.CUBE_PIXELS, -1, np.int32))
+        squares = np.full(layout.CUBE_PIXELS, np.inf, np.float32)
+        free_space.render(points, stride, image.sensor, squares, image.pixels)
+        return image
+
+    def sight(
+        self, surface: Surface, image: RangeImage, poses: Array, stride: int, voxel: float
+    ) -> Array:
+        counts = np.zeros((len(poses), layout.SIGHT), np.int32)
+        for pose, own in zip(poses, counts, strict=True):
+            free_space.sight(surface.grid.points, surface.normals, stride, pose, *image, voxel, own)
+        return counts
 
     def begin(self, settings: IcpSettings, poses: Array) -> None:
         self._settings = settings

@@ -14,6 +14,7 @@ from regcli.backends.unpaired.base import (
     Grid,
     IcpSettings,
     Order,
+    RangeImage,
     ScanBackend,
     Shape,
     Surface,
@@ -199,7 +200,6 @@ class TritonScans(ScanBackend):
         device = self._device
         parts = max(ceil_div(len(source), stride * _QUERIES), 1)
         partials = device.empty((len(poses), parts, layout.CONTACT), np.float32)
-        nonplanarity = source.normals[:0] if source.nonplanarity is None else source.nonplanarity
         self._one_warp(
             "hypotheses.consistency",
             len(poses) * parts,
@@ -207,11 +207,26 @@ class TritonScans(ScanBackend):
             device.upload(poses),
             parts,
             np.float32(target.voxel),
-            nonplanarity,
-            len(nonplanarity),
             partials,
         )
         return np.ones(parts) @ device.download(partials)  # their sum, in float64
+
+    def render(self, points: DeviceArray, stride: int, sensor: Array) -> RangeImage:
+        pixels = self._device.zeros(layout.CUBE_PIXELS, np.int64)
+        image = RangeImage(points, sensor.astype(np.float32), pixels)
+        count = len(points) // stride
+        self._per_row("free_space.render", count, points, count, stride, *image.sensor, pixels)
+        return image
+
+    def sight(
+        self, surface: Surface, image: RangeImage, poses: Array, stride: int, voxel: float
+    ) -> Array:
+        device = self._device
+        counts = device.empty((len(poses), layout.SIGHT), np.int32)
+        moving = surface.grid.points, surface.normals, len(surface), stride, device.upload(poses)
+        seeing = image.points, *image.sensor, image.pixels, np.float32(voxel)
+        device.launch("free_space.sight", len(poses), *moving, *seeing, counts, warps=8, BLOCK=512)
+        return device.download(counts)
 
     def begin(self, settings: IcpSettings, poses: Array) -> None:
         device = self._device

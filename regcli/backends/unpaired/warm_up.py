@@ -71,3 +71,4 @@ def use_later_loops(backend: ScanBackend) -> None:
     backend.sums(settings, identity[0], [layout.GICP])
     backend.propose(correspondences, np.ones(1), Compatibility(1.0), Model())
     backend.contact(surface, surface, identity, 1)
+    backend.sight(surface, backend.render(point, 1, np.ones(3)), identity, 1, 1.0)

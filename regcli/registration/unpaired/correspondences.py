@@ -1,10 +1,10 @@
-"""Descriptor correspondences at one level, the poses that they propose, and how they score one."""
+"""Descriptor correspondences at one level: the poses that they propose, and a pose's evidence."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,34 +14,30 @@ from regcli.backends.unpaired.poses import Pose
 from regcli.core.arrays import Array
 from regcli.core.procrustes import Model
 from regcli.core.stages import Stages
-from regcli.registration.unpaired import icp, verdict
+from regcli.registration.unpaired import verdict
 from regcli.registration.unpaired.pyramid import Level
+from regcli_kernels import layout
 
+SAME_POSE_VOXELS = 3.0  # as an RMS over the smaller cloud
 _SEEDS = 2048
-_REFINED = 10  # proposals that go through ICP
 _SCALE_SLACK = 0.03  # a seed's guess at a free scale may be this far off
 # When one surface is this much larger, most of its correspondences are wrong. They still vote,
 # but seed no groups.
 _LOPSIDED = 3
 _GOLDEN_RATIO = 0.6180339887
+_INLIER_VOXELS = 2
+_PATCH_VOXELS = 8  # descriptors this near see the same feature, so their votes are not independent
+# The roots of the non-planarity of a plane, and of a shape that gets a full vote. On a plane, a
+# descriptor shows only the sampling pattern, such as LiDAR rings, which travels with the sensor.
+_PLANAR = layout.PLANAR_SHARE - 1
+_FULLY_NONPLANAR = 0.2
 
 
-@dataclass(frozen=True, eq=False)
-class Hypothesis:
-    """A pose, and the evidence for it at one level."""
+class Measured(NamedTuple):
+    """Of one pose at one level."""
 
-    pose: Pose
-    level: Level
+    evidence: verdict.Evidence
     inliers: Array  # a mask of the level's correspondences
-    inlier_count: int
-    score: float
-    contact: verdict.Contact
-
-    def duplicates(self, other: Hypothesis) -> bool:
-        """Whether most of its inliers are the other's too: the same pose, less well refined."""
-        if self.level is not other.level:
-            return False
-        return 2 * int(np.count_nonzero(self.inliers & other.inliers)) > self.inlier_count
 
 
 class Correspondences:
@@ -50,7 +46,7 @@ class Correspondences:
     def __init__(self, level: Level, rng: np.random.Generator, stages: Stages) -> None:
         self.level = level
         self._rng = rng
-        self._stages = stages
+        backend = level.backend
         with stages("thin", "downsampling the clouds"):
             source, target = level.surfaces
         with stages("describe", "describing the surfaces"):
@@ -58,50 +54,68 @@ class Correspondences:
             target = level.target.describe(target.voxel)
         with stages("match", "matching descriptors"):
             orders = _query_orders(len(source), len(target), rng)
-            tables = level.backend.correspondences(source, target, *orders)
+            tables = backend.correspondences(source, target, *orders)
             self.table = tables[0]
             self._seed_table = tables[-1]
-            target_points = level.backend.host(self.table[6:9])
-            self._patches = _patch_numbers(target_points, verdict.PATCH_VOXELS * level.voxel)
+            target_points = backend.host(self.table[6:9])
+            self._patches = _patch_numbers(target_points, _PATCH_VOXELS * level.voxel)
+            self._order = orders[0]
+            by_query = [backend.host(surface.nonplanarity) for surface in (source, target)]
+            self._nonplanarity = np.concatenate(by_query)
         self.counts = {
             "source_points": len(source),
             "target_points": len(target),
             "matches": self.table.shape[1],
         }
 
-    def hypotheses(self, model: Model, band: float, others: Sequence[Pose]) -> list[Hypothesis]:
-        """The distinct poses with the most inliers, followed by `others`; all roughly refined.
+    def propose(self, model: Model, band: float, count: int, mirrored: bool = False) -> list[Pose]:
+        """Up to `count` distinct poses with the most inliers.
 
-        Each seed tries one scale, within a factor `band` of the level's.
+        Each seed tries one scale, within a factor `band` of the level's. Descriptors do not tell
+        left from right, so the same correspondences can propose `mirrored` poses.
         """
-        with self._stages("group", "growing groups of correspondences"):
-            proposed = self._propose(model, band)
-        with self._stages("verify", "checking the hypotheses"):
-            starts = [*proposed, *others]
-            found = self.score(icp.refine_roughly(self.level, starts, model, 10)) if starts else []
-        self.counts["poses"] = len(proposed)
-        self.counts["agreeing"] = max((one.inlier_count for one in found), default=0)
-        return found
-
-    def score(self, poses: Sequence[Pose]) -> list[Hypothesis]:
-        radius = verdict.INLIER_VOXELS * self.level.voxel
-        masks = self.level.backend.inliers(self.table, pose_rows.stack(poses), radius)
-        found = []
-        for pose, inliers, contact in zip(poses, masks, self.level.contacts(poses), strict=True):
-            votes = np.bincount(self._patches.compress(inliers))
-            score = verdict.score(votes, contact)
-            found.append(Hypothesis(pose, self.level, inliers, int(votes.sum()), score, contact))
-        return found
-
-    def _propose(self, model: Model, band: float) -> list[Pose]:
-        level = self.level
+        level, table = self.level, self._seed_table
+        level_axis = ((model.up or 0) + 1) % 3
+        if mirrored:
+            flipped = level.backend.host(table).copy()
+            flipped[[level_axis, 3 + level_axis]] *= -1  # the source's point and normal
+            table = level.backend.put(flipped)
         one_scale = band == 1
-        seeds = min(self._seed_table.shape[1], _SEEDS if one_scale else 2 * _SEEDS)
+        seeds = min(table.shape[1], _SEEDS if one_scale else 2 * _SEEDS)
         scales = level.scale * band ** self._rng.uniform(-1, 1, seeds)
         scales = np.clip(scales, model.scale_low, model.scale_high)
         rule = Compatibility(level.voxel, 0.0 if one_scale else _SCALE_SLACK)
-        poses, votes = level.backend.propose(self._seed_table, scales, rule, model)
-        return pose_rows.unstack(poses[_non_maximum_suppression(level.embed(poses), votes)])
+        poses, votes = level.backend.propose(table, scales, rule, model)
+        if mirrored:
+            poses[:, level_axis:9:3] *= -1  # that column of the linear part
+        return pose_rows.unstack(poses[_non_maximum_suppression(level.embed(poses), votes, count)])
+
+    def measure(self, poses: Sequence[Pose]) -> list[Measured]:
+        radius = _INLIER_VOXELS * self.level.voxel
+        masks = self.level.backend.inliers(self.table, pose_rows.stack(poses), radius)
+        evidence = surface_evidence(self.level, poses)
+        return [
+            Measured(one._replace(votes=self._votes(mask)), mask)
+            for one, mask in zip(evidence, masks, strict=True)
+        ]
+
+    def _votes(self, inliers: Array) -> float:
+        """The inliers that are not on a plane, with diminishing returns within each patch."""
+        rows = np.flatnonzero(inliers)
+        _, size, step, offset = self._order
+        curved = np.sqrt(self._nonplanarity[(rows * step + offset) % size]) - _PLANAR
+        weights = (curved / (_FULLY_NONPLANAR - _PLANAR)).clip(0, 1)
+        return float(np.sqrt(np.bincount(self._patches[rows], weights)).sum())
+
+
+def surface_evidence(level: Level, poses: Sequence[Pose]) -> list[verdict.Evidence]:
+    """All the evidence that needs no descriptors."""
+    counts = level.free_space(poses)
+    shares = [0.0] * len(poses) if counts is None else verdict.free_space_conflict(*counts.T)
+    return [
+        verdict.Evidence(0.0, *contact, float(share), float(counts is not None))
+        for contact, share in zip(level.contacts(poses), shares, strict=True)
+    ]
 
 
 def _patch_numbers(columns: Array, size: float) -> Array:
@@ -126,15 +140,15 @@ def _query_orders(source: int, target: int, rng: np.random.Generator) -> list[Or
     return orders
 
 
-def _non_maximum_suppression(embedded: Array, votes: Array) -> list[int]:
+def _non_maximum_suppression(embedded: Array, votes: Array, count: int) -> list[int]:
     """The best-voted poses, each so far from those before it that ICP is unlikely to merge them."""
     rows = np.flatnonzero(votes > 3)
     votes = votes[rows]
     columns = np.ascontiguousarray(embedded[rows].T)
     squares = np.einsum("ij,ij->j", columns, columns)
-    least_square = (2 * verdict.SAME_POSE_VOXELS) ** 2
+    least_square = (2 * SAME_POSE_VOXELS) ** 2
     chosen: list[int] = []
-    while len(chosen) < min(_REFINED, len(rows)):
+    while len(chosen) < min(count, len(rows)):
         best = votes.argmax()
         if votes[best] == 0:
             break

@@ -8,17 +8,22 @@ from dataclasses import replace
 import numpy as np
 
 from regcli.backends.unpaired import poses as pose_rows
-from regcli.backends.unpaired.base import Surface
 from regcli.backends.unpaired.poses import Pose
 from regcli.core.arrays import Array, lengths
 from regcli.core.losses import LOSSES
 from regcli.core.procrustes import Model
 from regcli.core.sim3 import Sim3, skew
-from regcli.registration.unpaired import icp, verdict
-from regcli.registration.unpaired.pyramid import Level, Scan
+from regcli.registration.unpaired import icp
+from regcli.registration.unpaired.pyramid import Level
 from regcli.registration.unpaired.verdict import MOTION_UNKNOWNS, Motion
 from regcli_kernels import layout
 
+# A motion is constrained if this share of its squared displacement leaves the surfaces.
+_CONSTRAINED_SHARE = 0.003
+_NOISE_SHARE = 0.012  # what noise alone may give, when measured with one cloud's normals
+# A Gauss-Newton step that is worth following: in radians or log scale, and as a share of the cost.
+_LEAST_STEP = 1e-3
+_LEAST_COST_DROP = 0.02
 _EXPONENTIAL_STEPS = 2**24  # exp(A) is taken as (I + A / n)^n
 
 
@@ -31,7 +36,7 @@ def motions(level: Level, pose: Pose, model: Model) -> list[Motion]:
     if correspondences < 3:
         return []
     free = pose_rows.free_unknowns(model)
-    damped = across_both + total * verdict.CONSTRAINED_SHARE / 10
+    damped = across_both + total * _CONSTRAINED_SHARE / 10
     found = []
     earlier: list[int] = []
     for kind, unknowns in MOTION_UNKNOWNS.items():
@@ -44,37 +49,10 @@ def motions(level: Level, pose: Pose, model: Model) -> list[Motion]:
         basis = basis @ axes / np.sqrt(np.maximum(sizes, 1e-6 * abs(sizes[-1]) + 1e-30))
         shares, axes = np.linalg.eigh(basis.T @ across_both @ basis)
         for share, step in zip(shares, (basis @ axes).T, strict=True):
-            resisted = max(share, step @ across_one @ step - verdict.NOISE_SHARE)
-            found.append(Motion(kind, step, float(resisted / verdict.CONSTRAINED_SHARE)))
+            resisted = max(share, step @ across_one @ step - _NOISE_SHARE)
+            found.append(Motion(kind, step, float(resisted / _CONSTRAINED_SHARE)))
         earlier += own
     return found
-
-
-def outlines_follow_the_sensors(level: Level, pose: Pose, start: Pose) -> bool:
-    """Whether ICP has only drawn two sensors together.
-
-    A sweep ends where its sensor's range does, wherever the sensor is.
-    """
-    source_sensor, target_sensor = _frame_origin(level.source), _frame_origin(level.target)
-
-    def sensor_gap(at: Pose) -> float:
-        return float(np.linalg.norm(at.transform.apply(source_sensor) - target_sensor))
-
-    if sensor_gap(pose) >= sensor_gap(start):
-        return False
-    return all(map(_is_sweep, (level.source, level.target), level.surfaces))
-
-
-def _frame_origin(scan: Scan) -> Array:
-    return -scan.origin / scan.unit
-
-
-def _is_sweep(scan: Scan, surface: Surface) -> bool:
-    """A sweep surrounds its frame's origin, or gets sparser with the distance from there."""
-    sensor = _frame_origin(scan)
-    even_range = lengths(scan.backend.host(surface.grid.points) - sensor).mean()
-    raw_range = lengths(scan.sample - sensor).mean()
-    return bool(even_range > verdict.SWEEP_FADING * raw_range or np.linalg.norm(sensor) < 1)
 
 
 def slide_back(level: Level, pose: Pose, start: Pose, degenerate: Sequence[Motion]) -> Pose:
@@ -102,15 +80,17 @@ def slide_back(level: Level, pose: Pose, start: Pose, degenerate: Sequence[Motio
     return pose.moved_to(found)
 
 
-def scale_would_change(level: Level, pose: Pose, model: Model) -> bool:
-    """Whether one Gauss-Newton step with a free scale changes it, and lowers the cost by much."""
+def held_unknowns_pull(level: Level, pose: Pose, model: Model) -> bool:
+    """Whether a Gauss-Newton step would change a scale or a tilt that `model` holds, if it could,
+    and would lower the cost by much."""
+    free = pose_rows.free_unknowns(model)
     (system,) = _normal_equations(level, pose, model, 2, [layout.GICP])
     hessian = system[:7, :7] + np.diag(layout.DAMPING * system.diagonal()[:7] + 1e-30)
     gradient, cost = system[:7, 7], system[7, 7]
-    free_step = np.linalg.solve(hessian, gradient)
-    rigid_step = np.linalg.solve(hessian[:6, :6], gradient[:6])
-    drop = free_step @ gradient - rigid_step @ gradient[:6]
-    return bool(abs(free_step[6]) > verdict.SCALE_STEP and drop > verdict.SCALE_COST_DROP * cost)
+    full_step = np.linalg.solve(hessian, gradient)
+    allowed_step = np.linalg.solve(hessian[free][:, free], gradient[free])
+    drop = full_step @ gradient - allowed_step @ gradient[free]
+    return bool(np.abs(full_step[~free]).max() > _LEAST_STEP and drop > _LEAST_COST_DROP * cost)
 
 
 def _normal_equations(

@@ -1,150 +1,285 @@
-"""The global search. Levels and scales are tried only until one hypothesis clearly leads."""
+"""The search. Scales and voxel sizes are tried only while the verdict is unsure."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from regcli.backends.unpaired import poses as pose_rows
 from regcli.backends.unpaired.poses import Pose
+from regcli.core.arrays import Array
 from regcli.core.procrustes import Model
 from regcli.core.stages import Stages
-from regcli.registration.unpaired import verdict
-from regcli.registration.unpaired.correspondences import Correspondences, Hypothesis
+from regcli.registration.unpaired import degeneracy, icp, verdict
+from regcli.registration.unpaired.correspondences import (
+    SAME_POSE_VOXELS,
+    Correspondences,
+    Measured,
+    surface_evidence,
+)
 from regcli.registration.unpaired.pyramid import COARSE_POINTS, Level, Scan
+from regcli.registration.unpaired.verdict import Evidence, Motion
 
+_SURE = 0.99  # a confidence that ends the search
 _FINER_POINTS = 9000
+_COARSER_VOXEL = 1.7  # times the first; its descriptors see three times the area
+_WIDE_VOXEL = 2.5  # times the first, for ICP from a start that is far off
+_FEWEST_WIDE_POINTS = 100
+# Proposals that go through ICP: at a first level, at a later one, and of mirror images.
+_FIRST_PROPOSALS = 10
+_LATER_PROPOSALS = 24
+_MIRRORED_PROPOSALS = 3
+_RESCORED = 12  # of a level's hypotheses are measured at the other levels too
+_STIFFNESS_CHECKS = 4  # at most, for each ranking
+_OUT_OF_REACH = 4.0  # log-odds behind the best, where a hypothesis's stiffness no longer matters
 _SCALE_STEP = 1.3  # descriptors tolerate about half a step of error in the scale
 _SCALE_STEPS = 3  # each way
 _SCALE_BAND = 1.16  # a level serves the scales within this factor of its own
-_SECOND_SCALE_BAND = 1.05
-_KEPT = 5
+_LATER_SCALE_BAND = 1.05
+# In the target's unit. Two sweeps whose median points are this near were taken from one place.
+_SAME_SAMPLING = 0.25
 
 
-class Ranked(NamedTuple):
-    score: float  # the mean over the levels that scored it
-    hypothesis: Hypothesis
+@dataclass(eq=False)
+class Hypothesis:
+    pose: Pose
+    level: Level  # the first at its scale
+    mirrored: bool = False
+    has_prior: bool = False
+    measured: dict[Correspondences | None, Measured] = field(default_factory=dict)
+    motions: list[Motion] | None = None  # once they have been worth measuring
+
+    @property
+    def evidence(self) -> Evidence:
+        """The mean over the levels that measured it."""
+        rows = [one.evidence for one in self.measured.values()]
+        mean = Evidence(*(sum(column) / len(rows) for column in zip(*rows, strict=True)))
+        stiffness = mean.stiffness
+        if self.motions is not None:
+            stiffness = min((motion.stiffness for motion in self.motions), default=0.0)
+        return mean._replace(
+            stiffness=stiffness, prior=float(self.has_prior), mirrored=float(self.mirrored)
+        )
+
+    @property
+    def inlier_count(self) -> int:
+        return max(int(np.count_nonzero(one.inliers)) for one in self.measured.values())
+
+    def shares_inliers_with(self, other: Hypothesis) -> bool:
+        """Whether most of its inliers are the other's too: the same pose, less well refined."""
+        level = next((key for key in self.measured if key and key in other.measured), None)
+        if level is None:
+            return False
+        own, others = self.measured[level].inliers, other.measured[level].inliers
+        return bool(2 * np.count_nonzero(own & others) > np.count_nonzero(own))
 
 
 @dataclass
 class Search:
-    """With `confirming`, the search only checks a hint that other evidence predicts. It then goes
-    to a second level only if the first clearly favours another pose."""
-
     source: Scan
     target: Scan
-    model: Model
+    model: Model  # between the scans' own units
     rng: np.random.Generator
     stages: Stages
-    confirming: bool = False
-    ranked: list[Ranked] = field(default_factory=list)  # distinct poses, best first
-    hinted: Hypothesis | None = None  # what the last hint became, at the last level that took it
-    _levels: list[Correspondences] = field(default_factory=list)
-    _stopped_early: bool = False
-
-    def run(self, hints: Sequence[Pose] = ()) -> None:
-        """`hints` are poses to be tried beside those that the search finds."""
-        rigid = self.model.holds_scale
-        for scale in _scales(self.source, self.target, self.model):
-            level = Level.of(self.source, self.target, scale, COARSE_POINTS)
-            self._search(level, hints, 1.0 if rigid else _SCALE_BAND)
-            if self.scores.decisive:
-                return
-        if self.best is None:
-            return
-        self._stopped_early = self.confirming and rigid and self._hint_stands()
-        if not self._stopped_early:
-            level = self._second_level(self.best.pose.scale)
-            self._search(level, [], 1.0 if rigid else _SECOND_SCALE_BAND)
+    ranked: list[Hypothesis] = field(default_factory=list)  # distinct poses, best first
+    table: Array = field(default_factory=lambda: verdict.table_of([]))  # their evidence
+    levels: list[Correspondences] = field(default_factory=list)
+    start: Pose | None = None  # the user's, or the clouds as given if they nearly agree
+    _prior: Hypothesis | None = None  # where ICP leads from `start`
 
     @property
-    def best(self) -> Hypothesis | None:
-        return self.ranked[0].hypothesis if self.ranked else None
+    def chances(self) -> Array:
+        """That each of the ranked hypotheses is right."""
+        return verdict.chances(self.table, not self.model.holds_scale)[: len(self.ranked)]
 
     @property
-    def scores(self) -> verdict.Scores:
-        best, runner_up, *_ = [entry.score for entry in self.ranked] + [0.0, 0.0]
-        return verdict.Scores(best, runner_up, self.model.holds_scale, self._stopped_early)
+    def sure(self) -> bool:
+        return bool(self.ranked) and bool(self.chances[0] >= _SURE)
 
     @property
-    def evidence(self) -> dict[str, Any]:
-        """Under the report's keys."""
-        scores = self.scores
-        return {
-            "standing": scores.best,
-            "rival_standing": scores.runner_up,
-            "margin": scores.margin,
-            "margin_needed": scores.needed,
-            "agreeing": self.best.inlier_count if self.best else 0,
-            "levels": [
-                {"voxel": one.level.voxel * self.target.unit, **one.counts} for one in self._levels
-            ],
-        }
+    def fits(self) -> bool:
+        """Whether the best hypothesis would probably be right if it had no rivals."""
+        free_scale = not self.model.holds_scale
+        return bool(self.ranked) and verdict.fits_alone(self.ranked[0].evidence, free_scale)
 
-    def score_of(self, pose: Pose) -> float:
-        scores = [one.score([pose])[0].score for one in self._levels if _serves(one.level, pose)]
-        return float(np.mean(scores)) if scores else 0.0
+    def begin_at(self, start: Pose) -> None:
+        """Makes the user's start the prior.
 
-    def _hint_stands(self) -> bool:
-        """Whether a hint was tried, and no other pose is significantly ahead of it."""
-        if self.best is None or self.hinted is None:
-            return False
-        distance = self.best.level.distance(self.best.pose, self.hinted.pose)
-        return distance < verdict.SAME_POSE_VOXELS or not self.scores.significant
-
-    def _second_level(self, scale: float) -> Level:
-        """A finer level, or a coarser one if the clouds resolve no finer voxel."""
-        first = Level.of(self.source, self.target, scale, COARSE_POINTS)
-        finer = Level.of(self.source, self.target, scale, _FINER_POINTS)
-        return first.resized(1.3 * first.voxel) if finer.voxel > 0.85 * first.voxel else finer
-
-    def _search(self, level: Level, hints: Sequence[Pose], band: float) -> None:
-        """Adds one level's hypotheses to the ranking. The leaders so far compete there again."""
+        Larger voxels let ICP reach further, but can lead away where the overlap is small, so they
+        are the second attempt.
+        """
+        level = Level.of(self.source, self.target, start.scale, COARSE_POINTS)
         if min(level.counts) < verdict.FEWEST_POINTS:
             return
-        correspondences = Correspondences(level, self.rng, self.stages)
-        hints = [pose for pose in hints if _serves(level, pose)]
-        leaders = [one.pose for _, one in self.ranked if _serves(level, one.pose)]
-        at_other_scales = [one for one in self.ranked if not _serves(level, one.hypothesis.pose)]
-        found = correspondences.hypotheses(self.model, band, hints + leaders)
-        if hints:
-            self.hinted = found[-len(leaders) - 1]
-        found = [one for _, one in _best_distinct([Ranked(one.score, one) for one in found])]
-        with self.stages("verify", "checking the hypotheses"):
-            rescored = self._with_mean_scores(found)
-        self._levels.append(correspondences)
-        self.ranked = _best_distinct(rescored + at_other_scales)
+        with self.stages("coarse", "refining the start"):
+            tried = [self._from_start(level, start)]
+            wide = level.resized(_WIDE_VOXEL * level.voxel)
+            if not tried[0].evidence.plainly_right and min(wide.counts) > _FEWEST_WIDE_POINTS:
+                (from_afar,) = icp.refine_roughly(wide, [start], self.model, 15)
+                tried.append(self._from_start(level, from_afar))
+            first, *others = verdict.log_odds(Evidence(*np.array([h.evidence for h in tried]).T))
+            self._prior = tried[-1] if others and others[0] > first + 1 else tried[0]
+            self.start = start
+            self._rank([self._prior])
 
-    def _with_mean_scores(self, found: list[Hypothesis]) -> list[Ranked]:
-        scores = {one: [one.score] for one in found}
-        for earlier in self._levels:
-            served = [one for one in found if _serves(earlier.level, one.pose)]
-            if served:
-                for one, there in zip(served, earlier.score([h.pose for h in served]), strict=True):
-                    scores[one].append(there.score)
-        return [Ranked(float(np.mean(scores[one])), one) for one in found]
+    def _from_start(self, level: Level, start: Pose) -> Hypothesis:
+        (pose,) = icp.refine_roughly(level, [start], self.model, 25)
+        (evidence,) = surface_evidence(level, [pose])
+        measured = Measured(evidence, np.zeros(0, bool))
+        return Hypothesis(pose, level, has_prior=True, measured={None: measured})
+
+    def run(self, hints: Sequence[Pose] = (), as_given: Pose | None = None) -> None:
+        for _ in self.steps(hints, as_given):
+            if self.sure:
+                return
+
+    def steps(self, hints: Sequence[Pose] = (), as_given: Pose | None = None) -> Iterator[None]:
+        """Searches one more level for each item.
+
+        `hints` are tried beside the poses that the search finds, and so are the clouds `as_given`.
+        """
+        rigid = self.model.holds_scale
+        scales = [*_scales(self.source, self.target, self.model)]
+        if self._prior and not rigid:
+            scales.insert(0, self._prior.pose.scale)
+        for scale in scales:
+            level = Level.of(self.source, self.target, scale, COARSE_POINTS)
+            if min(level.counts) >= verdict.FEWEST_POINTS:
+                self._first_level(level, 1.0 if rigid else _SCALE_BAND, hints, as_given)
+                yield
+        if not self.ranked:
+            return
+        scale = self.ranked[0].pose.scale
+        first = Level.of(self.source, self.target, scale, COARSE_POINTS)
+        finer = Level.of(self.source, self.target, scale, _FINER_POINTS)
+        if finer.voxel > 0.85 * first.voxel:  # the clouds resolve no finer voxel
+            finer = first.resized(1.3 * first.voxel)
+        coarser = self.target.choose_voxel(_COARSER_VOXEL * first.voxel, first.voxel, 0)
+        for level in (finer, first.resized(coarser)):
+            if min(level.counts) >= verdict.FEWEST_POINTS:
+                self._later_level(level, first, 1.0 if rigid else _LATER_SCALE_BAND)
+                yield
+
+    def _first_level(
+        self, level: Level, band: float, hints: Sequence[Pose], as_given: Pose | None
+    ) -> None:
+        matches = Correspondences(level, self.rng, self.stages)
+        with self.stages("group", "growing groups of correspondences"):
+            starts = matches.propose(self.model, band, _FIRST_PROPOSALS)
+        matches.counts["poses"] = len(starts)
+        starts += [pose for pose in hints if _serves(level, pose)]
+        if as_given and not _serves(level, as_given):
+            as_given = None
+        with self.stages("verify", "checking the hypotheses"):
+            poses = self._refined(level, [*starts, as_given] if as_given else starts)
+            found = [Hypothesis(pose, level) for pose in poses]
+            if as_given and self._prior is None and _stays(level, as_given, poses[-1]):
+                self.start, self._prior = as_given, found[-1]
+            self._add(matches, found)
+
+    def _later_level(self, level: Level, first: Level, band: float) -> None:
+        matches = Correspondences(level, self.rng, self.stages)
+        with self.stages("group", "growing groups of correspondences"):
+            proper = matches.propose(self.model, band, _LATER_PROPOSALS)
+            mirrored = matches.propose(self.model, band, _MIRRORED_PROPOSALS, mirrored=True)
+        matches.counts["poses"] = len(proper)
+        with self.stages("verify", "checking the hypotheses"):
+            poses = self._refined(level, proper + mirrored)
+            if level.voxel > first.voxel:
+                poses = self._refined(first, poses, 5)
+            found = [Hypothesis(pose, first, k >= len(proper)) for k, pose in enumerate(poses)]
+            self._add(matches, found)
+
+    def _refined(self, level: Level, starts: list[Pose], steps: int = 10) -> list[Pose]:
+        return icp.refine_roughly(level, starts, self.model, steps) if starts else []
+
+    def _add(self, matches: Correspondences, found: list[Hypothesis]) -> None:
+        """Ranks a new level's hypotheses with the earlier ones, each by all levels at its scale."""
+        if self._prior and found:
+            embedded = _embed([self._prior, *found])
+            distances = np.linalg.norm(embedded[1:] - embedded[0], axis=1)
+            for one, distance in zip(found, distances, strict=True):
+                one.has_prior = bool(distance < SAME_POSE_VOXELS) and not one.mirrored
+        _measure(matches, found + [one for one in self.ranked if _serves(matches.level, one.pose)])
+        matches.counts["agreeing"] = max((one.inlier_count for one in found), default=0)
+        if self.levels:
+            found = _best_distinct(found, _RESCORED)
+            for earlier in self.levels:
+                _measure(earlier, [one for one in found if _serves(earlier.level, one.pose)])
+        self.levels.append(matches)
+        self._rank(self.ranked + found)
+
+    def _rank(self, hypotheses: list[Hypothesis]) -> None:
+        """Stiffness costs three passes of ICP and can only lower the odds, so it is measured only
+        for the hypotheses that lead without it."""
+        ranked = _best_distinct(hypotheses, verdict.HYPOTHESES)
+        best = -np.inf
+        for one in ranked[:_STIFFNESS_CHECKS]:
+            if verdict.log_odds(one.evidence) > best - _OUT_OF_REACH:
+                self.motions_of(one)
+                best = max(best, float(verdict.log_odds(one.evidence)))
+        evidence = {one: one.evidence for one in ranked}
+        odds = verdict.log_odds(Evidence(*verdict.table_of([*evidence.values()]).T))
+        self.ranked = [ranked[k] for k in np.argsort(-odds[: len(ranked)], kind="stable")]
+        self.table = verdict.table_of([evidence[one] for one in self.ranked])
+
+    def motions_of(self, one: Hypothesis) -> list[Motion]:
+        if one.motions is None:
+            one.motions = degeneracy.motions(one.level, one.pose, self.model)
+        return one.motions
+
+
+def _stays(level: Level, as_given: Pose, refined: Pose) -> bool:
+    """Whether the clouds nearly agree as given, which no arbitrary frames would.
+
+    Two sweeps in their sensor's frame always do, wherever the sensor went.
+    """
+    if level.distance(as_given, refined) >= SAME_POSE_VOXELS:
+        return False
+    same_sampling = np.linalg.norm(refined.transform.translation) < _SAME_SAMPLING
+    return not (same_sampling and level.sweeps == 2)
+
+
+def _measure(matches: Correspondences, hypotheses: list[Hypothesis]) -> None:
+    if hypotheses:
+        results = matches.measure([one.pose for one in hypotheses])
+        for one, measured in zip(hypotheses, results, strict=True):
+            one.measured.pop(None, None)
+            one.measured[matches] = measured
 
 
 def _serves(level: Level, pose: Pose) -> bool:
     return abs(math.log(pose.scale / level.scale)) <= math.log(_SCALE_BAND)
 
 
-def _best_distinct(entries: list[Ranked]) -> list[Ranked]:
-    if not entries:
+def _embed(hypotheses: list[Hypothesis]) -> Array:
+    return hypotheses[0].level.embed(pose_rows.stack(one.pose for one in hypotheses))
+
+
+def _best_distinct(hypotheses: list[Hypothesis], count: int) -> list[Hypothesis]:
+    """The best `count`, and the one that has the prior in any case."""
+    if not hypotheses:
         return []
-    entries = sorted(entries, key=lambda entry: -entry.score)
-    hypotheses = [entry.hypothesis for entry in entries]
-    embedded = hypotheses[0].level.embed(pose_rows.stack(one.pose for one in hypotheses))
-    near = ((embedded[:, None] - embedded) ** 2).sum(axis=2) < verdict.SAME_POSE_VOXELS**2
+    odds = verdict.log_odds(Evidence(*np.array([one.evidence for one in hypotheses]).T))
+    ordered = [hypotheses[k] for k in np.argsort(-odds, kind="stable")]
+    embedded = _embed(ordered)
+    near = (((embedded[:, None] - embedded) ** 2).sum(axis=2) < SAME_POSE_VOXELS**2).tolist()
     kept: list[int] = []
-    for index, one in enumerate(hypotheses):
-        if not any(near[index, k] or one.duplicates(hypotheses[k]) for k in kept):
+    for index, one in enumerate(ordered):
+        alike = [k for k in kept if ordered[k].mirrored == one.mirrored]
+        twin = next((k for k in alike if near[index][k]), None)
+        if twin is None and not one.has_prior:
+            twin = next((k for k in alike if one.shares_inliers_with(ordered[k])), None)
+        if twin is None:
             kept.append(index)
-    return [entries[index] for index in kept[:_KEPT]]
+        elif one.has_prior:
+            ordered[twin].has_prior = True
+    best = [ordered[index] for index in kept]
+    priors = [one for one in best[count:] if one.has_prior][:1]
+    return best[: count - len(priors)] + priors
 
 
 def _scales(source: Scan, target: Scan, model: Model) -> Iterator[float]:

@@ -13,7 +13,7 @@ import numpy as np
 
 from regcli.backends.paired.base import Data
 from regcli.backends.unpaired import poses as pose_rows
-from regcli.backends.unpaired.base import ScanBackend, Surface
+from regcli.backends.unpaired.base import RangeImage, ScanBackend, Surface
 from regcli.backends.unpaired.poses import Pose
 from regcli.core.arrays import Array, lengths
 from regcli.core.errors import InputError
@@ -34,6 +34,15 @@ _TOO_MANY_ROWS = 2_000_000_000  # grids number their rows in 32 bits
 _MOST_POINTS = 300_000  # of a large map at the voxel that a small scan asks for
 _PARALLEL_ROWS = 200_000  # from here, two clouds are worth downsampling side by side
 _CONTACT_POINTS = 2500  # of the smaller surface suffice to measure a contact
+_SIGHT_POINTS = 2000  # of a surface suffice to tell how much of it lies in free space
+# The origin is a viewpoint if the cloud hardly hides itself from there. Real scans hide about a
+# tenth of their surface, at the edges of objects, and maps over half.
+_MOST_HIDDEN = 0.3
+_LEAST_IN_VIEW = 0.3
+_FURTHEST_SENSOR = 30  # in the scan's unit; from there, the whole cloud is a few pixels
+# Downsampling moves an evenly sampled cloud's mean range by 3% at most, and a raw sweep's by more.
+_SWEEP_FADING = 1.07
+_IDENTITY = pose_rows.of([Sim3()])
 
 
 class Scan:
@@ -59,6 +68,7 @@ class Scan:
         self._stride = max(self.rows // _COUNTED_ROWS, 1)
         self._base: Any = None
         self._surfaces: dict[tuple[float, float], Surface] = {}
+        self._sees_itself: dict[float, bool] = {}  # by voxel
 
     @property
     def to_world(self) -> Sim3:
@@ -115,6 +125,41 @@ class Scan:
             self._surfaces[voxel, 1.0] = surface
         return surface
 
+    @property
+    def sensor(self) -> Array:
+        """The input's origin, which is where the sensor was if the cloud is in its own frame."""
+        return -self.origin / self.unit
+
+    def view(self, surface: Surface) -> RangeImage | None:
+        """The range image from the input's origin, if `surface` shows that to be a viewpoint."""
+        if self._image is None:
+            return None
+        if surface.voxel not in self._sees_itself:
+            stride = _sight_stride(surface)
+            (counts,) = self.backend.sight(surface, self._image, _IDENTITY, stride, surface.voxel)
+            shares = counts * stride / max(len(surface), 1)
+            self._sees_itself[surface.voxel] = bool(
+                shares[layout.HIDDEN] < _MOST_HIDDEN and shares[layout.IN_VIEW] > _LEAST_IN_VIEW
+            )
+        return self._image if self._sees_itself[surface.voxel] else None
+
+    def is_sweep(self, surface: Surface) -> bool:
+        """Whether the cloud surrounds its viewpoint, or gets sparser with the range from there.
+
+        Its outline and its density then travel with the sensor.
+        """
+        if self.view(surface) is None:
+            return False
+        even_range = lengths(self.backend.host(surface.grid.points) - self.sensor).mean()
+        raw_range = lengths(self.sample - self.sensor).mean()
+        return bool(even_range > _SWEEP_FADING * raw_range or np.linalg.norm(self.sensor) < 1)
+
+    @functools.cached_property
+    def _image(self) -> RangeImage | None:
+        if np.linalg.norm(self.sensor) > _FURTHEST_SENSOR:
+            return None
+        return self.backend.render(self.points, self._stride, self.sensor)
+
     @functools.cached_property
     def principal_axes(self) -> Array:
         """A 4x4 matrix P: the axes times their standard deviations, shortest first, then the mean.
@@ -154,6 +199,10 @@ class Scan:
         counts = -layout.OCTAVE_SLOTS * np.log1p(-np.maximum(marked, 1) / layout.OCTAVE_SLOTS)
         counts = np.maximum.accumulate(counts[::-1])[::-1]
         return (np.log(counts) - 1e-9 * np.arange(layout.OCTAVES)).tolist(), float(counts[0])
+
+
+def _sight_stride(surface: Surface) -> int:
+    return max(len(surface) // _SIGHT_POINTS, 1)
 
 
 def _usable_sample(backend: ScanBackend, data: Data) -> tuple[Array, float]:
@@ -229,18 +278,37 @@ class Level:
         rows = pose_rows.stack(poses)
         forward = self.backend.contact(source, target, rows, stride)
         backward = self.backend.contact(target, source, pose_rows.inverse(rows), stride)
-        _, hits, conflicts, nonplanar_hits, nonplanar_conflicts = (forward + backward).T
+        _, hits, conflicts = (forward + backward).T
         covered = np.minimum(forward[:, layout.COVERED], backward[:, layout.COVERED])
         columns = (
             hits * stride / (2 * smaller),
             hits / np.maximum(hits + conflicts, 1),
             np.minimum(covered * stride / smaller, 1),
-            nonplanar_hits / (nonplanar_hits + nonplanar_conflicts + 1e-9),
         )
         return [Contact(*figures) for figures in np.transpose(columns).tolist()]
 
     def contact(self, pose: Pose) -> Contact:
         return self.contacts([pose])[0]
+
+    def free_space(self, poses: Sequence[Pose]) -> Array | None:
+        """For each pose: the points that the other cloud's sensor saw through, and all that it had
+        in view. Both clouds count, if they have viewpoints. None if neither has."""
+        source, target = self.surfaces
+        rows = pose_rows.stack(poses)
+        counts = []
+        for moving, seen, scan in ((source, target, self.target), (target, source, self.source)):
+            image = scan.view(seen)
+            if image:
+                moves = rows if moving is source else pose_rows.inverse(rows)
+                stride = _sight_stride(moving)
+                counts.append(self.backend.sight(moving, image, moves, stride, seen.voxel))
+        return np.sum(counts, axis=0)[:, [layout.SEEN_THROUGH, layout.IN_VIEW]] if counts else None
+
+    @property
+    def sweeps(self) -> int:
+        """How many of the two clouds are a sensor's sweep in its own frame."""
+        source, target = self.surfaces
+        return self.source.is_sweep(source) + self.target.is_sweep(target)
 
     def embed(self, poses: Array) -> Array:
         """A vector per packed pose. Two differ by how far apart they put the smaller cloud, as an

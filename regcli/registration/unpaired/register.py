@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -15,16 +16,16 @@ from regcli.core.arrays import lengths
 from regcli.core.errors import Caveat, Refusal
 from regcli.core.options import Options
 from regcli.core.procrustes import Model
-from regcli.core.result import Descended, Result
+from regcli.core.result import Alternative, Descended, Result
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
 from regcli.registration.unpaired import degeneracy, fitness, icp, verdict
-from regcli.registration.unpaired.hypotheses import Search
+from regcli.registration.unpaired.correspondences import SAME_POSE_VOXELS
+from regcli.registration.unpaired.hypotheses import Hypothesis, Search
 from regcli.registration.unpaired.pyramid import COARSE_POINTS, Level, Scan
 from regcli.registration.unpaired.verdict import Contact, Motion, Verdict
 
-_WIDE_VOXEL = 2.5  # times the coarse voxel, for a start that is far off
-_FEWEST_WIDE_POINTS = 100
+_ALTERNATIVES = 3
 # Median distances in point spacings: where the clouds may hold the same points, and where they do.
 _MAYBE_SAME_POINTS = 0.4
 _SAME_POINTS = 0.05
@@ -40,9 +41,9 @@ class Policy(NamedTuple):
     use_outlines: bool = True
     # Without outlines: the flag whose start may settle such a direction.
     start_flag: str | None = None
-    # Search afresh if the start is contradicted, as a predicted one may have drifted.
+    # Take a better pose than the start's, as a predicted start may have drifted.
     may_drop_start: bool = False
-    # Other evidence predicts the start, so a short search suffices; see `Search`.
+    # Other evidence predicts the start, so one level of search suffices to check it.
     confirming: bool = False
 
 
@@ -66,18 +67,18 @@ class Registration(NamedTuple):
     degenerate: Sequence[Motion] = ()
     evidence: dict[str, Any] | None = None  # the search's, under the report's keys
     fit: Fit | None = None  # in a refusal, the best attempt
+    confidence: float | None = None
+    alternatives: Sequence[Alternative] = ()
 
 
 class _Choice(NamedTuple):
-    """The pose to refine, and the verdict on it."""
+    """The hypothesis to refine, and the verdict on it."""
 
+    hypothesis: Hypothesis
     verdict: Verdict
-    search: Search | None = None  # if one ran
-    pose: Pose | None = None
-    level: Level | None = None
-    degenerate: Sequence[Motion] = ()
-    start: Pose | None = None  # settles the degenerate directions
-    unrivalled: bool = False
+    degenerate: Sequence[Motion]
+    by_outlines: bool  # whether the outlines settle the degenerate motions
+    start: Pose | None  # or else this does
 
 
 def register(
@@ -94,26 +95,59 @@ def register(
     if refusal:
         return Registration(refusal)
     pair = _Pair(source, target, options, stages, policy)
-    choice = pair.choose(start, hint)
-    refusal, warnings = choice.verdict.refusal, list(choice.verdict.warnings)
-    evidence = choice.search.evidence if choice.search else None
+    search = pair.search(start, hint)
+    choice = pair.choose(search, from_start=start is not None)
+    confidence, refusal = choice.verdict if choice else (0.0, verdict.nothing_found(pair.model))
+    explained = refusal is None or refusal.code in ("mirrored", "degenerate")
+    if policy.best_attempt and not (explained or hint):
+        refusal = pair.try_free_model(search) or refusal
+    if choice is None:
+        return Registration(refusal, evidence=_evidence(search, None, options), confidence=0.0)
 
-    if choice.degenerate:
+    warnings = []
+    if choice.degenerate and not refusal:
         cause = verdict.describe_degeneracy(choice.degenerate)
-        if policy.use_outlines:
-            warnings.append(Caveat(cause))
-        elif policy.start_flag and choice.start:
-            warnings.append(Caveat(f"{cause}, so {policy.start_flag} decided that"))
-        else:
-            refusal = refusal or Refusal("degenerate", cause)
-    if choice.pose is None or choice.level is None or (refusal and not policy.best_attempt):
-        return Registration(refusal, warnings, choice.degenerate, evidence)
+        decided = f", so {policy.start_flag} decided that" if policy.start_flag else ""
+        warnings.append(Caveat(cause + decided))
+    fit = None
+    if policy.best_attempt or not refusal:
+        fit = pair.refine(choice)
+        if refusal and refusal.code in ("no_match", "low_confidence") and _same_points(fit):
+            confidence, refusal = 1.0, None
+        if not refusal:
+            refusal, noted = pair.check(choice, fit)
+            warnings += noted
+            confidence = 0.0 if refusal else confidence
+    evidence = _evidence(search, choice.hypothesis, options, confidence)
+    alternatives = pair.alternatives(search, choice.hypothesis)
+    return Registration(
+        refusal, warnings, choice.degenerate, evidence, fit, confidence, alternatives
+    )
 
-    fit, checked = pair.refine(choice, choice.level, choice.pose, check=refusal is None)
-    refusal = refusal or checked.refusal
-    if choice.unrivalled and not choice.degenerate and _same_points(fit):
-        refusal = None
-    return Registration(refusal, [*warnings, *checked.warnings], choice.degenerate, evidence, fit)
+
+def _evidence(
+    search: Search, chosen: Hypothesis | None, options: Options, confidence: float = 0.0
+) -> dict[str, Any]:
+    """Under the report's keys. The search's are absent if a start made it needless."""
+    own = chosen.evidence if chosen else None
+    figures = {"free_space": own.free_space**2 / own.has_view**2 if own and own.has_view else None}
+    if chosen and not search.levels:
+        return figures
+    rivals = [one.evidence.votes for one in search.ranked if one is not chosen]
+    return figures | {
+        "standing": own.votes if own else 0.0,
+        "rival_standing": rivals[0] if rivals else 0.0,
+        "margin": _logit(confidence),
+        "margin_needed": _logit(options.min_confidence),
+        "agreeing": chosen.inlier_count if chosen else 0,
+        "levels": [
+            {"voxel": one.level.voxel * search.target.unit, **one.counts} for one in search.levels
+        ],
+    }
+
+
+def _logit(chance: float) -> float:
+    return math.log((chance + 1e-12) / (1 - chance + 1e-12))
 
 
 def as_result(
@@ -128,6 +162,8 @@ def as_result(
         backend=backend,
         device=device,
         evidence=found.evidence or {},
+        confidence=found.confidence,
+        alternatives=list(found.alternatives),
     )
     fit = found.fit
     if fit is None:
@@ -161,20 +197,26 @@ def as_result(
     )
 
 
-def misses(fit: Fit, other: Sim3) -> list[float]:
-    """For the fit and for another transform: the share of the larger overlap that it misses."""
-    level = fit.level
-    other_pose = to_local(other, level.source, level.target, Model())
-    contacts = level.contacts([fit.icp_end, other_pose])
-    overlap = max(1e-9, *(max(contact.overlap, contact.hits) for contact in contacts))
-    return [max(1 - contact.hits / overlap, 0.0) for contact in contacts]
-
-
 def shapeless(scan: Scan, role: str) -> Refusal | None:
     """Why the scan cannot be registered at all."""
     coincide = len(scan.sample) > 0 and not scan.usable
     refusal = verdict.too_few_points(role, len(scan.sample), coincide)
     return refusal or verdict.collinear(role, lengths(scan.principal_axes[:3, :3].T))
+
+
+class Comparison(NamedTuple):
+    """Of a fit by shape with another transform, on the finest level's surfaces."""
+
+    misses: float  # the share of the overlap that the fit fails to hit
+    other_misses: float
+    distance: float  # between the two, as an RMS in the target's world
+
+
+def compare(fit: Fit, other: Sim3) -> Comparison:
+    level = fit.level
+    poses = [fit.icp_end, to_local(other, level.source, level.target, Model())]
+    distance = level.distance(*poses) * level.voxel * level.target.unit
+    return Comparison(*verdict.misses(*level.contacts(poses)), distance)
 
 
 def to_local(transform: Sim3, source: Scan, target: Scan, model: Model) -> Pose:
@@ -206,26 +248,88 @@ class _Pair:
             allowed, scale_low=allowed.scale_low * units, scale_high=allowed.scale_high * units
         )
 
-    def choose(self, start: Sim3 | None, hint: Sim3 | None) -> _Choice:
-        search = self._new_search(confirming=self.policy.confirming and start is not None)
+    def search(self, start: Sim3 | None, hint: Sim3 | None) -> Search:
+        rng = np.random.default_rng(self.options.seed)
+        search = Search(self.source, self.target, self.model, rng, self.stages)
         if start is None:
             units = self.source.unit / self.target.unit
             same_units = self.model.scale_low <= units <= self.model.scale_high
             as_given = self._local(Sim3()) if same_units else None
-            choice = self._globally(search, as_given, [self._local(hint)] if hint else [])
-        else:
-            choice = self._from_start(search, self._local(start))
-            if choice.verdict.refusal and self.policy.may_drop_start and search.scores.significant:
-                choice = self._globally(self._new_search(), None, [])
-        explain = self.policy.best_attempt and not (hint or search.scores.rules_out_another_model)
-        if choice.verdict.refusal and explain:
-            refusal = self._try_free_model(search) or choice.verdict.refusal
-            choice = choice._replace(verdict=Verdict(refusal))
-        return choice
+            search.run([self._local(hint)] if hint else [], as_given)
+            return search
+        search.begin_at(self._local(start))
+        if not search.ranked or (search.sure and search.ranked[0].evidence.plainly_right):
+            return search
+        for _ in search.steps():
+            confirmed = self.policy.confirming and search.ranked[0].has_prior
+            if search.sure or confirmed:
+                break
+        return search
 
-    def _new_search(self, confirming: bool = False) -> Search:
-        rng = np.random.default_rng(self.options.seed)
-        return Search(self.source, self.target, self.model, rng, self.stages, confirming)
+    def choose(self, search: Search, from_start: bool) -> _Choice | None:
+        """The best proper pose; or the one that the user's start leads to."""
+        proper = [one for one in search.ranked if not one.mirrored]
+        if not proper:
+            return None
+        chosen = proper[0]
+        from_start = from_start and not self.policy.may_drop_start
+        if from_start:
+            chosen = next((one for one in proper if one.has_prior), chosen)
+        rival = next((one for one in proper if one is not chosen), None)
+
+        degenerate = verdict.degenerate_motions(search.motions_of(chosen), self.model)
+        start = None
+        if chosen.has_prior and (self.policy.use_outlines or self.policy.start_flag):
+            start = search.start
+        # A sweep ends where its sensor's range does, wherever the sensor is.
+        by_outlines = (
+            bool(degenerate)
+            and self.policy.use_outlines
+            and chosen.level.contact(chosen.pose).same_outline
+            and not chosen.level.sweeps
+        )
+        standing = verdict.Standing(
+            table=search.table,
+            chosen=search.ranked.index(chosen),
+            rival=search.ranked.index(rival) if rival else None,
+            to_rival=self._gap(chosen.pose, rival.pose) if rival else None,
+            free_scale=not self.model.holds_scale,
+            sliding=[] if start or by_outlines else degenerate,
+            from_start=from_start,
+        )
+        judged = verdict.judge(standing, self.options.min_confidence)
+        return _Choice(chosen, judged, degenerate, by_outlines, start)
+
+    def alternatives(self, search: Search, chosen: Hypothesis) -> list[Alternative]:
+        others = [
+            (one, chance)
+            for one, chance in zip(search.ranked, search.chances.tolist(), strict=True)
+            if one is not chosen and not one.mirrored
+        ]
+        return [Alternative(self._to_world(h.pose), chance) for h, chance in others[:_ALTERNATIVES]]
+
+    def try_free_model(self, failed: Search) -> Refusal | None:
+        """Says so if the clouds align at a tilt or a scale that the model forbids."""
+        hints = [one.pose for one in failed.ranked[:1] if not one.mirrored]
+        tilted = replace(self.model, up=None)
+        scaled = Model(umeyama=self.model.umeyama)
+        freer = [tilted] if failed.fits else [tilted, scaled]
+        for model in [one for one in dict.fromkeys(freer) if one != self.model]:
+            search = Search(self.source, self.target, model, failed.rng, self.stages)
+            search.run(hints)
+            best = search.ranked[0] if search.ranked else None
+            if best is None or best.mirrored:
+                continue
+            # Poses that differ by a symmetry of the scene mostly share their tilt.
+            found = search.sure if model is scaled else search.fits
+            forbidden = self._outside_model(best.pose, beside_a_fit=False) if found else None
+            if forbidden:
+                return verdict.wrong_model(forbidden)
+        return None
+
+    def _outside_model(self, pose: Pose, beside_a_fit: bool) -> Caveat | None:
+        units = self.target.unit / self.source.unit
+        return verdict.outside_model(pose.transform, self.model, units, beside_a_fit)
 
     def _local(self, transform: Sim3) -> Pose:
         return to_local(transform, self.source, self.target, self.model)
@@ -233,118 +337,32 @@ class _Pair:
     def _gap(self, one: Pose, other: Pose) -> verdict.Gap:
         first, second = one.transform, other.transform
         distance = np.linalg.norm(first.translation - second.translation) * self.target.unit
-        return verdict.Gap((first @ second.inverse()).degrees, float(distance))
+        cosine = ((first.rotation * second.rotation).sum() - 1) / 2
+        return verdict.Gap(math.degrees(math.acos(min(max(cosine, -1), 1))), float(distance))
 
-    def _globally(self, search: Search, as_given: Pose | None, hints: list[Pose]) -> _Choice:
-        """The search's best pose, unless the clouds agree as given and nothing says otherwise."""
-        search.run([*hints, as_given] if as_given else hints)
-        best, given, scores = search.best, search.hinted, search.scores
-        if best is None:
-            return _Choice(Verdict(verdict.nothing_found(search.model)), search)
-        chosen, start = best, None
-        with self.stages("verify", "checking the hypotheses"):
-            if as_given and given:
-                moved = given.level.distance(given.pose, as_given)
-                if verdict.stays_as_given(given.contact, best.contact, moved):
-                    chosen, start = given, as_given
-            motions = degeneracy.motions(chosen.level, chosen.pose, search.model)
-        gap = None
-        if not scores.significant and len(search.ranked) > 1:
-            gap = self._gap(best.pose, search.ranked[1].hypothesis.pose)
-        evidence = verdict.SearchEvidence(scores, best.contact, gap, motions, start is not None)
-        judged = verdict.judge_search(evidence, search.model)
-        meaningless = judged.refusal and scores.best < scores.needed
-        degenerate = [] if meaningless else verdict.degenerate_motions(motions, search.model)
-        return _Choice(
-            judged, search, chosen.pose, chosen.level, degenerate, start, scores.unrivalled
-        )
-
-    def _from_start(self, search: Search, start: Pose) -> _Choice:
-        """The pose that `start` leads to. Unless that is plainly right, a search checks it."""
-        level = Level.of(self.source, self.target, start.scale, COARSE_POINTS)
-        if min(level.counts) < verdict.FEWEST_POINTS:
-            return _Choice(Verdict(verdict.nothing_found(self.model)))
-        with self.stages("coarse", "refining the start"):
-            pose, contact = self._nearest_fit(level, start)
-            motions = degeneracy.motions(level, pose, self.model)
-        degenerate = verdict.degenerate_motions(motions, self.model)
-        if contact.plainly_right:
-            return _Choice(Verdict(), None, pose, level, degenerate, start)
-        search.run([pose])
-        best = search.best
-        evidence = verdict.StartEvidence(
-            score=search.score_of(pose),
-            contact=contact,
-            degenerate=bool(degenerate),
-            scores=search.scores,
-            best_contact=best.contact if best else None,
-            to_best=self._gap(pose, best.pose) if best else None,
-        )
-        return _Choice(verdict.judge_start(evidence), search, pose, level, degenerate, start)
-
-    def _nearest_fit(self, level: Level, start: Pose) -> tuple[Pose, Contact]:
-        """Larger voxels reach further, but can lead away where the overlap is small, so they are
-        the second attempt."""
-        (pose,) = icp.refine_roughly(level, [start], self.model, 25)
-        contact = level.contact(pose)
-        wide = level.resized(_WIDE_VOXEL * level.voxel)
-        if contact.plainly_right or min(wide.counts) <= _FEWEST_WIDE_POINTS:
-            return pose, contact
-        from_afar = icp.refine_roughly(wide, [start], self.model, 15)
-        (other,) = icp.refine_roughly(level, from_afar, self.model, 25)
-        other_contact = level.contact(other)
-        if other_contact.clearly_better_than(contact):
-            return other, other_contact
-        return pose, contact
-
-    def _try_free_model(self, failed: Search) -> Refusal | None:
-        """Says so if the clouds align at a scale or a tilt that the model forbids."""
-        if self.model == Model(umeyama=self.model.umeyama):
-            return None
-        search = Search(self.source, self.target, Model(), failed.rng, self.stages)
-        choice = self._globally(search, None, [])
-        if choice.verdict.refusal or choice.pose is None:
-            return None
-        units = self.target.unit / self.source.unit
-        return verdict.outside_model(choice.pose.transform, self.model, units)
-
-    def refine(
-        self, choice: _Choice, coarse: Level, chosen: Pose, check: bool
-    ) -> tuple[Fit, Verdict]:
-        """Fine registration. With `check`, the verdict says whether it kept to the chosen pose."""
+    def refine(self, choice: _Choice) -> Fit:
+        """Fine registration."""
         options, model = self.options, self.model
+        coarse, chosen = choice.hypothesis.level, choice.hypothesis.pose
         if options.model == "scale+se3":
             model = replace(model, scale_low=chosen.scale, scale_high=chosen.scale)
         trace: icp.Trace = [] if self.stages.tracing else None
-        by_outlines = bool(choice.degenerate) and self.policy.use_outlines
 
         with self.stages("fine", "refining the fit"):
             finest = icp.finest_level(replace(coarse, scale=chosen.scale), options)
             # Where only outlines constrain a motion, ICP creeps along it in steps that are too
             # small to tell from convergence.
-            creeping = by_outlines and coarse.contact(chosen).same_outline
-            asked = replace(options, tol=0.0) if creeping else options
+            asked = replace(options, tol=0.0) if choice.by_outlines else options
             top = replace(coarse, scale=finest.scale)
             refined, settings = icp.refine_finely(top, finest, chosen, model, asked, trace)
-
         with self.stages("verify", "checking the fit"):
             contact = coarse.contact(refined)
-            checked = Verdict()
-            if check:
-                checked = self._check(coarse, chosen, refined, model, bool(choice.degenerate))
             pose = refined
-            if choice.degenerate and choice.start:
-                outlines_decide = (
-                    by_outlines
-                    and contact.same_outline
-                    and not degeneracy.outlines_follow_the_sensors(coarse, pose, choice.start)
-                )
-                if not outlines_decide:
-                    pose = degeneracy.slide_back(coarse, pose, choice.start, choice.degenerate)
-
+            if choice.degenerate and choice.start and not choice.by_outlines:
+                pose = degeneracy.slide_back(coarse, pose, choice.start, choice.degenerate)
         with self.stages("residuals", "measuring the residuals"):
             pose, measured = self._measure(finest, pose, settings, trace)
-        fit = Fit(
+        return Fit(
             transform=self._to_world(pose),
             pose=pose,
             level=finest,
@@ -354,27 +372,33 @@ class _Pair:
             fitness=measured,
             trace=trace or [],
         )
-        return fit, checked
 
-    def _check(
-        self, coarse: Level, chosen: Pose, refined: Pose, model: Model, degenerate: bool
-    ) -> Verdict:
-        options = self.options
-        refusal = verdict.lost_fit(refined.stalled, coarse.distance(chosen, refined), degenerate)
+    def check(self, choice: _Choice, fit: Fit) -> tuple[Refusal | None, list[Caveat]]:
+        """Whether fine registration kept to the pose that was judged, and the model suits it."""
+        coarse, refined, max_iters = choice.hypothesis.level, fit.icp_end, self.options.max_iters
+        moved = coarse.distance(choice.hypothesis.pose, refined)
+        if refined.stalled or (moved > SAME_POSE_VOXELS and not choice.degenerate):
+            return verdict.LOST_FIT, []
         warnings = []
-        settled = refined.converged or degenerate or options.max_iters < Options.max_iters
-        if not (refusal or settled):
-            cause = f"the fit was still moving after {options.max_iters} steps"
+        if not (refined.converged or choice.degenerate or max_iters < Options.max_iters):
+            cause = f"the fit was still moving after {max_iters} steps"
             warnings.append(Caveat(cause, "raise --max-iters"))
-        rigid = model.holds_scale and options.model != "scale+se3"
-        if rigid and degeneracy.scale_would_change(coarse, refined, model):
-            free = replace(model, scale_low=0.0, scale_high=np.inf)
-            (scaled,) = icp.refine_roughly(coarse, [refined], free, 25)
-            held, freed = coarse.contacts([refined, scaled])
-            caveat = verdict.scale_fits_better(held, freed, scaled.scale / model.scale_low)
-            if caveat:
-                warnings.append(caveat)
-        return Verdict(refusal, tuple(warnings))
+
+        rigid = self.model.holds_scale and self.options.model != "scale+se3"
+        if not rigid and self.model.up is None:
+            return None, warnings
+        with self.stages("verify", "checking the fit"):
+            if not degeneracy.held_unknowns_pull(coarse, refined, self.model):
+                return None, warnings
+            free = Model(umeyama=self.model.umeyama) if rigid else replace(self.model, up=None)
+            (freed,) = icp.refine_roughly(coarse, [refined], free, 25)
+            better = verdict.clearly_better(coarse.contact(freed), fit.contact)
+        forbidden = self._outside_model(freed, beside_a_fit=True) if better else None
+        if forbidden is None:
+            return None, warnings
+        if coarse.distance(freed, refined) >= SAME_POSE_VOXELS:
+            return verdict.wrong_model(forbidden), warnings
+        return None, [*warnings, Caveat(f"{forbidden.cause} fits clearly better", forbidden.advice)]
 
     def _measure(
         self, finest: Level, pose: Pose, settings: IcpSettings, trace: icp.Trace

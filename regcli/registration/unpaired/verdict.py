@@ -1,6 +1,8 @@
-"""Whether a pose found by shape can be trusted: pure functions from evidence to a verdict.
+"""Whether a pose found by shape can be trusted: one model, and the words for its refusals.
 
-docs/unpaired.md says how the constants were chosen.
+Every pose is a hypothesis, with log-odds that are linear in its evidence. The hypotheses compete
+with each other and with "none of these", so one number tells whether the best is both significant
+and unique. Every function here is pure. docs/unpaired.md says how the weights were fitted.
 """
 
 from __future__ import annotations
@@ -15,51 +17,46 @@ from regcli.core.errors import Caveat, Refusal
 from regcli.core.procrustes import Model
 from regcli.core.sim3 import Sim3
 
-# A cloud has a shape.
+
+class Weights(NamedTuple):
+    """In log-odds. `tools/fit_verdict.py` fits them."""
+
+    # Of a hypothesis's own evidence.
+    votes: float = 5.57
+    hits: float = 0.4
+    overlap: float = -2.3  # a large overlap collects more votes by chance
+    consistency: float = 14.2
+    free_space: float = -11.6
+    stiffness: float = 0.85
+    mirrored: float = -3.0
+    prior: float = 3.0
+    prior_votes: float = 2.0  # a start vouches for its hits as descriptors would; in _VOTE_SCALEs
+    # Of "none of these". The also-rans show what wrong poses achieve on this very pair.
+    none: float = 7.8
+    none_with_view: float = -2.83
+    none_with_free_scale: float = 1.0
+    also_ran_votes: float = 1.9
+    also_ran_consistency: float = 6.9
+    also_ran_free_space: float = -6.4
+
+
+WEIGHTS = Weights()
+HYPOTHESES = 8  # that compete
+_ALSO_RANS = slice(2, 7)
+_VOTE_SCALE = 150  # votes beyond this say little more, or the most overlap would always win
+_STIFF = 10  # more stiffness than this says nothing more
+_SLIDING_CHANCE = 0.1  # that a pose is right along a motion that nothing constrains
+
 FEWEST_POINTS = 30
-_COLLINEAR = 1e-4  # its second extent, as a share of its first
-
-# The score of a hypothesis.
-INLIER_VOXELS = 2  # a correspondence this near is an inlier
-PATCH_VOXELS = 8  # descriptors this near see the same feature, so their votes are not independent
-SAME_POSE_VOXELS = 3.0
-_CONSISTENCY_POWER = 4
-
-# The margin is the best score, less _LEAD times the runner-up's. Pairs are (rigid, free scale).
-_LEAD = 1.4
-_DECISIVE_MARGIN = 35, 50  # ends the search
-_SIGNIFICANT_MARGIN = 12, 15  # for the mean over two levels, which a wrong pose seldom keeps up
-_ONE_LEVEL_FACTOR = 3  # on that margin, where the second level was skipped
-_AMBIGUOUS_FACTOR = 3  # a runner-up with this many margins is a real fit too
-_HOPELESS_HINT_FACTOR = 10  # a best score of this many margins rules out a wrong model
-_UNRIVALLED = 0.75  # the runner-up's score, as a share of the best
-_BEYOND_CORNERS = 160  # a score that the corners of two different rooms do not reach
-_START_SHARE = 0.5  # of the best score, which a start must reach
-
-# The least surface consistency and overlap.
-_PLAINLY_RIGHT = 0.95, 0.75  # of a fit that needs no search
-_AGREEING = 0.85, 0.3  # of clouds that already agree
-_FITTING = 0.7, 0.08  # of any fit at all
-_SAME_OUTLINE = 0.9  # with this much overlap, outlines may fix what the surfaces leave open
-_MORE_CONFLICTS = 1.25, 0.005  # a factor, and a share on top
-_CLEARLY_BETTER_START = 1.1
-
-# Degeneracy. A motion's share is how much of its squared displacement leaves the surfaces.
-CONSTRAINED_SHARE = 0.003
-NOISE_SHARE = 0.012  # what noise alone may give, when measured with one cloud's normals
-_CORNER_STIFFNESS = 3
-SWEEP_FADING = 1.07  # downsampling moves an even cloud's mean range by 3% at most, a sweep's more
-
-# After fine registration.
-_LOST_VOXELS = 3
-SCALE_STEP, SCALE_COST_DROP = 1e-3, 0.02  # of a Gauss-Newton step that calls for a free scale
-_SCALE_MORE_HITS, _SCALE_NOTICED = 1.12, 0.01
-_IDENTICAL_SHARE, _IDENTICAL_SPACINGS = 0.9, 0.01
-
-# A fit outside the model is worth a hint.
-_HINT_TILT_DEGREES = 2
-_HINT_SCALE = 1.03
+_COLLINEAR = 1e-4  # a cloud's second extent, as a share of its first
 _COMPARABLE_SIZES = 10
+_SAME_OUTLINE = 0.9  # with this much overlap, outlines may fix what the surfaces leave open
+_PLAINLY_RIGHT = 0.95, 0.75  # the consistency and overlap at which a start needs no search
+_IDENTICAL_SHARE, _IDENTICAL_SPACINGS = 0.9, 0.01
+# What a pose outside the model must differ by to be named: after a refusal, and beside a fit.
+_OTHER_TILT_DEGREES = 2, 1
+_OTHER_SCALE = 1.08, 1.01
+_CLEARLY_FEWER_MISSES = 0.6
 
 _GIVE_A_START = "give a rough start with --init"
 
@@ -70,67 +67,83 @@ class Contact(NamedTuple):
     hits: float  # as a share of the smaller surface
     consistency: float  # hits, as a share of hits and conflicts
     overlap: float  # the covered share of the smaller surface
-    nonplanar_consistency: float  # flat ground and walls count little; 0 without descriptors
-
-    def reaches(self, least: tuple[float, float]) -> bool:
-        return self.consistency >= least[0] and self.overlap >= least[1]
-
-    @property
-    def plainly_right(self) -> bool:
-        return self.reaches(_PLAINLY_RIGHT)
 
     @property
     def same_outline(self) -> bool:
         return self.overlap >= _SAME_OUTLINE
 
-    def conflicts_more_than(self, other: Contact) -> bool:
-        factor, share = _MORE_CONFLICTS
-        return 1 - self.consistency > factor * (1 - other.consistency) + share
 
-    def clearly_better_than(self, other: Contact) -> bool:
-        quality, other_quality = (c.hits * c.consistency**_CONSISTENCY_POWER for c in (self, other))
-        return quality > _CLEARLY_BETTER_START * other_quality
+class Evidence(NamedTuple):
+    """For one hypothesis, or with an array in each field for many."""
 
-    def __str__(self) -> str:
-        return (
-            f"{self.overlap:.0%} of the smaller cloud overlaps, "
-            f"and {1 - self.consistency:.0%} of that clashes"
-        )
-
-
-class Scores(NamedTuple):
-    """Of a search's two best hypotheses."""
-
-    best: float
-    runner_up: float
-    rigid: bool
-    one_level: bool
+    votes: Any  # of the descriptor correspondences
+    hits: Any
+    consistency: Any
+    overlap: Any
+    free_space: Any  # see `free_space_conflict`; 0 without a viewpoint
+    has_view: Any
+    stiffness: Any = _STIFF  # of the least constrained motion, or of the scale
+    prior: Any = 0.0  # whether a start leads to it
+    mirrored: Any = 0.0
 
     @property
-    def margin(self) -> float:
-        return self.best - _LEAD * self.runner_up
+    def plainly_right(self) -> bool:
+        consistency, overlap = _PLAINLY_RIGHT
+        return bool(self.consistency >= consistency and self.overlap >= overlap)
 
-    @property
-    def needed(self) -> int:
-        needed = _SIGNIFICANT_MARGIN[0 if self.rigid else 1]
-        return needed * _ONE_LEVEL_FACTOR if self.one_level else needed
 
-    @property
-    def significant(self) -> bool:
-        return self.margin >= self.needed
+_TYPICAL_WRONG_POSE = Evidence(12, 0.1, 0.72, 0.2, 0.45, 1)
 
-    @property
-    def decisive(self) -> bool:
-        return self.margin >= _DECISIVE_MARGIN[0 if self.rigid else 1]
 
-    @property
-    def unrivalled(self) -> bool:
-        """Whether no other pose comes near the best, significant or not."""
-        return self.runner_up < _UNRIVALLED * self.best
+def free_space_conflict(seen_through: Array, in_view: Array) -> Array:
+    """The root of the share of points that lie in free space. Few points in view prove little."""
+    return np.sqrt((seen_through + 1) / (in_view + 30))
 
-    @property
-    def rules_out_another_model(self) -> bool:
-        return self.best > _HOPELESS_HINT_FACTOR * self.needed
+
+def table_of(ranked: Sequence[Evidence]) -> Array:
+    """A row for each of `HYPOTHESES`, with typical wrong poses in place of any that are missing."""
+    has_view = ranked[0].has_view if ranked else 0.0
+    free_space = has_view * _TYPICAL_WRONG_POSE.free_space
+    filler = _TYPICAL_WRONG_POSE._replace(free_space=free_space, has_view=has_view)
+    return np.array([*ranked, *[filler] * (HYPOTHESES - len(ranked))], float)
+
+
+def log_odds(evidence: Evidence, weights: Weights = WEIGHTS) -> Any:
+    """Up to a constant for the pair. A start settles the motions that are not constrained."""
+    vouched = abs(weights.prior_votes) * _VOTE_SCALE * evidence.prior * evidence.hits
+    softness = np.log(np.minimum(np.maximum(evidence.stiffness, 0.1), _STIFF) / _STIFF)
+    return (
+        weights.votes * _saturated(evidence.votes + vouched)
+        + weights.hits * np.log(evidence.hits + 0.01)
+        + weights.overlap * np.log(evidence.overlap + 0.01)
+        + weights.consistency * evidence.consistency
+        + weights.free_space * evidence.free_space
+        + weights.stiffness * softness * (1 - evidence.prior)
+        + weights.prior * evidence.prior
+        + weights.mirrored * evidence.mirrored
+    )
+
+
+def chances(table: Array, free_scale: Any, weights: Weights = WEIGHTS) -> Array:
+    """That each hypothesis in (..., HYPOTHESES, evidence) is right. The rest is "none of these"."""
+    evidence = Evidence(*np.moveaxis(table, -1, 0))
+    also_rans = (
+        weights.also_ran_votes * _saturated(evidence.votes)
+        + weights.also_ran_consistency * evidence.consistency
+        + weights.also_ran_free_space * evidence.free_space
+    )
+    none = (
+        weights.none
+        + weights.none_with_view * evidence.has_view[..., 0]
+        + weights.none_with_free_scale * free_scale
+        + also_rans[..., _ALSO_RANS].mean(axis=-1)
+    )
+    odds = np.exp(log_odds(evidence, weights) - none[..., None])
+    return odds / (1 + odds.sum(axis=-1, keepdims=True))
+
+
+def _saturated(votes: Any) -> Any:
+    return np.log((votes + 1) / (votes + _VOTE_SCALE))
 
 
 MOTION_UNKNOWNS = {"shift": [3, 4, 5], "turn": [0, 1, 2], "scale": [6]}
@@ -172,36 +185,89 @@ class Gap(NamedTuple):
         return f"{self.degrees:.0f} degrees and {self.distance:.3g}"
 
 
-class SearchEvidence(NamedTuple):
-    """For the pose that a global search chose."""
+class Standing(NamedTuple):
+    """Where the chosen hypothesis stands once the search has ended."""
 
-    scores: Scores
-    contact: Contact  # of the best hypothesis
-    to_runner_up: Gap | None
-    motions: Sequence[Motion]
-    stayed: bool  # whether the chosen pose is the clouds as given, and not the best hypothesis
-
-
-class StartEvidence(NamedTuple):
-    """For the pose that a start led to, beside a global search."""
-
-    score: float
-    contact: Contact
-    degenerate: bool
-    scores: Scores
-    best_contact: Contact | None
-    to_best: Gap | None
+    table: Array
+    chosen: int
+    rival: int | None  # the best other proper pose
+    to_rival: Gap | None
+    free_scale: bool
+    sliding: Sequence[Motion]  # degenerate motions that neither a start nor the outlines settle
+    from_start: bool  # whether it was chosen because the user's start leads to it
 
 
 class Verdict(NamedTuple):
+    confidence: float
     refusal: Refusal | None = None
-    warnings: tuple[Caveat, ...] = ()
 
 
-def score(votes: Array, contact: Contact) -> float:
-    """`votes` counts a pose's inliers by patch. Each patch gives diminishing returns, and conflicts
-    away from flat surfaces mark the sum down steeply."""
-    return float(np.sqrt(votes).sum() * contact.nonplanar_consistency**_CONSISTENCY_POWER)
+def judge(standing: Standing, min_confidence: float) -> Verdict:
+    all_chances = chances(standing.table, standing.free_scale)
+    confidence = float(all_chances[standing.chosen])
+    if standing.sliding:
+        confidence *= _SLIDING_CHANCE
+    if confidence >= min_confidence:
+        return Verdict(confidence)
+    return Verdict(confidence, _explain(standing, all_chances, confidence, min_confidence))
+
+
+def _explain(
+    standing: Standing, all_chances: Array, confidence: float, min_confidence: float
+) -> Refusal:
+    """The likeliest reason for the doubt, and what would settle it."""
+    table, chosen, rival = standing.table, standing.chosen, standing.rival
+    own = Evidence(*table[chosen])
+    if all_chances @ Evidence(*table.T).mirrored > 0.5:
+        cause = "one cloud is mirrored: a reflection fits and no rotation does"
+        return Refusal("mirrored", cause, "one of them is left-handed, so negate one of its axes")
+    if standing.from_start:
+        if rival is not None and all_chances[rival] > 0.5:
+            cause = (
+                f"the start leads to a poor fit, and a pose {standing.to_rival} away fits better"
+            )
+            return Refusal("bad_start", cause, "use --init auto")
+        if confidence < 0.5:
+            cause = f"the start leads to no fit: {_describe(own)}"
+            return Refusal("bad_start", cause, "check it, or use --init auto")
+    if standing.sliding and fits_alone(own._replace(prior=1.0), standing.free_scale):
+        cause = (
+            "the scene is ambiguous: the surfaces slide along each other, as "
+            f"{describe_degeneracy(standing.sliding)}"
+        )
+        return Refusal("degenerate", cause, _GIVE_A_START)
+    if rival is not None and fits_alone(Evidence(*table[rival]), standing.free_scale):
+        cause = f"the scene is ambiguous: two poses {standing.to_rival} apart fit about as well"
+        return Refusal("ambiguous", cause, _GIVE_A_START)
+    if confidence >= 0.5:
+        return Refusal(
+            "low_confidence",
+            f"the best pose is right with a chance of {np.floor(100 * confidence):.0f}%, and "
+            f"{100 * min_confidence:g}% is needed: {_describe(own)}",
+            f"look at it with --report FILE.html, {_GIVE_A_START}, or lower --min-confidence",
+        )
+    return Refusal(
+        "no_match",
+        "no pose stands out, so the clouds are unrelated or overlap too little: "
+        f"at the best one, {_describe(own)}",
+        "if you know a rough pose, give it with --init",
+    )
+
+
+def fits_alone(evidence: Evidence, free_scale: bool) -> bool:
+    """Whether the hypothesis would probably be right if it had no rivals."""
+    return bool(chances(table_of([evidence]), free_scale)[0] > 0.5)
+
+
+def _describe(evidence: Evidence) -> str:
+    words = (
+        f"{evidence.overlap:.0%} of the smaller cloud overlaps, "
+        f"and the surfaces disagree on {1 - evidence.consistency:.0%} of that"
+    )
+    through = evidence.free_space**2
+    if through >= 0.05:
+        words += f", and {through:.0%} of the points in view lie where a sensor saw empty space"
+    return words
 
 
 def degenerate_motions(motions: Sequence[Motion], model: Model) -> list[Motion]:
@@ -243,105 +309,42 @@ def nothing_found(model: Model) -> Refusal:
     return Refusal("no_match", cause)
 
 
-def stays_as_given(given: Contact, best: Contact, voxels_moved: float) -> bool:
-    """Whether the clouds as given hardly move under ICP, and fit as cleanly as the best pose."""
-    clean = given.reaches(_AGREEING) and not given.conflicts_more_than(best)
-    return clean and voxels_moved < SAME_POSE_VOXELS
-
-
-def judge_search(evidence: SearchEvidence, model: Model) -> Verdict:
-    scores = evidence.scores
-    if evidence.stayed:
-        if scores.significant:
-            return Verdict()
-        cause = "no pose stands out, so the clouds were refined where they already nearly agreed"
-        return Verdict(warnings=(Caveat(cause),))
-    if not scores.significant:
-        return Verdict(_insignificant(evidence))
-    if degenerate_motions(evidence.motions, model):
-        if evidence.contact.same_outline:
-            return Verdict()
-        cause = "the scene is ambiguous: the surfaces slide along each other"
-        return Verdict(Refusal("degenerate", cause, _GIVE_A_START))
-    # Three planes that meet in a point fix every rigid motion, yet fit any other three.
-    # They show themselves by leaving the scale free.
-    corner = any(m.kind == "scale" and m.stiffness < _CORNER_STIFFNESS for m in evidence.motions)
-    if corner and scores.best < _BEYOND_CORNERS:
-        cause = "the scene is ambiguous: the clouds share only a bare corner"
-        return Verdict(Refusal("ambiguous", cause, _GIVE_A_START))
-    return Verdict()
-
-
-def _insignificant(evidence: SearchEvidence) -> Refusal:
-    scores = evidence.scores
-    if scores.runner_up >= _AMBIGUOUS_FACTOR * scores.needed:
-        return Refusal(
-            "ambiguous",
-            f"the scene is ambiguous: two poses {evidence.to_runner_up} apart fit about as well "
-            f"(standings {scores.best:.0f} and {scores.runner_up:.0f})",
-            _GIVE_A_START,
-        )
-    return Refusal(
-        "no_match",
-        "no pose stands out, so the clouds are unrelated or overlap too little: the best has a "
-        f"standing of {scores.best:.0f} against {scores.runner_up:.0f} for the next",
-        f"{evidence.contact}; if you know a rough pose, give it with --init",
-    )
-
-
-def judge_start(evidence: StartEvidence) -> Verdict:
-    contact, scores = evidence.contact, evidence.scores
-    outscored = evidence.score < _START_SHARE * scores.best
-    significant = evidence.score >= scores.needed
-    if significant and not outscored:
-        return Verdict()
-    best = evidence.best_contact
-    if best and scores.significant and outscored and contact.conflicts_more_than(best):
-        cause = f"the start leads to a poor fit, and a pose {evidence.to_best} away fits far better"
-        return Verdict(Refusal("bad_start", cause, "use --init auto"))
-    if not contact.reaches(_FITTING):
-        cause = f"the start leads to no fit: {contact}"
-        return Verdict(Refusal("bad_start", cause, "check it, or use --init auto"))
-    if significant or evidence.degenerate:
-        return Verdict()
-    if not contact.reaches(_AGREEING):
-        cause = f"the start leads to a doubtful fit: {contact}, and few features agree"
-        return Verdict(Refusal("bad_start", cause))
-    cause = "few features agree, so this fit is only as sure as its start"
-    return Verdict(warnings=(Caveat(cause),))
-
-
-def outside_model(found: Sim3, model: Model, to_world_scale: float) -> Refusal | None:
-    """The refusal for clouds that align at `found`, if `model` forbids its tilt or its scale."""
-    lead = "no transform within the model's limits fits, but the clouds align"
+def outside_model(found: Sim3, model: Model, units: float, beside_a_fit: bool) -> Caveat | None:
+    """What `model` forbids about `found`, if anything. `units` takes its scale to the world's."""
     upright = 1.0 if model.up is None else found.rotation[model.up, model.up]
     tilt = np.degrees(np.arccos(min(upright, 1)))
-    if tilt > _HINT_TILT_DEGREES:
-        cause = f"{lead} with a tilt of {tilt:.0f} degrees"
-        return Refusal("wrong_model", cause, "check --up, or drop --yaw-only")
-    if model.scale_low / _HINT_SCALE < found.scale < model.scale_high * _HINT_SCALE:
+    if tilt > _OTHER_TILT_DEGREES[beside_a_fit]:
+        return Caveat(f"a tilt of {tilt:.0f} degrees", "check --up, or drop --yaw-only")
+    leeway = _OTHER_SCALE[beside_a_fit]
+    if model.scale_low / leeway < found.scale < model.scale_high * leeway:
         return None
-    cause = f"{lead} at a scale of about {found.scale * to_world_scale:.3g}"
     advice = "use --model sim3" if model.holds_scale else "widen --scale-range"
-    return Refusal("wrong_model", cause, advice)
+    return Caveat(f"a scale of about {found.scale * units:.3g}", advice)
 
 
-def lost_fit(stalled: bool, voxels_moved: float, degenerate: bool) -> Refusal | None:
-    """Whether fine registration left the pose that was judged."""
-    if not stalled and (degenerate or voxels_moved <= _LOST_VOXELS):
-        return None
-    return Refusal(
-        "settings",
-        "the last stage lost a fit that the coarse one had",
-        "check --voxel, --max-distance, --method, --loss and --delta, "
-        "whose defaults follow the data",
+def wrong_model(forbidden: Caveat) -> Refusal:
+    cause = (
+        f"no transform within the model's limits fits, but the clouds align at {forbidden.cause}"
     )
+    return Refusal("wrong_model", cause, forbidden.advice)
 
 
-def scale_fits_better(held: Contact, freed: Contact, scale: float) -> Caveat | None:
-    if freed.hits > _SCALE_MORE_HITS * held.hits and abs(np.log(scale)) > _SCALE_NOTICED:
-        return Caveat(f"a scale of about {scale:.3f} fits clearly better", "use --model sim3")
-    return None
+def misses(one: Contact, other: Contact) -> tuple[float, float]:
+    """For two poses: the share of the larger overlap that each fails to hit."""
+    overlap = max(one.overlap, one.hits, other.overlap, other.hits, 1e-9)
+    return 1 - one.hits / overlap, 1 - other.hits / overlap
+
+
+def clearly_better(one: Contact, other: Contact) -> bool:
+    own, others = misses(one, other)
+    return own < _CLEARLY_FEWER_MISSES * others
+
+
+LOST_FIT = Refusal(
+    "settings",
+    "the last stage lost a fit that the coarse one had",
+    "check --voxel, --max-distance, --method, --loss and --delta, whose defaults follow the data",
+)
 
 
 def identical(fitness: float, p95: float, spacing: float) -> bool:
