@@ -154,7 +154,7 @@ def _link(source: SharedScan, target: SharedScan, attempt: Attempt, options: Opt
         confirming=attempt.kind == "loop",
     )
     found = register(source, target, attempt.start, options, Stages(), policy=policy)
-    confidence = getattr(found, "confidence", None)
+    confidence = found.confidence
     if found.refusal:
         cause, code = found.refusal.cause, found.refusal.code
         return Link(attempt, reason=cause, code=code, confidence=confidence)
