@@ -33,6 +33,7 @@ from regcli.core.procrustes import Model
 from regcli.core.sim3 import rotation_about
 from regcli.core.stages import Stages
 from regcli.registration.unpaired import verdict
+from regcli.registration.unpaired.degeneracy import slide_back
 from regcli.registration.unpaired.hypotheses import Search
 from regcli.registration.unpaired.pyramid import Scan
 from regcli.registration.unpaired.register import to_local
@@ -51,6 +52,8 @@ SIMULATED = {
     "corridor": ("good start",),
     "warehouse": ("plain", "good start"),
     "offices": ("plain", "good start"),
+    "part": ("plain", "scaled", "good start"),
+    "terrain": ("plain", "scaled", "good start"),
     "map": ("plain", "scaled", "bad start"),
 }
 
@@ -116,7 +119,7 @@ def simulated_trials():
         for name, variants in SIMULATED.items():
             for variant in variants:
                 yield Trial(f"simulated {name}", variant, (name, seed), (name, seed), None)
-        for name in ("room", "street", "car_park", "map"):
+        for name in ("room", "street", "car_park", "map", "part", "terrain"):
             yield Trial(f"simulated {name}", "plain", (name, seed), (name, seed + SEEDS), None)
 
 
@@ -124,10 +127,20 @@ def radius_of(points):
     return np.median(np.linalg.norm(points - np.median(points, axis=0), axis=1))
 
 
+def terrain_pair(seed):
+    """A small, perhaps noisy survey within a larger one. Each seed has its own part of the land."""
+    rng = np.random.default_rng(seed)
+    size, noise = rng.uniform(0.3, 0.7), rng.uniform(2e-4, 3e-3)
+    corner = 3 * seed + rng.uniform(0, 1.2 - size, 2)
+    small = scenes.terrain(int(rng.uniform(2000, 9000)), seed, corner, (size, size), noise)
+    return small, scenes.terrain(40_000, seed + 1, (3 * seed, 3 * seed), (1.2, 1.2)), Sim3()
+
+
 def clouds_of(trial):
     if isinstance(trial.source, Path):
         return load(trial.source), load(trial.target), trial.truth
-    make = getattr(scenes, f"{trial.source[0]}_pair")
+    name = trial.source[0]
+    make = terrain_pair if name == "terrain" else getattr(scenes, f"{name}_pair")
     source, target, truth = make(trial.source[1])
     if trial.target != trial.source:
         target, truth = make(trial.target[1])[1], None
@@ -145,15 +158,13 @@ def spoiled(trial, rng):
             np.vstack([p, rng.uniform(p.min(axis=0), p.max(axis=0), (len(p) // 2, 3))])
             for p in (source, target)
         )
-    # Half of the trials keep both viewpoints, a quarter one, and a quarter none.
-    moved_away = [[0, 0], [0, 0], [1, 0], [1, 1]][rng.integers(4)]
+    # A cloud keeps its sensor at the origin (0), gets a false one nearby (1), or loses it (100).
+    shifts = [(0, 0), (0, 0), (0, 0), (1, 0), (1, 0), (1, 1), (100, 0), (100, 100), (100, 100)]
+    source_shift, target_shift = shifts[rng.integers(len(shifts))]
     scale = 4 ** rng.uniform(-1, 1) if trial.variant == "scaled" else 1.0
-    source_move = scenes.random_pose(
-        rng.integers(10**6), scale, 100 * radius_of(source) * moved_away[0]
-    )
-    target_move = scenes.random_pose(
-        rng.integers(10**6), 1.0, 100 * radius_of(target) * moved_away[1]
-    )
+    source_shift *= scale * radius_of(source)
+    source_move = scenes.random_pose(rng.integers(10**6), scale, source_shift)
+    target_move = scenes.random_pose(rng.integers(10**6), 1.0, target_shift * radius_of(target))
     source, target = source_move.apply(source), target_move.apply(target)
     if truth:
         truth = target_move @ truth @ source_move.inverse()
@@ -186,7 +197,11 @@ def rankings(device, numbered):
         for _ in search.steps():
             errors = np.full(verdict.HYPOTHESES, np.inf)
             for rank, one in enumerate(search.ranked if truth else []):
-                gaps = one.pose.transform.apply(source.sample) - true_pose.apply(source.sample)
+                pose = one.pose
+                if one.has_prior:  # as `register` does
+                    loose = verdict.degenerate_motions(search.motions_of(one), model)
+                    pose = slide_back(one.level, pose, search.start, loose) if loose else pose
+                gaps = pose.transform.apply(source.sample) - true_pose.apply(source.sample)
                 error = np.sqrt(np.square(gaps).sum(axis=1).mean()) / true_pose.scale
                 errors[rank] = np.inf if one.mirrored else error
             found.append((search.table, errors))
@@ -246,19 +261,17 @@ def fitted(rows, weights):
         true |= reflections & (rows["variant"] == "mirrored")[:, None]
 
         def loss(values, rows=rows, true=true, none=none):
-            chances = verdict.chances(
-                rows["table"], rows["variant"] == "scaled", verdict.Weights(*values)
-            )
+            chances = verdict.chances(rows["table"], verdict.Weights(*values))
             likelihood = (chances * true).sum(axis=1) + none * (1 - chances.sum(axis=1))
             return -rows["weight"] @ np.log(likelihood + 1e-6) + 0.01 * values @ values
 
-        weights = verdict.Weights(*minimize(loss, weights, method="L-BFGS-B", tol=1e-6).x)
+        weights = verdict.Weights(*minimize(loss, weights, method="BFGS", tol=0.1).x)
     return weights
 
 
 def summary(name, rows, weights):
     rows = reranked(subset(rows, rows["last"]), weights)
-    chances = verdict.chances(rows["table"], rows["variant"] == "scaled", weights)
+    chances = verdict.chances(rows["table"], weights)
     chances[verdict.Evidence(*np.moveaxis(rows["table"], -1, 0)).mirrored > 0] = 0
     trusted = chances.max(axis=1) >= MIN_CONFIDENCE
     error = rows["errors"][np.arange(len(chances)), chances.argmax(axis=1)]

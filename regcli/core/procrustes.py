@@ -32,6 +32,11 @@ class Model:
         return self.scale_low == self.scale_high
 
     @property
+    def freed(self) -> Model:
+        """With any scale, and any tilt unless the clouds lie in a plane."""
+        return Model(umeyama=self.umeyama, up=self.up if self.planar else None, planar=self.planar)
+
+    @property
     def parameters(self) -> int:
         """The degrees of freedom."""
         rotation = 3 if self.up is None else 1

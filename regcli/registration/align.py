@@ -85,6 +85,8 @@ def _on_surfaces(job: Job, faces: dict[str, Array]) -> Result | None:
     by_shape = replace(job.options, pairing="none")
     sampled = replace(job, source=source, target=target, options=by_shape)
     result = sampled.run()
+    if job.stages.tracing:
+        result = replace(result, mesh_samples=samples, sample_residuals=result.point_residuals)
     if "source" in samples:
         result = meshes.for_vertices(result, np.asarray(job.source), sampled)
     counts = {role: len(points) for role, points in samples.items()}

@@ -26,7 +26,6 @@ from regcli.registration.paired.consensus import Consensus, find_consensus, sear
 from regcli.registration.paired.fit import fit_rows
 from regcli.registration.paired.inliers import InlierSet
 from regcli.registration.paired.sample import Sample
-from regcli.registration.paired.verdict import Evidence
 
 if TYPE_CHECKING:
     from regcli.registration.unpaired.register import Comparison, Registration
@@ -53,7 +52,6 @@ _FAR_MORE_HITS = 1.5  # that a pose found by shape needs against rows that are e
 _PATCH_QUERIES = 256
 _PATCH_RADIUS = 0.15  # of the spread
 _PATCH_EXCESS = 2, 0.03  # over chance: a factor, and a share on top
-_PLAUSIBLE_SHAPES = 0.75, 0.3  # the least surface consistency and overlap
 _BEYOND_PATCHES = 80  # a significance that few patches between real scans reach
 
 
@@ -96,22 +94,23 @@ class Job:
         consensus, rows = self._on_rows(self._fit_if_paired)
         if rows is None:
             return self._shapes_first(consensus)
-        rows = self._confirmed(consensus, rows)
         sample, inliers = consensus.sample, consensus.verdict.inliers
         if not rows.ok:
             shapes = self._by_shape(self.start).result if share_rays(sample) else rows
             return shapes if shapes.ok else rows
-        if inliers is None or not maybe_two_sweeps(sample, inliers):
+        if inliers is None or not (
+            _needs_confirming(consensus) or maybe_two_sweeps(sample, inliers)
+        ):
             return rows
         compared = self._by_shape(self.start, rows.transform)
         if not _overrules_rows(compared, sample, inliers):
-            return rows
+            return _confirmed(consensus, rows, compared) if _needs_confirming(consensus) else rows
         if not compared.result.ok:
             finding = "share their rays, as two sweeps of one sensor do"
             return _after_rows(compared.result, finding, "if they are pairs, use --pairing rows")
         warning = (
-            "the rows agree roughly, as two sweeps of one sensor do, but the shapes fit better "
-            "at another pose, which was used; to settle it, give --pairing none or --pairing rows"
+            "the rows agree roughly, as two sweeps of one sensor do, but the shapes fit better at "
+            "another pose, which was used; to settle it, give --pairing none or --pairing rows"
         )
         return replace(compared.result, warnings=[*compared.result.warnings, warning])
 
@@ -141,7 +140,10 @@ class Job:
                     found = search_harder(found, backend, options, self.start, device.scans())
             return found, self._fit(device, backend, found, options)
 
-        return self._confirmed(*self._on_rows(work))
+        consensus, rows = self._on_rows(work)
+        if rows.ok and _needs_confirming(consensus):
+            return _confirmed(consensus, rows, self._by_shape(self.start, rows.transform))
+        return rows
 
     def _fit_if_paired(
         self, device: Device, backend: PairBackend
@@ -161,23 +163,11 @@ class Job:
         result = fit_rows(backend, found, options, self.start, self.stages, self.per_point)
         return replace(result, device=device.name)
 
-    def _confirmed(self, consensus: Consensus, rows: Result) -> Result:
-        """A fit to what may be a patch of wrong matches must also lay the surfaces together."""
-        inliers, evidence = consensus.verdict.inliers, consensus.verdict.evidence
-        if not (rows.ok and inliers and evidence and evidence.rough_minority):
-            return rows
-        if not patchy(consensus.sample, inliers):
-            return rows
-        shapes = self._by_shape(rows.transform, rows.transform)
-        figures = {key: shapes.result.evidence.get(key) for key in ("purity", "overlap")}
-        rows = replace(rows, evidence=rows.evidence | figures)
-        refusal = _unconfirmed(evidence, shapes.registration)
-        return rows.refused(refusal) if refusal else rows
-
     def _by_shape(self, start: Sim3 | None, by_rows: Sim3 | None = None) -> _Shapes:
         """`by_rows` is a fit of the rows, to be tried and compared."""
         from regcli.registration.unpaired import register as shapes
         from regcli.registration.unpaired.pyramid import Scan
+        from regcli.registration.unpaired.walls import as_walls
 
         options = self.resolved("none", start)
         low, high = _RIGID_ROWS
@@ -188,7 +178,8 @@ class Job:
             backend = device.scans()
             with self.stages("load", "loading the clouds"):
                 source, target = Scan(backend, self.source), Scan(backend, self.target)
-            found = shapes.register(source, target, start, options, self.stages, by_rows)
+                source, target, asked = as_walls(source, target, options)
+            found = shapes.register(source, target, start, asked, self.stages, by_rows)
             result = shapes.as_result(found, options, backend.name, device.name, self.per_point)
             if not (by_rows and found.fit):
                 return _Shapes(found, result)
@@ -256,24 +247,33 @@ def patchy(sample: Sample, inliers: InlierSet) -> bool:
     return bool(observed > share + factor * by_chance)
 
 
-def _unconfirmed(rows: Evidence, shapes: Registration) -> Refusal | None:
-    """`shapes` is what refining the rows' transform by shape came to."""
-    if not (shapes.refusal or shapes.warnings):
-        return None
-    consistency, overlap = _PLAUSIBLE_SHAPES
-    plausible = (
-        shapes.fit
-        and shapes.fit.contact.consistency >= consistency
-        and shapes.fit.contact.overlap >= overlap
+def _needs_confirming(consensus: Consensus) -> bool:
+    """Whether the agreeing rows may be only a patch of wrong matches."""
+    verdict = consensus.verdict
+    return bool(
+        verdict.inliers and verdict.rough_minority and patchy(consensus.sample, verdict.inliers)
     )
-    if plausible and not shapes.degenerate and rows.significance >= _BEYOND_PATCHES:
-        return None
-    return Refusal(
+
+
+def _confirmed(consensus: Consensus, rows: Result, shapes: _Shapes) -> Result:
+    """The fit of the rows, refused unless it is the best pose by shape too.
+
+    The shapes need not be sure of it where the rows are beyond what patches reach.
+    """
+    figures = {key: shapes.result.evidence.get(key) for key in ("purity", "overlap")}
+    rows = replace(rows, evidence=rows.evidence | figures)
+    evidence, compared = consensus.verdict.evidence, shapes.against_rows
+    assert evidence is not None
+    supported = shapes.result.ok or evidence.significance >= _BEYOND_PATCHES
+    if compared and compared.same_pose and supported and not shapes.registration.degenerate:
+        return rows
+    refusal = Refusal(
         "unconfirmed",
-        f"only {rows.agreeing / rows.sampled:.1%} of the pairs agree, as a patch of wrong matches "
-        "can, and the clouds' shapes do not confirm the fit",
+        f"only {evidence.agreeing / evidence.sampled:.1%} of the pairs agree, as a patch of wrong "
+        "matches can, and the clouds' shapes do not confirm the fit",
         "give more or better matches, or the whole clouds with --pairing none",
     )
+    return rows.refused(refusal)
 
 
 def _overrules_rows(shapes: _Shapes, sample: Sample, inliers: InlierSet) -> bool:

@@ -128,7 +128,9 @@ class Outputs:
     ) -> None:
         from regcli.report import content, page, plot
 
-        scene = content.Scene.of(source.points, target.points, transform, result.point_residuals)
+        drawn = {"source": source.points, "target": target.points} | result.mesh_samples
+        residuals = result.sample_residuals if result.mesh_samples else result.point_residuals
+        scene = content.Scene.of(drawn["source"], drawn["target"], transform, residuals)
         if self.report and self.page:
             with writing(self.report) as file:
                 file.write(page.render(result, scene))

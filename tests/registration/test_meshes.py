@@ -62,6 +62,7 @@ def test_a_mesh_onto_a_scan_keeps_its_vertices_in_the_outputs(tmp_path):
     files = {"aligned": tmp_path / "moved.npy", "report": tmp_path / "page.html"}
     result = regcli.align(mesh, scan, residuals=True, **files)
     assert error(result, truth, mesh.points) < 0.005
+    assert f"of {result.evidence['mesh_samples']['source']:,} source" in files["report"].read_text()
     moved = np.load(files["aligned"])
     np.testing.assert_allclose(moved, result.transform.apply(mesh.points))
     distances, _ = cKDTree(scan).query(moved)

@@ -86,6 +86,7 @@ class Correspondences:
         scales = np.clip(scales, model.scale_low, model.scale_high)
         rule = Compatibility(level.voxel, 0.0 if one_scale else _SCALE_SLACK)
         poses, votes = level.backend.propose(table, scales, rule, model)
+        poses = pose_rows.in_plane(poses, model)
         if mirrored:
             poses[:, level_axis:9:3] *= -1  # that column of the linear part
         return pose_rows.unstack(poses[_non_maximum_suppression(level.embed(poses), votes, count)])

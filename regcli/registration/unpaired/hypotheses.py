@@ -23,7 +23,7 @@ from regcli.registration.unpaired.correspondences import (
 from regcli.registration.unpaired.pyramid import COARSE_POINTS, Level, Scan
 from regcli.registration.unpaired.verdict import Evidence, Motion
 
-_SURE = 0.99  # a confidence that ends the search
+_SURE = 0.998  # a confidence that ends the search
 _FINER_POINTS = 9000
 _COARSER_VOXEL = 1.7  # times the first; its descriptors see three times the area
 _WIDE_VOXEL = 2.5  # times the first, for ICP from a start that is far off
@@ -33,13 +33,12 @@ _FIRST_PROPOSALS = 10
 _LATER_PROPOSALS = 24
 _MIRRORED_PROPOSALS = 3
 _RESCORED = 12  # of a level's hypotheses are measured at the other levels too
-_STIFFNESS_CHECKS = 4  # at most, for each ranking
 _OUT_OF_REACH = 4.0  # log-odds behind the best, where a hypothesis's stiffness no longer matters
 _SCALE_STEP = 1.3  # descriptors tolerate about half a step of error in the scale
 _SCALE_STEPS = 3  # each way
 _SCALE_BAND = 1.16  # a level serves the scales within this factor of its own
 _LATER_SCALE_BAND = 1.05
-# In the target's unit. Two sweeps whose median points are this near were taken from one place.
+# In the target's unit. Two sweeps whose mean points are this near were taken from one place.
 _SAME_SAMPLING = 0.25
 
 
@@ -93,7 +92,7 @@ class Search:
     @property
     def chances(self) -> Array:
         """That each of the ranked hypotheses is right."""
-        return verdict.chances(self.table, not self.model.holds_scale)[: len(self.ranked)]
+        return verdict.chances(self.table)[: len(self.ranked)]
 
     @property
     def sure(self) -> bool:
@@ -102,8 +101,7 @@ class Search:
     @property
     def fits(self) -> bool:
         """Whether the best hypothesis would probably be right if it had no rivals."""
-        free_scale = not self.model.holds_scale
-        return bool(self.ranked) and verdict.fits_alone(self.ranked[0].evidence, free_scale)
+        return bool(self.ranked) and verdict.fits_alone(self.ranked[0].evidence)
 
     def begin_at(self, start: Pose) -> None:
         """Makes the user's start the prior.
@@ -217,7 +215,7 @@ class Search:
         for the hypotheses that lead without it."""
         ranked = _best_distinct(hypotheses, verdict.HYPOTHESES)
         best = -np.inf
-        for one in ranked[:_STIFFNESS_CHECKS]:
+        for one in ranked:
             if verdict.log_odds(one.evidence) > best - _OUT_OF_REACH:
                 self.motions_of(one)
                 best = max(best, float(verdict.log_odds(one.evidence)))
@@ -239,7 +237,10 @@ def _stays(level: Level, as_given: Pose, refined: Pose) -> bool:
     """
     if level.distance(as_given, refined) >= SAME_POSE_VOXELS:
         return False
-    same_sampling = np.linalg.norm(refined.transform.translation) < _SAME_SAMPLING
+    # The means, because a median point jumps from one wall of a corridor to the other.
+    source_mean, target_mean = (scan.principal_axes[:3, 3] for scan in (level.source, level.target))
+    gap = np.linalg.norm(refined.transform.apply(source_mean) - target_mean)
+    same_sampling = gap < _SAME_SAMPLING
     return not (same_sampling and level.sweeps == 2)
 
 

@@ -43,7 +43,7 @@ def icp(
     The loss is `width` wide at first. `path` is given the first start and its pose after each
     step, at the cost of reading the poses after every step.
     """
-    poses = pose_rows.restarted(starts, width)
+    poses = pose_rows.restarted(pose_rows.in_plane(starts, settings.model), width)
     backend.begin(settings, poses)
     queued = backend.steps_per_readback
     if path is not None:
@@ -68,7 +68,7 @@ def default_settings(level: Level, model: Model) -> IcpSettings:
     low, high = (min(max(bound, model.scale_low), model.scale_high) for bound in bounds)
     return IcpSettings(
         *level.surfaces,
-        model=Model(low, high, model.umeyama, model.up),
+        model=replace(model, scale_low=low, scale_high=high),
         method=ICP_METHODS["gicp"],
         loss=LOSSES["tukey"],
         max_distance=layout.CELL_VOXELS * level.voxel,

@@ -35,10 +35,10 @@ _MOST_POINTS = 300_000  # of a large map at the voxel that a small scan asks for
 _PARALLEL_ROWS = 200_000  # from here, two clouds are worth downsampling side by side
 _CONTACT_POINTS = 2500  # of the smaller surface suffice to measure a contact
 _SIGHT_POINTS = 2000  # of a surface suffice to tell how much of it lies in free space
-# The origin is a viewpoint if the cloud hardly hides itself from there. Real scans hide about a
-# tenth of their surface, at the edges of objects, and maps over half.
-_MOST_HIDDEN = 0.3
-_LEAST_IN_VIEW = 0.3
+# The origin is a viewpoint if much of the cloud is in view from there, and less is hidden. Even a
+# real scan hides up to a third of itself, in the pixels at the edges of objects.
+_LEAST_IN_VIEW = 0.28
+_MOST_HIDDEN = 0.8  # of the points in view
 _FURTHEST_SENSOR = 30  # in the scan's unit; from there, the whole cloud is a few pixels
 # Downsampling moves an evenly sampled cloud's mean range by 3% at most, and a raw sweep's by more.
 _SWEEP_FADING = 1.07
@@ -137,9 +137,10 @@ class Scan:
         if surface.voxel not in self._sees_itself:
             stride = _sight_stride(surface)
             (counts,) = self.backend.sight(surface, self._image, _IDENTITY, stride, surface.voxel)
-            shares = counts * stride / max(len(surface), 1)
+            in_view = counts[layout.IN_VIEW]
             self._sees_itself[surface.voxel] = bool(
-                shares[layout.HIDDEN] < _MOST_HIDDEN and shares[layout.IN_VIEW] > _LEAST_IN_VIEW
+                in_view * stride > _LEAST_IN_VIEW * len(surface)
+                and counts[layout.HIDDEN] < _MOST_HIDDEN * in_view
             )
         return self._image if self._sees_itself[surface.voxel] else None
 

@@ -210,13 +210,16 @@ class Comparison(NamedTuple):
     misses: float  # the share of the overlap that the fit fails to hit
     other_misses: float
     distance: float  # between the two, as an RMS in the target's world
+    same_pose: bool  # whether they are one hypothesis to the search
 
 
 def compare(fit: Fit, other: Sim3) -> Comparison:
     level = fit.level
     poses = [fit.icp_end, to_local(other, level.source, level.target, Model())]
     distance = level.distance(*poses) * level.voxel * level.target.unit
-    return Comparison(*verdict.misses(*level.contacts(poses)), distance)
+    coarse = Level.of(level.source, level.target, level.scale, COARSE_POINTS)
+    same_pose = coarse.distance(*poses) < 2 * SAME_POSE_VOXELS
+    return Comparison(*verdict.misses(*level.contacts(poses)), distance, same_pose)
 
 
 def to_local(transform: Sim3, source: Scan, target: Scan, model: Model) -> Pose:
@@ -288,16 +291,15 @@ class _Pair:
             and chosen.level.contact(chosen.pose).same_outline
             and not chosen.level.sweeps
         )
-        standing = verdict.Standing(
+        ranking = verdict.Ranking(
             table=search.table,
             chosen=search.ranked.index(chosen),
             rival=search.ranked.index(rival) if rival else None,
             to_rival=self._gap(chosen.pose, rival.pose) if rival else None,
-            free_scale=not self.model.holds_scale,
             sliding=[] if start or by_outlines else degenerate,
             from_start=from_start,
         )
-        judged = verdict.judge(standing, self.options.min_confidence)
+        judged = verdict.judge(ranking, self.options.min_confidence)
         return _Choice(chosen, judged, degenerate, by_outlines, start)
 
     def alternatives(self, search: Search, chosen: Hypothesis) -> list[Alternative]:
@@ -311,8 +313,8 @@ class _Pair:
     def try_free_model(self, failed: Search) -> Refusal | None:
         """Says so if the clouds align at a tilt or a scale that the model forbids."""
         hints = [one.pose for one in failed.ranked[:1] if not one.mirrored]
-        tilted = replace(self.model, up=None)
-        scaled = Model(umeyama=self.model.umeyama)
+        tilted = replace(self.model, up=self.model.freed.up)
+        scaled = self.model.freed
         freer = [tilted] if failed.fits else [tilted, scaled]
         for model in [one for one in dict.fromkeys(freer) if one != self.model]:
             search = Search(self.source, self.target, model, failed.rng, self.stages)
@@ -390,7 +392,7 @@ class _Pair:
         with self.stages("verify", "checking the fit"):
             if not degeneracy.held_unknowns_pull(coarse, refined, self.model):
                 return None, warnings
-            free = Model(umeyama=self.model.umeyama) if rigid else replace(self.model, up=None)
+            free = self.model.freed if rigid else replace(self.model, up=self.model.freed.up)
             (freed,) = icp.refine_roughly(coarse, [refined], free, 25)
             better = verdict.clearly_better(coarse.contact(freed), fit.contact)
         forbidden = self._outside_model(freed, beside_a_fit=True) if better else None

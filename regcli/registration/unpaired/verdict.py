@@ -15,6 +15,7 @@ import numpy as np
 from regcli.core.arrays import Array
 from regcli.core.errors import Caveat, Refusal
 from regcli.core.procrustes import Model
+from regcli.core.result import percent
 from regcli.core.sim3 import Sim3
 
 
@@ -22,30 +23,29 @@ class Weights(NamedTuple):
     """In log-odds. `tools/fit_verdict.py` fits them."""
 
     # Of a hypothesis's own evidence.
-    votes: float = 5.57
-    hits: float = 0.4
-    overlap: float = -2.3  # a large overlap collects more votes by chance
-    consistency: float = 14.2
-    free_space: float = -11.6
-    stiffness: float = 0.85
-    mirrored: float = -3.0
-    prior: float = 3.0
-    prior_votes: float = 2.0  # a start vouches for its hits as descriptors would; in _VOTE_SCALEs
+    votes: float = 6.3
+    hits: float = -9.4  # a large overlap collects more votes by chance
+    conflicts: float = -4.1
+    free_space: float = -14.0
+    stiffness: float = 0.9
+    mirrored: float = -3.2
+    prior: float = 3.4
+    prior_votes: float = 0.57  # a start vouches for its hits as descriptors would; in _VOTE_SCALEs
     # Of "none of these". The also-rans show what wrong poses achieve on this very pair.
-    none: float = 7.8
-    none_with_view: float = -2.83
-    none_with_free_scale: float = 1.0
-    also_ran_votes: float = 1.9
-    also_ran_consistency: float = 6.9
-    also_ran_free_space: float = -6.4
+    none: float = 3.0
+    none_with_view: float = -3.2
+    also_ran_votes: float = 3.0
+    also_ran_consistency: float = 5.7
 
 
 WEIGHTS = Weights()
 HYPOTHESES = 8  # that compete
 _ALSO_RANS = slice(2, 7)
 _VOTE_SCALE = 150  # votes beyond this say little more, or the most overlap would always win
+_STRAY_CONFLICTS = 0.05  # a share that noise and edges give, so that fewer say little more
 _STIFF = 10  # more stiffness than this says nothing more
 _SLIDING_CHANCE = 0.1  # that a pose is right along a motion that nothing constrains
+_CLOSE_RIVAL = 0.1  # of the chosen pose's chance; only the wording of a refusal depends on it
 
 FEWEST_POINTS = 30
 _COLLINEAR = 1e-4  # a cloud's second extent, as a share of its first
@@ -114,9 +114,8 @@ def log_odds(evidence: Evidence, weights: Weights = WEIGHTS) -> Any:
     softness = np.log(np.minimum(np.maximum(evidence.stiffness, 0.1), _STIFF) / _STIFF)
     return (
         weights.votes * _saturated(evidence.votes + vouched)
-        + weights.hits * np.log(evidence.hits + 0.01)
-        + weights.overlap * np.log(evidence.overlap + 0.01)
-        + weights.consistency * evidence.consistency
+        + weights.hits * evidence.hits
+        + weights.conflicts * np.log(1 + _STRAY_CONFLICTS - evidence.consistency)
         + weights.free_space * evidence.free_space
         + weights.stiffness * softness * (1 - evidence.prior)
         + weights.prior * evidence.prior
@@ -124,18 +123,16 @@ def log_odds(evidence: Evidence, weights: Weights = WEIGHTS) -> Any:
     )
 
 
-def chances(table: Array, free_scale: Any, weights: Weights = WEIGHTS) -> Array:
+def chances(table: Array, weights: Weights = WEIGHTS) -> Array:
     """That each hypothesis in (..., HYPOTHESES, evidence) is right. The rest is "none of these"."""
     evidence = Evidence(*np.moveaxis(table, -1, 0))
     also_rans = (
         weights.also_ran_votes * _saturated(evidence.votes)
         + weights.also_ran_consistency * evidence.consistency
-        + weights.also_ran_free_space * evidence.free_space
     )
     none = (
         weights.none
         + weights.none_with_view * evidence.has_view[..., 0]
-        + weights.none_with_free_scale * free_scale
         + also_rans[..., _ALSO_RANS].mean(axis=-1)
     )
     odds = np.exp(log_odds(evidence, weights) - none[..., None])
@@ -185,14 +182,13 @@ class Gap(NamedTuple):
         return f"{self.degrees:.0f} degrees and {self.distance:.3g}"
 
 
-class Standing(NamedTuple):
+class Ranking(NamedTuple):
     """Where the chosen hypothesis stands once the search has ended."""
 
     table: Array
     chosen: int
     rival: int | None  # the best other proper pose
     to_rival: Gap | None
-    free_scale: bool
     sliding: Sequence[Motion]  # degenerate motions that neither a start nor the outlines settle
     from_start: bool  # whether it was chosen because the user's start leads to it
 
@@ -202,47 +198,46 @@ class Verdict(NamedTuple):
     refusal: Refusal | None = None
 
 
-def judge(standing: Standing, min_confidence: float) -> Verdict:
-    all_chances = chances(standing.table, standing.free_scale)
-    confidence = float(all_chances[standing.chosen])
-    if standing.sliding:
+def judge(ranking: Ranking, min_confidence: float) -> Verdict:
+    all_chances = chances(ranking.table)
+    confidence = float(all_chances[ranking.chosen])
+    if ranking.sliding:
         confidence *= _SLIDING_CHANCE
     if confidence >= min_confidence:
         return Verdict(confidence)
-    return Verdict(confidence, _explain(standing, all_chances, confidence, min_confidence))
+    return Verdict(confidence, _explain(ranking, all_chances, confidence, min_confidence))
 
 
 def _explain(
-    standing: Standing, all_chances: Array, confidence: float, min_confidence: float
+    ranking: Ranking, all_chances: Array, confidence: float, min_confidence: float
 ) -> Refusal:
     """The likeliest reason for the doubt, and what would settle it."""
-    table, chosen, rival = standing.table, standing.chosen, standing.rival
+    table, chosen, rival = ranking.table, ranking.chosen, ranking.rival
     own = Evidence(*table[chosen])
     if all_chances @ Evidence(*table.T).mirrored > 0.5:
         cause = "one cloud is mirrored: a reflection fits and no rotation does"
         return Refusal("mirrored", cause, "one of them is left-handed, so negate one of its axes")
-    if standing.from_start:
+    if ranking.from_start:
         if rival is not None and all_chances[rival] > 0.5:
-            cause = (
-                f"the start leads to a poor fit, and a pose {standing.to_rival} away fits better"
-            )
+            cause = f"the start leads to a poor fit, and a pose {ranking.to_rival} away fits better"
             return Refusal("bad_start", cause, "use --init auto")
         if confidence < 0.5:
             cause = f"the start leads to no fit: {_describe(own)}"
             return Refusal("bad_start", cause, "check it, or use --init auto")
-    if standing.sliding and fits_alone(own._replace(prior=1.0), standing.free_scale):
+    if ranking.sliding and fits_alone(own._replace(prior=1.0)):
         cause = (
             "the scene is ambiguous: the surfaces slide along each other, as "
-            f"{describe_degeneracy(standing.sliding)}"
+            f"{describe_degeneracy(ranking.sliding)}"
         )
         return Refusal("degenerate", cause, _GIVE_A_START)
-    if rival is not None and fits_alone(Evidence(*table[rival]), standing.free_scale):
-        cause = f"the scene is ambiguous: two poses {standing.to_rival} apart fit about as well"
+    close = rival is not None and all_chances[rival] > _CLOSE_RIVAL * all_chances[chosen]
+    if close and fits_alone(Evidence(*table[rival])):
+        cause = f"the scene is ambiguous: two poses {ranking.to_rival} apart fit about as well"
         return Refusal("ambiguous", cause, _GIVE_A_START)
     if confidence >= 0.5:
         return Refusal(
             "low_confidence",
-            f"the best pose is right with a chance of {np.floor(100 * confidence):.0f}%, and "
+            f"the best pose is right with a chance of {percent(confidence)}, and "
             f"{100 * min_confidence:g}% is needed: {_describe(own)}",
             f"look at it with --report FILE.html, {_GIVE_A_START}, or lower --min-confidence",
         )
@@ -254,9 +249,9 @@ def _explain(
     )
 
 
-def fits_alone(evidence: Evidence, free_scale: bool) -> bool:
+def fits_alone(evidence: Evidence) -> bool:
     """Whether the hypothesis would probably be right if it had no rivals."""
-    return bool(chances(table_of([evidence]), free_scale)[0] > 0.5)
+    return bool(chances(table_of([evidence]))[0] > 0.5)
 
 
 def _describe(evidence: Evidence) -> str:

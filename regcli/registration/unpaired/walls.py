@@ -6,11 +6,14 @@ need not know of outlines, while the residuals and the fitness stay those of the
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from regcli.backends.unpaired.base import RangeImage
+from regcli.core.arrays import lengths
 from regcli.core.options import Options
 from regcli.core.procrustes import Model
 from regcli.registration.outlines import find_outline
@@ -18,6 +21,7 @@ from regcli.registration.unpaired.pyramid import Scan
 
 # A wall's height in voxels. Being the same at every voxel size, it says nothing about the scale.
 _LAYERS = 13
+_SLOPES = np.tan(np.radians(np.arange(-60, 61, 1.5)))  # a ray or more to a range image's pixel
 
 
 class Walls(Scan):
@@ -33,6 +37,16 @@ class Walls(Scan):
 
     def count_at(self, voxel: float) -> float:
         return _LAYERS * self._outline.count_at(voxel)
+
+    @functools.cached_property
+    def _image(self) -> RangeImage | None:
+        """Of endless walls, so that a 2D ray clears the space above and below it too."""
+        if self._outline._image is None:
+            return None
+        ranges = lengths(np.delete(self.sample - self.sensor, self._up, axis=1))
+        returns = np.repeat(self.sample[None], len(_SLOPES), axis=0)
+        returns[:, :, self._up] = self.sensor[self._up] + np.outer(_SLOPES, ranges)
+        return self.backend.render(self.backend.put(returns.reshape(-1, 3)), 1, self.sensor)
 
     def _downsampled(self, voxel: float) -> Any:
         curve = self.backend.host(self._outline._downsampled(voxel))
