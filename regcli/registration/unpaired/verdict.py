@@ -23,19 +23,19 @@ class Weights(NamedTuple):
     """In log-odds. `tools/fit_verdict.py` fits them."""
 
     # Of a hypothesis's own evidence.
-    votes: float = 6.28
-    hits: float = -9.36  # a large overlap collects more votes by chance
-    conflicts: float = -4.19
-    free_space: float = -13.84
-    stiffness: float = 0.94
-    mirrored: float = -3.27
-    prior: float = 3.84
-    prior_votes: float = 0.48  # a start vouches for its hits as descriptors would; in _VOTE_SCALEs
+    votes: float = 5.84
+    hits: float = -8.87  # a large overlap collects more votes by chance
+    conflicts: float = -4.38
+    free_space: float = -11.39
+    stiffness: float = 1.03
+    mirrored: float = -3.08
+    prior: float = 4.63
+    prior_votes: float = 0.30  # a start vouches for its hits as descriptors would; in _VOTE_SCALEs
     # Of "none of these". The also-rans show what wrong poses achieve on this very pair.
-    none: float = -3.41
-    none_with_view: float = -3.20
-    also_ran_votes: float = 3.10
-    also_ran_consistency: float = 6.45
+    none: float = -2.56
+    none_with_view: float = -3.08
+    also_ran_votes: float = 2.85
+    also_ran_consistency: float = 6.21
 
 
 WEIGHTS = Weights()
