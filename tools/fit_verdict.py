@@ -41,9 +41,18 @@ from regcli.registration.unpaired.register import to_local
 # A pose's error is the RMS by which it misplaces the source, over the source's radius. Between
 # these two, the references are too rough to tell.
 RIGHT, GROSS = 0.15, 0.4
+# The weight of a trial that has no answer, which sets how often such pairs are expected.
+NO_ANSWER = 0.5
 SEEDS = 32  # of each simulated scene
 # Each pair is tried as it is, and one pair in so many in each of these ways too.
-VARIANTS = {"scaled": 5, "good start": 7, "bad start": 11, "mirrored": 13, "cluttered": 29}
+VARIANTS = {
+    "scaled": 5,
+    "good start": 7,
+    "bad start": 11,
+    "mirrored": 13,
+    "cluttered": 29,
+    "cluttered start": 23,
+}
 # A corridor without a start is refused for its degeneracy, whatever the weights.
 SIMULATED = {
     "room": ("plain", "scaled", "mirrored", "good start"),
@@ -153,9 +162,10 @@ def spoiled(trial, rng):
     source, target, truth = clouds_of(trial)
     if trial.variant == "mirrored":
         source, truth = source * (-1, 1, 1), None
-    if trial.variant == "cluttered":
+    if trial.variant.startswith("cluttered"):
+        share = rng.uniform(0.05, 1)
         source, target = (
-            np.vstack([p, rng.uniform(p.min(axis=0), p.max(axis=0), (len(p) // 2, 3))])
+            np.vstack([p, rng.uniform(p.min(axis=0), p.max(axis=0), (int(share * len(p)), 3))])
             for p in (source, target)
         )
     # A cloud keeps its sensor at the origin (0), gets a false one nearby (1), or loses it (100).
@@ -169,7 +179,10 @@ def spoiled(trial, rng):
     if truth:
         truth = target_move @ truth @ source_move.inverse()
     start = None
-    if trial.variant.endswith("start"):
+    if trial.variant == "cluttered start":  # lays the boxes of clutter on each other
+        turn = target_move.rotation @ source_move.rotation.T
+        start = Sim3.through(1.0, turn, source.mean(axis=0), target.mean(axis=0))
+    elif trial.variant.endswith("start"):
         spread = 0.04 if trial.variant == "good start" else rng.uniform(0.15, 0.6)
         centre = np.median(source, axis=0)
         shifted = centre + rng.normal(0, spread, 3) * radius_of(source)
@@ -251,6 +264,7 @@ def reranked(rows, weights):
 
 def fitted(rows, weights):
     """Maximum likelihood. Where no hypothesis is right, a near miss counts as one."""
+    importance = rows["weight"] * np.where(rows["answer"], 1, NO_ANSWER)
     for _ in range(2):
         rows = reranked(rows, weights)
         true = rows["errors"] <= RIGHT
@@ -263,7 +277,7 @@ def fitted(rows, weights):
         def loss(values, rows=rows, true=true, none=none):
             chances = verdict.chances(rows["table"], verdict.Weights(*values))
             likelihood = (chances * true).sum(axis=1) + none * (1 - chances.sum(axis=1))
-            return -rows["weight"] @ np.log(likelihood + 1e-6) + 0.01 * values @ values
+            return -importance @ np.log(likelihood + 1e-6) + 0.01 * values @ values
 
         weights = verdict.Weights(*minimize(loss, weights, method="BFGS", tol=0.1).x)
     return weights

@@ -65,6 +65,9 @@ GRID_REACH = 3  # within this many cells of a query, no two runs overlap
 CELL_VOXELS = 3  # a downsampled cloud's cell size, which is the max distance of normals and ICP
 NEIGHBOURS = 16  # that a normal is fitted to
 FEWEST_NEIGHBOURS = 9  # for a normal; a lone LiDAR ring has fewer within the max distance
+# A point is on a surface if the least eigenvalue is under this share of its neighbours' variance.
+# Foliage and clutter have about 0.2, and the edge between two walls about 0.1.
+SURFACE_VARIATION = 0.12
 
 # ---- Descriptors, correspondences and hypotheses ----
 
@@ -94,6 +97,7 @@ POSE = 16
 
 # Surface consistency: counts of the moved source points, by their place relative to the nearest
 # target point. Distances are in voxels.
+# Only points that are on a surface can be hits or conflicts.
 COVERED = 0  # within 1 of that point's normal line
 HITS = 1  # covered, within HIT_HEIGHT of its tangent plane, and with normals within HIT_COSINE
 CONFLICTS = 2  # covered, but more than 1 from that plane
@@ -139,6 +143,7 @@ CUBE_PIXELS = 6 * CUBE_SIDE * CUBE_SIDE
 # nearer. It is SEEN_THROUGH, and so lies in free space, if that return is further, and HIDDEN if it
 # is nearer. Both also need the return to be off the point's tangent plane, because the range varies
 # greatly within a pixel where the ground is seen at a grazing angle. The margins are in voxels.
+# Only points that are on a surface can be seen through or hidden.
 IN_VIEW, SEEN_THROUGH, HIDDEN, SIGHT = range(4)
 RANGE_MARGIN = 2.0
 PLANE_MARGIN = 1.5

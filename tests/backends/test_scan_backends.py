@@ -152,7 +152,7 @@ def test_a_normal_is_the_axis_of_least_variance_and_a_line_has_none(backend):
     points = np.vstack([patch(0, 100), line, [[5, 5, 5]]]).astype("f4")
     grid = backend.grid(backend.put(points), 0.08)
     neighbours = backend.neighbours(grid, 0.08)
-    normals = backend.host(backend.normals(grid, neighbours))
+    normals = backend.host(backend.normals(grid, neighbours)[0])
     ordered = backend.host(grid.points)
     for point, rows, normal in zip(ordered, backend.host(neighbours), normals, strict=True):
         if point[0] > 0.9 or (rows >= 0).sum() < layout.FEWEST_NEIGHBOURS:
@@ -235,6 +235,15 @@ def test_contact_tells_hits_from_conflicts(backend):
     np.testing.assert_allclose(sums, CPU.contact(*surfaces(CPU), poses, 2), atol=1e-3)
     assert on[layout.HITS] > 0.8 * on[layout.COVERED] > 30 and on[layout.CONFLICTS] == 0
     assert above[layout.CONFLICTS] > 0.8 * above[layout.COVERED] > 20 and not away.any()
+
+
+def test_points_that_fill_a_volume_are_on_no_surface(backend):
+    volume = np.random.default_rng(0).uniform(0, 8 * VOXEL, (900, 3))
+    shares = []
+    for cloud in (patch(0), volume.astype("f4")):
+        surface = backend.surface(backend.put(CPU.voxel_downsample(cloud, VOXEL)), VOXEL)
+        shares.append(backend.host(surface.on_surface).mean())
+    assert shares[0] > 0.95 and shares[1] < 0.15
 
 
 @pytest.mark.parametrize("axis", range(3))

@@ -47,7 +47,9 @@ def launch_every_kernel(device, monkeypatch):
     points, _ = scans.load(source[:4], np.zeros(3), 1.0)
     scans.occupancy(points, 1, 0.1)
     surface = scans.surface(scans.voxel_downsample(points, 0.1), 20.0)
-    surface = Surface(surface.grid, surface.normals, 20.0, *scans.describe(surface))
+    surface = Surface(
+        surface.grid, surface.normals, 20.0, surface.on_surface, *scans.describe(surface)
+    )
     (table,) = scans.correspondences(surface, surface, Order(0, 8, 1, 0))
     scans.propose(table, np.ones(1), Compatibility(0.1), Model())
     scans.contact(surface, surface, identity, 1)

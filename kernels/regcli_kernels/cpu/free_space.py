@@ -50,6 +50,7 @@ def render(points: Array, stride: int, sensor: Array, squares: Array, nearest: A
 def sight(
     points: Array,
     normals: Array,
+    on_surface: Array,
     stride: int,
     pose: Array,
     returns: Array,
@@ -73,7 +74,7 @@ def sight(
         normal = rotate(pose, row(normals, taken * stride))
         # How far the return lies beyond the point: along the ray, and across its tangent plane.
         further = np.sqrt(dot(measured, measured)) - np.sqrt(dot(ray, ray))
-        across = dot(sub(measured, ray), normal)
+        across = on_surface[taken * stride] * dot(sub(measured, ray), normal)
         beyond = across if dot(ray, normal) > 0 else -across
         counts[layout.IN_VIEW] += further >= -range_margin
         counts[layout.SEEN_THROUGH] += (further > range_margin) & (beyond > plane_margin)

@@ -164,6 +164,7 @@ def inliers(table: Array, poses: Array, radius: float, masks: Array, counts: Arr
 def consistency(
     points: Array,
     normals: Array,
+    on_surface: Array,
     stride: int,
     pose: Array,
     target_normals: Array,
@@ -189,5 +190,5 @@ def consistency(
             hit = max(1 - from_plane / layout.HIT_HEIGHT**2, 0.0) if parallel else 0.0
             conflict = 1.0 if from_plane > 1 else 0.0
             sums[layout.COVERED] += 1
-            sums[layout.HITS] += hit
-            sums[layout.CONFLICTS] += conflict
+            sums[layout.HITS] += on_surface[i] * hit
+            sums[layout.CONFLICTS] += on_surface[i] * conflict

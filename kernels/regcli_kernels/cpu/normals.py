@@ -10,8 +10,8 @@ from regcli_kernels.runtime.cpu_loop import helper, loop
 
 
 @helper
-def _least_eigenvector(a: Vec, b: Vec, c: Vec) -> Vec:
-    """Of a covariance with these rows and trace 1. Zero if the least eigenvalue is not single."""
+def _least_eigenvector(a: Vec, b: Vec, c: Vec) -> tuple[Vec, float]:
+    """Of a covariance with these rows and trace 1, with its eigenvalue; zero if not single."""
     minors = a[0] * b[1] + a[0] * c[2] + b[1] * c[2] - a[1] * a[1] - a[2] * a[2] - b[2] * b[2]
     determinant = dot(a, cross(b, c))
     # From zero, Newton's method climbs to the least root of the characteristic polynomial.
@@ -31,12 +31,12 @@ def _least_eigenvector(a: Vec, b: Vec, c: Vec) -> Vec:
     best = second if dot(second, second) > dot(best, best) else best
     best = third if dot(third, third) > dot(best, best) else best
     if dot(best, best) > 1e-10:
-        return times(best, 1 / np.sqrt(dot(best, best)))
-    return 0.0, 0.0, 0.0
+        return times(best, 1 / np.sqrt(dot(best, best))), least
+    return (0.0, 0.0, 0.0), least
 
 
 @loop
-def fit(points: Array, neighbours: Array, out: Array) -> None:
+def fit(points: Array, neighbours: Array, out: Array, on_surface: Array) -> None:
     """Normals of either sign; zero where a row's neighbours are too few or lie on a line."""
     for i in range(len(neighbours)):
         centre = row(points, neighbours[i, 0])
@@ -57,5 +57,8 @@ def fit(points: Array, neighbours: Array, out: Array) -> None:
         c = add_times(c, total, minus_mean[2])
         enough = count >= layout.FEWEST_NEIGHBOURS
         per_trace = 1 / max(a[0] + b[1] + c[2], 1e-60) if enough else 0.0
-        normal = _least_eigenvector(times(a, per_trace), times(b, per_trace), times(c, per_trace))
+        normal, variation = _least_eigenvector(
+            times(a, per_trace), times(b, per_trace), times(c, per_trace)
+        )
         out[i, 0], out[i, 1], out[i, 2] = normal
+        on_surface[i] = variation < layout.SURFACE_VARIATION

@@ -58,6 +58,7 @@ def render_kernel(
 def sight_kernel(
     points_ptr: tl.tensor,
     normals_ptr: tl.tensor,
+    on_surface_ptr: tl.tensor,
     count: tl.tensor,
     stride: tl.tensor,
     poses_ptr: tl.tensor,
@@ -91,7 +92,8 @@ def sight_kernel(
         measured = sub(load_rows(returns_ptr, entry & INT32_MAX, found), sensor)
         # How far the return lies beyond the point: along the ray, and across its tangent plane.
         further = tl.sqrt(dot(measured, measured)) - tl.sqrt(dot(ray, ray))
-        across = dot(sub(measured, ray), normal)
+        on_surface = tl.load(on_surface_ptr + rows, found, other=0.0)
+        across = on_surface * dot(sub(measured, ray), normal)
         beyond = tl.where(dot(ray, normal) > 0, across, -across)
         in_view += (found & (further >= -range_margin)).to(tl.int32)
         seen_through += (found & (further > range_margin) & (beyond > plane_margin)).to(tl.int32)

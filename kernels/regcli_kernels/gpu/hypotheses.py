@@ -200,6 +200,7 @@ def consistency_kernel(
     poses_ptr: tl.tensor,
     parts: tl.tensor,
     voxel: tl.tensor,
+    on_surface_ptr: tl.tensor,
     partials_ptr: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
@@ -227,6 +228,7 @@ def consistency_kernel(
     near: tl.constexpr = layout.HIT_HEIGHT * layout.HIT_HEIGHT
     hit = tl.where(parallel, covered * tl.maximum(1.0 - from_plane / near, 0.0), 0.0)
     conflict = tl.where(from_plane > 1, covered, 0.0)
-    sums = covered, hit, conflict
+    on_surface = tl.load(on_surface_ptr + rows, rows < count, other=0.0)
+    sums = covered, on_surface * hit, on_surface * conflict
     for k in tl.static_range(tl.constexpr(layout.CONTACT)):
         tl.store(partials_ptr + tl.program_id(0) * layout.CONTACT + k, tl.sum(sums[k]))

@@ -24,8 +24,8 @@ from regcli_kernels.gpu.vec3 import (
 
 
 @triton.jit
-def _least_eigenvector(covariance: Mat) -> Vec:
-    """Of a covariance with trace 1. Zero if the least eigenvalue is not a single one."""
+def _least_eigenvector(covariance: Mat) -> tuple[Vec, tl.tensor]:
+    """Of a covariance with trace 1, with its eigenvalue; zero if that is not a single one."""
     a, b, c = covariance
     minors = a[0] * b[1] + a[0] * c[2] + b[1] * c[2] - a[1] * a[1] - a[2] * a[2] - b[2] * b[2]
     determinant = dot(a, cross(b, c))
@@ -42,7 +42,7 @@ def _least_eigenvector(covariance: Mat) -> Vec:
     best, second, third = cross(a, b), cross(a, c), cross(b, c)
     best = select(dot(second, second) > dot(best, best), second, best)
     best = select(dot(third, third) > dot(best, best), third, best)
-    return keep(dot(best, best) > 1e-10, times(best, tl.rsqrt(dot(best, best))))
+    return keep(dot(best, best) > 1e-10, times(best, tl.rsqrt(dot(best, best)))), least
 
 
 @triton.jit
@@ -51,6 +51,7 @@ def fit_kernel(
     neighbours_ptr: tl.tensor,
     count: tl.tensor,
     out_ptr: tl.tensor,
+    on_surface_ptr: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
     """Normals of either sign; zero where the neighbours are too few or lie on a line."""
@@ -73,4 +74,7 @@ def fit_kernel(
     enough = found >= layout.FEWEST_NEIGHBOURS
     trace = scatter[0][0] + scatter[1][1] + scatter[2][2]
     per_trace = tl.where(enough, 1.0 / tl.maximum(trace, 1e-36), 0.0)
-    store_rows(out_ptr, rows, _least_eigenvector(times33(scatter, per_trace)), rows < count)
+    normal, variation = _least_eigenvector(times33(scatter, per_trace))
+    store_rows(out_ptr, rows, normal, rows < count)
+    on_surface = (variation < layout.SURFACE_VARIATION).to(tl.float32)
+    tl.store(on_surface_ptr + rows, on_surface, rows < count)

@@ -54,6 +54,7 @@ class Surface:
     grid: Grid
     normals: Any
     voxel: float
+    on_surface: Any = None  # 1 or 0 for each point; see `layout.SURFACE_VARIATION`
     descriptors: Any = None
     nonplanarity: Any = None
 
@@ -139,7 +140,8 @@ class ScanBackend(ABC):
         """The grid and normals of points that are already downsampled."""
         cell = layout.CELL_VOXELS * voxel
         grid = self.grid(points, cell)
-        return Surface(grid, self.normals(grid, self.neighbours(grid, cell)), voxel)
+        normals, on_surface = self.normals(grid, self.neighbours(grid, cell))
+        return Surface(grid, normals, voxel, on_surface)
 
     def side_by_side(
         self, first: Callable[[], Surface], second: Callable[[], Surface]
@@ -182,8 +184,11 @@ class ScanBackend(ABC):
         """The rows of each grid point's `layout.NEIGHBOURS` nearest within `radius`, then -1."""
 
     @abstractmethod
-    def normals(self, grid: Grid, neighbours: Any) -> Any:
-        """Of either sign; zeros where the neighbours are too few or lie on a line."""
+    def normals(self, grid: Grid, neighbours: Any) -> tuple[Any, Any]:
+        """Normals of either sign, and `Surface.on_surface`.
+
+        A normal is zero where the neighbours are too few or lie on a line.
+        """
 
     @abstractmethod
     def describe(self, surface: Surface) -> tuple[Any, Any]:

@@ -134,14 +134,15 @@ class NumbaScans(ScanBackend):
         _in_blocks(search, len(out), 4096)
         return out
 
-    def normals(self, cloud: Grid, neighbours: Array) -> Array:
+    def normals(self, cloud: Grid, neighbours: Array) -> tuple[Array, Array]:
         out = np.empty_like(cloud.points)
+        on_surface = np.empty(len(out), np.float32)
 
         def fit(rows: slice) -> None:
-            normals.fit(cloud.points, neighbours[rows], out[rows])
+            normals.fit(cloud.points, neighbours[rows], out[rows], on_surface[rows])
 
         _in_blocks(fit, len(out), 2048)
-        return out
+        return out, on_surface
 
     def describe(self, surface: Surface) -> tuple[Array, Array]:
         out = np.empty((len(surface), layout.DESCRIPTOR), np.float32)
@@ -219,6 +220,7 @@ class NumbaScans(ScanBackend):
             hypotheses.consistency(
                 source.grid.points,
                 source.normals,
+                source.on_surface,
                 stride,
                 pose,
                 target.normals,
@@ -240,8 +242,9 @@ class NumbaScans(ScanBackend):
         self, surface: Surface, image: RangeImage, poses: Array, stride: int, voxel: float
     ) -> Array:
         counts = np.zeros((len(poses), layout.SIGHT), np.int32)
+        moving = surface.grid.points, surface.normals, surface.on_surface
         for pose, own in zip(poses, counts, strict=True):
-            free_space.sight(surface.grid.points, surface.normals, stride, pose, *image, voxel, own)
+            free_space.sight(*moving, stride, pose, *image, voxel, own)
         return counts
 
     def begin(self, settings: IcpSettings, poses: Array) -> None:

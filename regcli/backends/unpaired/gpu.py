@@ -124,10 +124,11 @@ class TritonScans(ScanBackend):
         self._one_warp("grid.neighbours", ceil_div(count, _QUERIES), *arguments)
         return out
 
-    def normals(self, grid: Grid, neighbours: DeviceArray) -> DeviceArray:
+    def normals(self, grid: Grid, neighbours: DeviceArray) -> tuple[DeviceArray, DeviceArray]:
         out = self._device.empty(grid.points.shape, np.float32)
-        self._per_row("normals.fit", len(out), grid.points, neighbours, len(out), out)
-        return out
+        on_surface = self._device.empty(len(out), np.float32)
+        self._per_row("normals.fit", len(out), grid.points, neighbours, len(out), out, on_surface)
+        return out, on_surface
 
     def describe(self, surface: Surface) -> tuple[DeviceArray, DeviceArray]:
         out = self._device.empty((len(surface), layout.DESCRIPTOR), np.float16)
@@ -207,6 +208,7 @@ class TritonScans(ScanBackend):
             device.upload(poses),
             parts,
             np.float32(target.voxel),
+            source.on_surface,
             partials,
         )
         return np.ones(parts) @ device.download(partials)  # their sum, in float64
@@ -223,9 +225,10 @@ class TritonScans(ScanBackend):
     ) -> Array:
         device = self._device
         counts = device.empty((len(poses), layout.SIGHT), np.int32)
-        moving = surface.grid.points, surface.normals, len(surface), stride, device.upload(poses)
+        moving = surface.grid.points, surface.normals, surface.on_surface, len(surface), stride
         seeing = image.points, *image.sensor, image.pixels, np.float32(voxel)
-        device.launch("free_space.sight", len(poses), *moving, *seeing, counts, warps=8, BLOCK=512)
+        arguments = *moving, device.upload(poses), *seeing, counts
+        device.launch("free_space.sight", len(poses), *arguments, warps=8, BLOCK=512)
         return device.download(counts)
 
     def begin(self, settings: IcpSettings, poses: Array) -> None:

@@ -91,6 +91,12 @@ def refine_roughly(level: Level, starts: Sequence[Pose], model: Model, steps: in
     return pose_rows.unstack(rows)
 
 
+def refine(level: Level, start: Pose, model: Model) -> Pose:
+    """To convergence at one level, from a pose that may be some voxels off."""
+    (rough,) = refine_roughly(level, [start], model, 25)
+    return _run(level, default_settings(level, model), rough, level.voxel, 15, None)
+
+
 def finest_level(coarse: Level, options: Options) -> Level:
     """As `--voxel` says; or as fine as the clouds still look like surfaces, within a budget."""
     if not isinstance(options.voxel, str):

@@ -43,7 +43,7 @@ class Policy(NamedTuple):
     start_flag: str | None = None
     # Take a better pose than the start's, as a predicted start may have drifted.
     may_drop_start: bool = False
-    # Other evidence predicts the start, so one level of search suffices to check it.
+    # Other evidence predicts the start, so only a promising rival prolongs the search.
     confirming: bool = False
 
 
@@ -264,8 +264,8 @@ class _Pair:
         if not search.ranked or (search.sure and search.ranked[0].evidence.plainly_right):
             return search
         for _ in search.steps():
-            confirmed = self.policy.confirming and search.ranked[0].has_prior
-            if search.sure or confirmed:
+            promising_rival = search.fits and not search.ranked[0].has_prior
+            if search.sure or (self.policy.confirming and not promising_rival):
                 break
         return search
 
@@ -324,9 +324,11 @@ class _Pair:
                 continue
             # Poses that differ by a symmetry of the scene mostly share their tilt.
             found = search.sure if model is scaled else search.fits
-            forbidden = self._outside_model(best.pose, beside_a_fit=False) if found else None
-            if forbidden:
-                return verdict.wrong_model(forbidden)
+            if found:
+                pose = icp.refine(replace(best.level, scale=best.pose.scale), best.pose, model)
+                forbidden = self._outside_model(pose, beside_a_fit=False)
+                if forbidden:
+                    return verdict.wrong_model(forbidden)
         return None
 
     def _outside_model(self, pose: Pose, beside_a_fit: bool) -> Caveat | None:
@@ -393,7 +395,7 @@ class _Pair:
             if not degeneracy.held_unknowns_pull(coarse, refined, self.model):
                 return None, warnings
             free = self.model.freed if rigid else replace(self.model, up=self.model.freed.up)
-            (freed,) = icp.refine_roughly(coarse, [refined], free, 25)
+            freed = icp.refine(coarse, refined, free)
             better = verdict.clearly_better(coarse.contact(freed), fit.contact)
         forbidden = self._outside_model(freed, beside_a_fit=True) if better else None
         if forbidden is None:

@@ -26,6 +26,7 @@ class Weights(NamedTuple):
     votes: float = 5.84
     hits: float = -8.87  # a large overlap collects more votes by chance
     conflicts: float = -4.38
+    on_surface: float = 4.0
     free_space: float = -11.39
     stiffness: float = 1.03
     mirrored: float = -3.08
@@ -43,6 +44,7 @@ HYPOTHESES = 8  # that compete
 _ALSO_RANS = slice(2, 7)
 _VOTE_SCALE = 150  # votes beyond this say little more, or the most overlap would always win
 _STRAY_CONFLICTS = 0.05  # a share that noise and edges give, so that fewer say little more
+_SURFACE_HITS = 0.35  # of the overlap; with fewer hits, much of it lies on no surface
 _STIFF = 10  # more stiffness than this says nothing more
 _SLIDING_CHANCE = 0.1  # that a pose is right along a motion that nothing constrains
 _CLOSE_RIVAL = 0.1  # of the chosen pose's chance; only the wording of a refusal depends on it
@@ -111,11 +113,13 @@ def table_of(ranked: Sequence[Evidence]) -> Array:
 def log_odds(evidence: Evidence, weights: Weights = WEIGHTS) -> Any:
     """Up to a constant for the pair. A start settles the motions that are not constrained."""
     vouched = abs(weights.prior_votes) * _VOTE_SCALE * evidence.prior * evidence.hits
+    hit_share = (evidence.hits + 0.01) / (evidence.overlap + 0.01)
     softness = np.log(np.minimum(np.maximum(evidence.stiffness, 0.1), _STIFF) / _STIFF)
     return (
         weights.votes * _saturated(evidence.votes + vouched)
         + weights.hits * evidence.hits
         + weights.conflicts * np.log(1 + _STRAY_CONFLICTS - evidence.consistency)
+        + weights.on_surface * np.log(np.minimum(hit_share / _SURFACE_HITS, 1))
         + weights.free_space * evidence.free_space
         + weights.stiffness * softness * (1 - evidence.prior)
         + weights.prior * evidence.prior
