@@ -143,7 +143,7 @@ CUBE_PIXELS = 6 * CUBE_SIDE * CUBE_SIDE
 # nearer. It is SEEN_THROUGH, and so lies in free space, if that return is further, and HIDDEN if it
 # is nearer. Both also need the return to be off the point's tangent plane, because the range varies
 # greatly within a pixel where the ground is seen at a grazing angle. The margins are in voxels.
-# Only points that are on a surface can be seen through or hidden.
+# Only points that are on a surface can be seen through.
 IN_VIEW, SEEN_THROUGH, HIDDEN, SIGHT = range(4)
 RANGE_MARGIN = 2.0
 PLANE_MARGIN = 1.5

@@ -74,8 +74,9 @@ def sight(
         normal = rotate(pose, row(normals, taken * stride))
         # How far the return lies beyond the point: along the ray, and across its tangent plane.
         further = np.sqrt(dot(measured, measured)) - np.sqrt(dot(ray, ray))
-        across = on_surface[taken * stride] * dot(sub(measured, ray), normal)
+        across = dot(sub(measured, ray), normal)
         beyond = across if dot(ray, normal) > 0 else -across
         counts[layout.IN_VIEW] += further >= -range_margin
-        counts[layout.SEEN_THROUGH] += (further > range_margin) & (beyond > plane_margin)
+        if on_surface[taken * stride] > 0:
+            counts[layout.SEEN_THROUGH] += (further > range_margin) & (beyond > plane_margin)
         counts[layout.HIDDEN] += (further < -range_margin) & (beyond < -plane_margin)

@@ -92,11 +92,12 @@ def sight_kernel(
         measured = sub(load_rows(returns_ptr, entry & INT32_MAX, found), sensor)
         # How far the return lies beyond the point: along the ray, and across its tangent plane.
         further = tl.sqrt(dot(measured, measured)) - tl.sqrt(dot(ray, ray))
-        on_surface = tl.load(on_surface_ptr + rows, found, other=0.0)
-        across = on_surface * dot(sub(measured, ray), normal)
+        on_surface = tl.load(on_surface_ptr + rows, found, other=0.0) > 0
+        across = dot(sub(measured, ray), normal)
         beyond = tl.where(dot(ray, normal) > 0, across, -across)
         in_view += (found & (further >= -range_margin)).to(tl.int32)
-        seen_through += (found & (further > range_margin) & (beyond > plane_margin)).to(tl.int32)
+        passed = (further > range_margin) & (beyond > plane_margin)
+        seen_through += (on_surface & passed).to(tl.int32)
         hidden += (found & (further < -range_margin) & (beyond < -plane_margin)).to(tl.int32)
         first += BLOCK
     own_ptr = counts_ptr + tl.program_id(0) * layout.SIGHT
