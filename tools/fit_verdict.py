@@ -42,7 +42,7 @@ from regcli.registration.unpaired.register import to_local
 # these two, the references are too rough to tell.
 RIGHT, GROSS = 0.15, 0.4
 # The weight of a trial that has no answer, which sets how often such pairs are expected.
-NO_ANSWER = 0.5
+NO_ANSWER = 0.2
 SEEDS = 32  # of each simulated scene
 # Each pair is tried as it is, and one pair in so many in each of these ways too.
 VARIANTS = {

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 
 import numpy as np
 import pytest
@@ -70,10 +71,12 @@ def test_an_unknown_scale_between_clouds_of_unequal_extent(align):
     )
 
 
-@pytest.mark.parametrize(("scale", "said"), [(1e-3, r"1e\+03"), (1.15, "0.87")])
-def test_a_rigid_failure_names_the_scale(align, scale, said):
-    with pytest.raises(regcli.AlignmentError, match=f"scale of about {said}; use --model sim3"):
+@pytest.mark.parametrize("scale", [1e-3, 1.15])
+def test_a_rigid_failure_names_the_scale(align, scale):
+    with pytest.raises(regcli.AlignmentError) as caught:
         align(*posed(*room(1), scale=scale)[:2])
+    said = re.search(r"scale of about (\S+); use --model sim3", str(caught.value))
+    assert float(said[1]) == pytest.approx(1 / scale, rel=1e-3)
 
 
 def test_a_small_error_of_scale_is_a_warning(align):

@@ -23,20 +23,20 @@ class Weights(NamedTuple):
     """In log-odds. `tools/fit_verdict.py` fits them."""
 
     # Of a hypothesis's own evidence.
-    votes: float = 5.84
-    hits: float = -8.87  # a large overlap collects more votes by chance
-    conflicts: float = -4.38
-    on_surface: float = 4.0
-    free_space: float = -11.39
-    stiffness: float = 1.03
-    mirrored: float = -3.08
-    prior: float = 4.63
-    prior_votes: float = 0.30  # a start vouches for its hits as descriptors would; in _VOTE_SCALEs
+    votes: float = 5.28
+    hits: float = -8.97  # a large overlap collects more votes by chance
+    conflicts: float = -4.02
+    off_surface: float = -6.18  # overlap that lies on no surface, as that of clutter does
+    free_space: float = -11.76
+    stiffness: float = 0.93
+    mirrored: float = -4.38
+    prior: float = 3.57
+    prior_votes: float = 0.39  # a start vouches for its hits as descriptors would; in _VOTE_SCALEs
     # Of "none of these". The also-rans show what wrong poses achieve on this very pair.
-    none: float = -2.56
-    none_with_view: float = -3.08
-    also_ran_votes: float = 2.85
-    also_ran_consistency: float = 6.21
+    none: float = -4.12
+    none_with_view: float = -2.61
+    also_ran_votes: float = 2.75
+    also_ran_consistency: float = 7.43
 
 
 WEIGHTS = Weights()
@@ -114,15 +114,16 @@ def log_odds(evidence: Evidence, weights: Weights = WEIGHTS) -> Any:
     """Up to a constant for the pair. A start settles the motions that are not constrained."""
     vouched = abs(weights.prior_votes) * _VOTE_SCALE * evidence.prior * evidence.hits
     hit_share = (evidence.hits + 0.01) / (evidence.overlap + 0.01)
+    on_surface = np.minimum(hit_share / _SURFACE_HITS, 1)
     softness = np.log(np.minimum(np.maximum(evidence.stiffness, 0.1), _STIFF) / _STIFF)
     return (
         weights.votes * _saturated(evidence.votes + vouched)
         + weights.hits * evidence.hits
         + weights.conflicts * np.log(1 + _STRAY_CONFLICTS - evidence.consistency)
-        + weights.on_surface * np.log(np.minimum(hit_share / _SURFACE_HITS, 1))
+        + weights.off_surface * evidence.overlap * (1 - on_surface)
         + weights.free_space * evidence.free_space
         + weights.stiffness * softness * (1 - evidence.prior)
-        + weights.prior * evidence.prior
+        + weights.prior * evidence.prior * on_surface
         + weights.mirrored * evidence.mirrored
     )
 

@@ -1,0 +1,140 @@
+"""The one model behind the verdict by shape: its arithmetic, and scenes where a wrong pose looks good."""
+
+import functools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import regcli
+from helpers import miss
+from regcli.bench import scenes
+from regcli.bench.scenes import World, camera, random_pose
+from regcli.core.options import MIN_CONFIDENCE
+from regcli.core.sim3 import Sim3, rotation_about
+from regcli.registration.unpaired import verdict
+from regcli.registration.unpaired.verdict import Evidence
+
+GOOD = Evidence(votes=150, hits=0.4, consistency=0.95, overlap=0.5, free_space=0.1, has_view=1)
+share = st.floats(0, 1)
+evidence = st.builds(Evidence, st.floats(0, 2000), share, share, share, share, st.just(1.0))
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def align(request):
+    return functools.partial(regcli.align, device=request.param, force=True)
+
+
+def chance(*ranked):
+    return verdict.chances(verdict.table_of(ranked))[0]
+
+
+@given(st.lists(evidence, min_size=1, max_size=verdict.HYPOTHESES))
+def test_chances_are_probabilities(ranked):
+    chances = verdict.chances(verdict.table_of(ranked))
+    assert (chances >= 0).all() and chances.sum() <= 1 + 1e-12
+
+
+@given(evidence, st.floats(0.01, 0.5))
+def test_conflicts_never_help_and_votes_never_harm(one, step):
+    odds = verdict.log_odds(one)
+    assert verdict.log_odds(one._replace(free_space=one.free_space + step)) < odds
+    assert verdict.log_odds(one._replace(consistency=one.consistency - step)) < odds
+    assert verdict.log_odds(one._replace(votes=one.votes + 100 * step)) > odds
+
+
+def test_two_equal_poses_share_the_confidence_until_a_start_picks_one():
+    assert chance(GOOD) > 0.99
+    assert chance(GOOD, GOOD) == pytest.approx(0.5, abs=0.01)
+    assert chance(GOOD._replace(prior=1), GOOD) > MIN_CONFIDENCE
+
+
+def depth_frame(step, seed):
+    """A point map whose depths are quantised, so that many rows do not change with a small step."""
+    rays = camera()
+    points, pose = World.random(0).scan((1 + step, 2 + step, 2.1), rays, noise=0.002, seed=seed)
+    ranges = np.linalg.norm(points, axis=1, keepdims=True)
+    return rays * np.round(ranges / 0.03) * 0.03, pose
+
+
+def test_consecutive_frames_do_not_pass_for_unmoved(align):
+    (source, here), (target, there) = depth_frame(0.015, 1), depth_frame(0, 0)
+    result = align(source, target)
+    assert result.ok and miss(result.transform, there.inverse() @ here, source) < 0.01
+
+
+def test_a_camera_that_stood_still_gives_the_identity(align):
+    (source, _), (target, _) = depth_frame(0, 1), depth_frame(0, 0)
+    result = align(source, target)
+    assert result.ok and miss(result.transform, Sim3(), source) < 0.002
+
+
+def test_two_predictions_of_one_frame_are_pairs(align):
+    first, second = (World.random(0).scan((1, 2, 2.1), camera(), seed=k)[0] for k in (0, 1))
+    for scale in (1.02, 1.1):
+        result = align(first / scale, second)
+        assert result.ok and result.pairing == "rows"
+        assert result.scale == pytest.approx(scale, rel=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_cars_and_poles_beat_the_rings_on_open_ground(align, seed):
+    source, target, truth = scenes.car_park_pair(seed)
+    result = align(source, target)
+    assert result.ok and miss(result.transform, truth, source) < 0.2
+
+
+def test_a_bare_corridor_is_not_unmoved(align):
+    result = align(*scenes.corridor_pair(0)[:2])
+    assert result.code == "degenerate" and result.confidence < 0.2 and "--init" in result.reason
+
+
+def test_repeated_bays_are_ambiguous_until_a_start_picks_one(align):
+    source, target, truth = scenes.warehouse_pair(0)
+    result = align(source, target)
+    assert result.code == "ambiguous" and result.confidence < 0.5
+    assert 0.02 < result.alternatives[0].confidence <= result.confidence
+    assert miss(result.alternatives[0].transform, result.transform, source) > 1
+    started = align(source, target, init=truth)
+    assert started.ok and miss(started.transform, truth, source) < 0.1
+
+
+def test_clutter_does_not_pass_for_surface(align):
+    rng = np.random.default_rng(0)
+    clouds = [scenes.room_pair(seed)[0] for seed in (0, 1)]
+    low, high = np.vstack(clouds).min(axis=0), np.vstack(clouds).max(axis=0)
+    cluttered = [
+        np.vstack([p, rng.uniform(low, high, (15000 + k, 3))]) for k, p in enumerate(clouds)
+    ]
+    assert not align(*cluttered).ok
+    assert not align(*cluttered, init="identity").ok
+
+
+def test_a_mirrored_cloud_is_named(align):
+    source, target, _ = scenes.room_pair(0)
+    assert align(random_pose(0).apply(source * (-1, 1, 1)), target).code == "mirrored"
+
+
+@pytest.mark.parametrize("degrees", [3, 9])
+def test_yaw_only_names_a_tilt(align, degrees):
+    source, target, _ = scenes.room_pair(2)
+    tilt = Sim3(rotation=rotation_about([np.radians(degrees), 0, 0]))
+    result = align(tilt.apply(source), target, yaw_only=True)
+    assert f"tilt of {degrees} degrees" in " ".join([result.reason or "", *result.warnings])
+
+
+def test_free_space_is_used_only_where_the_origin_is_a_viewpoint(align):
+    source, target, truth = scenes.room_pair(0)
+    assert align(source, target).evidence["free_space"] < 0.02
+    away = Sim3(translation=np.array([5e5, 4e6, 100]))
+    result = align(away.apply(source), away.apply(target))
+    assert result.ok and result.evidence["free_space"] is None
+    assert miss(away.inverse() @ result.transform @ away, truth, source) < 0.01
+
+
+def test_min_confidence_moves_the_bar(align):
+    source, target, _ = scenes.room_pair(0)
+    strict = align(source, target, min_confidence=1)
+    assert strict.code == "low_confidence" and MIN_CONFIDENCE < strict.confidence < 1
+    assert align(*scenes.warehouse_pair(0)[:2], min_confidence=0.01).ok
