@@ -46,6 +46,7 @@ _EXACT_ROUNDINGS = 4
 _MOSTLY_INLIERS = 0.7
 _ERROR_QUERIES, _ERROR_ROWS = 48, 1024
 _SMOOTH_ERRORS = 0.45  # the mean cosine between neighbouring points' errors
+_SAME_SCALE = 1e-4
 _FAR_MORE_HITS = 1.5  # that a pose found by shape needs against rows that are evidence
 
 # Patches of wrong matches.
@@ -287,6 +288,12 @@ def _overrules_rows(shapes: _Shapes, sample: Sample, inliers: InlierSet) -> bool
     if compared is None:
         return False
     if share_rays(sample):
+        # Two predictions of one frame differ by a scale, which a rigid pose by shape cannot match.
+        stretch = abs(np.log(inliers.transform.scale))
+        scaled = stretch > max(_SAME_SCALE, inliers.median / sample.spread)
+        by_scale = scaled and compared.other_misses < compared.misses
+        if by_scale and shapes.result.code in (None, "wrong_model"):
+            return False
         return not shapes.result.ok or compared.distance > inliers.median
     far_better = 1 - compared.misses > _FAR_MORE_HITS * (1 - compared.other_misses)
     return far_better and shapes.result.ok

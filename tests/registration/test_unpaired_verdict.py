@@ -1,4 +1,4 @@
-"""The one model behind the verdict by shape: its arithmetic, and scenes where a wrong pose looks good."""
+"""The verdict by shape: its arithmetic, and scenes on which a wrong pose looks good."""
 
 import functools
 
@@ -18,7 +18,7 @@ from regcli.registration.unpaired.verdict import Evidence
 
 GOOD = Evidence(votes=150, hits=0.4, consistency=0.95, overlap=0.5, free_space=0.1, has_view=1)
 share = st.floats(0, 1)
-evidence = st.builds(Evidence, st.floats(0, 2000), share, share, share, share, st.just(1.0))
+evidence = st.tuples(st.floats(0, 2000), *[share] * 4).map(lambda row: Evidence(*row, has_view=1))
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -72,7 +72,7 @@ def test_a_camera_that_stood_still_gives_the_identity(align):
 
 def test_two_predictions_of_one_frame_are_pairs(align):
     first, second = (World.random(0).scan((1, 2, 2.1), camera(), seed=k)[0] for k in (0, 1))
-    for scale in (1.02, 1.1):
+    for scale in (1.0, 1.004, 1.02, 1.045, 1.1):
         result = align(first / scale, second)
         assert result.ok and result.pairing == "rows"
         assert result.scale == pytest.approx(scale, rel=1e-3)

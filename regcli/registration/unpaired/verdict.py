@@ -23,20 +23,20 @@ class Weights(NamedTuple):
     """In log-odds. `tools/fit_verdict.py` fits them."""
 
     # Of a hypothesis's own evidence.
-    votes: float = 5.28
-    hits: float = -8.97  # a large overlap collects more votes by chance
-    conflicts: float = -4.02
-    off_surface: float = -6.18  # overlap that lies on no surface, as that of clutter does
-    free_space: float = -11.76
-    stiffness: float = 0.93
+    votes: float = 5.31
+    hits: float = -9.35  # a large overlap collects more votes by chance
+    conflicts: float = -4.01
+    off_surface: float = -6.23  # overlap that lies on no surface, as that of clutter does
+    free_space: float = -11.75
+    stiffness: float = 0.92
     mirrored: float = -4.38
-    prior: float = 3.57
+    prior: float = 3.58
     prior_votes: float = 0.39  # a start vouches for its hits as descriptors would; in _VOTE_SCALEs
     # Of "none of these". The also-rans show what wrong poses achieve on this very pair.
-    none: float = -4.12
+    none: float = -4.14
     none_with_view: float = -2.61
-    also_ran_votes: float = 2.75
-    also_ran_consistency: float = 7.43
+    also_ran_votes: float = 2.77
+    also_ran_consistency: float = 7.32
 
 
 WEIGHTS = Weights()
@@ -45,6 +45,7 @@ _ALSO_RANS = slice(2, 7)
 _VOTE_SCALE = 150  # votes beyond this say little more, or the most overlap would always win
 _STRAY_CONFLICTS = 0.05  # a share that noise and edges give, so that fewer say little more
 _SURFACE_HITS = 0.35  # of the overlap; with fewer hits, much of it lies on no surface
+_FULL_HITS = 0.75  # the share that a full overlap of real scans reaches
 _STIFF = 10  # more stiffness than this says nothing more
 _SLIDING_CHANCE = 0.1  # that a pose is right along a motion that nothing constrains
 _CLOSE_RIVAL = 0.1  # of the chosen pose's chance; only the wording of a refusal depends on it
@@ -118,7 +119,7 @@ def log_odds(evidence: Evidence, weights: Weights = WEIGHTS) -> Any:
     softness = np.log(np.minimum(np.maximum(evidence.stiffness, 0.1), _STIFF) / _STIFF)
     return (
         weights.votes * _saturated(evidence.votes + vouched)
-        + weights.hits * evidence.hits
+        + weights.hits * np.minimum(evidence.hits, _FULL_HITS)
         + weights.conflicts * np.log(1 + _STRAY_CONFLICTS - evidence.consistency)
         + weights.off_surface * evidence.overlap * (1 - on_surface)
         + weights.free_space * evidence.free_space
