@@ -145,15 +145,14 @@ class Scan:
         return self._image if self._sees_itself[surface.voxel] else None
 
     def is_sweep(self, surface: Surface) -> bool:
-        """Whether the cloud surrounds its viewpoint, or gets sparser with the range from there.
+        """Whether the cloud surrounds a viewpoint at its origin, or gets sparser away from there.
 
         Its outline and its density then travel with the sensor.
         """
-        if self.view(surface) is None:
-            return False
         even_range = lengths(self.backend.host(surface.grid.points) - self.sensor).mean()
         raw_range = lengths(self.sample - self.sensor).mean()
-        return bool(even_range > _SWEEP_FADING * raw_range or np.linalg.norm(self.sensor) < 1)
+        surrounds = np.linalg.norm(self.sensor) < 1 and self.view(surface) is not None
+        return bool(even_range > _SWEEP_FADING * raw_range or surrounds)
 
     @functools.cached_property
     def _image(self) -> RangeImage | None:
