@@ -40,7 +40,6 @@ _SCALE_BAND = 1.16  # a level serves the scales within this factor of its own
 _LATER_SCALE_BAND = 1.05
 # In the target's unit. Two sweeps whose mean points are this near were taken from one place.
 _SAME_SAMPLING = 0.25
-_SAME_TURN = 0.05  # radians
 
 
 @dataclass(eq=False)
@@ -49,7 +48,6 @@ class Hypothesis:
     level: Level  # the first at its scale
     mirrored: bool = False
     has_prior: bool = False
-    by_outlines: bool = False  # whether they settle its degenerate motions, and so act as a prior
     measured: dict[Correspondences | None, Measured] = field(default_factory=dict)
     motions: list[Motion] | None = None  # once they have been worth measuring
 
@@ -62,7 +60,7 @@ class Hypothesis:
         if self.motions is not None:
             stiffness = min((motion.stiffness for motion in self.motions), default=0.0)
         return mean._replace(
-            stiffness=stiffness, prior=float(self.has_prior or self.by_outlines), mirrored=float(self.mirrored)
+            stiffness=stiffness, prior=float(self.has_prior), mirrored=float(self.mirrored)
         )
 
     @property
@@ -90,7 +88,6 @@ class Search:
     levels: list[Correspondences] = field(default_factory=list)
     start: Pose | None = None  # the user's, or the clouds as given if they nearly agree
     _prior: Hypothesis | None = None  # where ICP leads from `start`
-    _users_start: bool = False
 
     @property
     def chances(self) -> Array:
@@ -124,7 +121,6 @@ class Search:
             first, *others = verdict.log_odds(Evidence(*np.array([h.evidence for h in tried]).T))
             self._prior = tried[-1] if others and others[0] > first + 1 else tried[0]
             self.start = start
-            self._users_start = True
             self._rank([self._prior])
 
     def _from_start(self, level: Level, start: Pose) -> Hypothesis:
@@ -223,30 +219,10 @@ class Search:
             if verdict.log_odds(one.evidence) > best - _OUT_OF_REACH:
                 self.motions_of(one)
                 best = max(best, float(verdict.log_odds(one.evidence)))
-        self._settle_by_outlines(ranked)
         evidence = {one: one.evidence for one in ranked}
         odds = verdict.log_odds(Evidence(*verdict.table_of([*evidence.values()]).T))
         self.ranked = [ranked[k] for k in np.argsort(-odds[: len(ranked)], kind="stable")]
         self.table = verdict.table_of([evidence[one] for one in self.ranked])
-
-    def _settle_by_outlines(self, hypotheses: list[Hypothesis]) -> None:
-        """Clouds that cover each other fix by their outlines what the surfaces leave open.
-
-        Of poses that differ only by sliding, that is the one with the most overlap. A sweep's
-        outline is only its sensor's range, and counts for nothing.
-        """
-        overlaps = {one: one.evidence.overlap for one in hypotheses}
-        settled: list[Array] = []
-        for one in sorted(hypotheses, key=lambda one: -overlaps[one]):
-            one.by_outlines = False
-            if overlaps[one] < verdict.SAME_OUTLINE or self._users_start:
-                continue
-            if not verdict.degenerate_motions(self.motions_of(one), self.model) or one.level.sweeps:
-                continue
-            rotation = one.pose.transform.rotation
-            if not any(np.abs(rotation - other).max() < _SAME_TURN for other in settled):
-                one.by_outlines = True
-                settled.append(rotation)
 
     def motions_of(self, one: Hypothesis) -> list[Motion]:
         if one.motions is None:
