@@ -31,7 +31,7 @@ CHOICES = {
     "loss": ("auto", *LOSSES),
     "scale_rule": ("symmetric", "umeyama"),
 }
-MIN_CONFIDENCE = 0.8  # that a result needs, unless `--min-confidence` says otherwise
+MIN_CONFIDENCE = 0.75  # that a result needs, unless `--min-confidence` says otherwise
 NAMED_STARTS = ("auto", "lsq", "identity")
 
 # The default `--tol` of each pairing. ICP's is looser: its correspondences change with every step.
