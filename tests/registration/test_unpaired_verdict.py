@@ -111,6 +111,12 @@ def test_clutter_does_not_pass_for_surface(align):
     assert not align(*cluttered, init="identity").ok
 
 
+def test_a_symmetric_lattice_is_refused_although_every_point_meets_another(align):
+    lattice = np.indices((9, 7, 5)).reshape(3, -1).T + 1.0
+    shuffled = np.random.default_rng(0).permutation(lattice)
+    assert not align(random_pose(0).apply(shuffled), lattice, pairing="none").ok
+
+
 def test_a_mirrored_cloud_is_named(align):
     source, target, _ = scenes.room_pair(0)
     assert align(random_pose(0).apply(source * (-1, 1, 1)), target).code == "mirrored"

@@ -112,8 +112,11 @@ def register(
     fit = None
     if policy.best_attempt or not refusal:
         fit = pair.refine(choice)
-        if refusal and refusal.code in ("no_match", "low_confidence") and _same_points(fit):
-            confidence, refusal = 1.0, None
+        if refusal and not choice.degenerate and _same_points(fit):
+            # That rules out "none of these", but not the rivals that a symmetry gives.
+            among_poses = confidence / float(search.chances.sum())
+            if among_poses >= options.min_confidence:
+                confidence, refusal = among_poses, None
         if not refusal:
             refusal, noted = pair.check(choice, fit)
             warnings += noted
