@@ -13,9 +13,8 @@ from regcli.io import formats
 Scans = Annotated[
     list[str], Argument(metavar="SCAN...", help="Two clouds or more; the first sets the frame.")
 ]
-Format = Annotated[
-    str, choice(WRITING, (*formats.WRITABLE, "none"), "The merged cloud's format.", unlisted=[""])
-]
+_FORMATS = (*(name for name in formats.WRITABLE if name != "stl"), "none")  # STL needs faces
+Format = Annotated[str, choice(WRITING, _FORMATS, "The merged cloud's format.", unlisted=[""])]
 Thin = Annotated[
     str | None, flag(WRITING, "auto|V", "Keep one point per voxel in the merged cloud.")
 ]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from regcli.core.arrays import Array, blocks, bounds, lengths
+from regcli.core.crs import CRS_PART, Crs
 from regcli.core.fields import Fields, mapped, vectors
 from regcli.core.sim3 import Sim3
 from regcli.core.splats import moved_splats
@@ -31,6 +32,9 @@ class Cloud:
     native_parts: tuple[str, ...] = ()  # what `native` holds, in words for the user
     notes: tuple[str, ...] = ()  # warnings for the user, from reading or moving it
     faces: Array | None = None  # of a mesh: (F, 3) rows of `points`, with polygons as triangles
+    crs: Crs | None = None  # as the file declared it
+    standard_gps_time: bool = False  # `gps_time` is adjusted standard time, not seconds of a week
+    unmoved: tuple[Array, float] | None = None  # after a move: the points as read, and the scale
 
     def __len__(self) -> int:
         return len(self.points)
@@ -45,8 +49,32 @@ class Cloud:
             points[rows] = transform.apply(self.points[rows])
         fields, notes = moved_fields(self.fields, transform)
         native = self.native.moved(transform) if hasattr(self.native, "moved") else self.native
-        all_notes = (*self.notes, *notes)
-        return replace(self, points=points, fields=fields, native=native, notes=all_notes)
+        doubt = self.crs.warning_after_move if self.crs else None
+        if doubt and not np.array_equal(transform.matrix, np.eye(4)):
+            notes.append(doubt)
+        as_read, scale = self.unmoved or (self.points, 1.0)
+        return replace(
+            self,
+            points=points,
+            fields=fields,
+            native=native,
+            notes=(*self.notes, *notes),
+            unmoved=(as_read, scale * transform.scale),
+        )
+
+    def moved_into(self, transform: Sim3, crs: Crs | None) -> Cloud:
+        """`moved`, for a transform that is known to lead into `crs`, or into no declared system."""
+        cloud = self.moved(transform)
+        doubt = self.crs.warning_after_move if self.crs else None
+        notes = tuple(note for note in cloud.notes if note != doubt)
+        return replace(cloud, notes=notes).with_crs(crs)
+
+    def with_crs(self, crs: Crs | None) -> Cloud:
+        """The same coordinates, declared to be in `crs`."""
+        parts = [part for part in self.native_parts if part != CRS_PART]
+        if crs and crs.defined:
+            parts.insert(0, CRS_PART)
+        return replace(self, crs=crs, native_parts=tuple(parts))
 
     def storage_type(self) -> np.dtype[Any]:
         """float32 if the file had it and it is still precise enough, else float64."""

@@ -13,8 +13,10 @@ import numpy as np
 
 from regcli.core.arrays import Array, blocks
 from regcli.core.cloud import Cloud
+from regcli.core.crs import CRS_PART
 from regcli.core.errors import InputError
 from regcli.core.sim3 import Sim3
+from regcli.io.crs import from_definition
 from regcli.io.files import Buffer, temporary_copy
 from regcli.io.hints import Hints
 from regcli.io.limits import check_unpacked
@@ -118,8 +120,9 @@ def _read_scans(libe57: Any, image: Any, hints: Hints, file_size: int) -> Cloud:
     parts = ["the scans' poses and descriptions"]
     if root.isDefined("images2D") and len(root["images2D"]):
         parts.append("the images")
-    if root.isDefined("coordinateMetadata") and root["coordinateMetadata"].value():
-        parts.append("the coordinate reference system")
+    system = root["coordinateMetadata"].value() if root.isDefined("coordinateMetadata") else ""
+    if system:
+        parts.append(CRS_PART)
     return Cloud(
         points,
         fields,
@@ -127,6 +130,7 @@ def _read_scans(libe57: Any, image: Any, hints: Hints, file_size: int) -> Cloud:
         single=all(cloud.single for cloud in clouds),
         native_parts=tuple(parts),
         notes=tuple(dict.fromkeys(notes)),
+        crs=from_definition(system),
     )
 
 

@@ -11,13 +11,14 @@ import numpy as np
 
 from regcli.core.arrays import Array, blocks, bounds
 from regcli.core.cloud import Cloud
+from regcli.core.crs import CRS_PART
 from regcli.core.errors import InputError
 from regcli.core.fields import mapped
 from regcli.core.sim3 import Sim3
 from regcli.io.arrays import no_points
 from regcli.io.files import Buffer
 from regcli.io.hints import Hints
-from regcli.io.las import dimensions, header, laz
+from regcli.io.las import dimensions, georeference, header, laz
 from regcli.io.las.header import EXTRA_BYTES, LASZIP, Layout, Record
 
 _WAVEFORM_DIRECTION = ["x_t", "y_t", "z_t"]
@@ -74,7 +75,13 @@ def read(data: Buffer, hints: Hints) -> Cloud:
             "points lie outside the header's bounds; LAZ has no checksum, so the file may be "
             "damaged"
         )
-    cloud = Cloud(points, format="laz" if layout.compressed else "las", notes=tuple(notes))
+    cloud = Cloud(
+        points,
+        format="laz" if layout.compressed else "las",
+        notes=tuple(notes),
+        crs=georeference.read_crs(layout),
+        standard_gps_time=georeference.has_standard_time(layout),
+    )
     if not hints.whole:
         return cloud
 
@@ -137,7 +144,9 @@ def write(file: BinaryIO, cloud: Cloud, variant: str | None) -> list[str]:
     else:
         fields = {name: values[kept] for name, values in cloud.fields.items()}
         layout, records, changed, lost_fields = _new_records(fields, len(points))
-        lost_fields += cloud.native_parts
+        layout = georeference.with_standard_time(layout, cloud.standard_gps_time)
+        held = [CRS_PART] if cloud.crs else []
+        lost_fields += [part for part in cloud.native_parts if part not in held]
         wanted_scales = _new_scales(low, high)
 
     scales, offsets = _fit_to_int32(wanted_scales, layout.header.offsets, low, high)
@@ -146,7 +155,7 @@ def write(file: BinaryIO, cloud: Cloud, variant: str | None) -> list[str]:
         for axis, name in enumerate("XYZ"):
             records[name][rows] = steps[:, axis]
 
-    lost = []
+    layout, lost = georeference.with_crs(layout, cloud.crs)
     dropped = len(cloud) - len(points)
     if dropped:
         lost.append(f"{dropped:,} of {len(cloud):,} rows (NaN or Inf; later rows move up)")

@@ -19,6 +19,7 @@ import laspy
 import numpy as np
 
 from regcli.core.arrays import Array
+from regcli.core.crs import CRS_PART
 from regcli.core.errors import InputError
 from regcli.io.files import Buffer
 from regcli.io.limits import MOST_FIELDS
@@ -26,6 +27,7 @@ from regcli.io.limits import MOST_FIELDS
 # A record's user ID and record ID.
 LASZIP = (b"laszip encoded", 22204)
 EXTRA_BYTES = (b"LASF_Spec", 4)
+PROJECTION = b"LASF_Projection"  # the user ID of the coordinate system's records
 
 _HEADER_SIZES = {0: 227, 1: 227, 2: 227, 3: 235, 4: 375, 5: 393}  # by minor version
 _VLR_HEADER_SIZE = 54
@@ -67,11 +69,15 @@ class Record:
         return self.id[0] == b"copc" or self.id == (b"LAStools", 30)
 
     @property
+    def is_crs(self) -> bool:
+        return self.id[0] == PROJECTION or self.id == (b"liblas", 2112)
+
+    @property
     def title(self) -> str:
         """What a warning calls this record."""
         user, number = self.id
-        if user == b"LASF_Projection" or self.id == (b"liblas", 2112):
-            return "the coordinate reference system"
+        if self.is_crs:
+            return CRS_PART
         if self.is_spatial_index:
             return "the spatial index"
         printable = "".join(chr(byte) if 32 <= byte < 127 else "?" for byte in user)
