@@ -51,6 +51,15 @@ class Sim3:
             scale = 1.0
         return cls(scale, rotation, translation)
 
+    @staticmethod
+    def as_written(matrix: ArrayLike) -> Sim3:
+        """Like `from_matrix`, but points move by exactly this matrix, with its rounding."""
+        nearest = Sim3.from_matrix(matrix)
+        linear = np.array(matrix, np.float64)[:3, :3]
+        if np.abs(linear - nearest.linear).max() < 1e-14 * nearest.scale:
+            return nearest
+        return RoundedSim3(nearest.scale, nearest.rotation, nearest.translation, linear)
+
     @classmethod
     def from_quaternion(cls, scale: float, xyzw: ArrayLike, translation: ArrayLike) -> Sim3:
         quaternion = np.asarray(xyzw, np.float64)
@@ -94,13 +103,40 @@ class Sim3:
         with np.errstate(invalid="ignore"):
             return np.asarray(points, np.float64) @ self.linear.T + self.translation
 
+    def exact_at(self, point: Array) -> Sim3:
+        """The exact similarity that moves `point` where this transform does."""
+        return Sim3.through(self.scale, self.rotation, point, self.apply(point))
+
     def inverse(self) -> Sim3:
         return Sim3.through(1 / self.scale, self.rotation.T, self.translation, np.zeros(3))
 
     def __matmul__(self, first: Sim3) -> Sim3:
         """The transform that applies `first`, and then this one."""
         scale = self.scale * first.scale
-        return Sim3(scale, self.rotation @ first.rotation, self.apply(first.translation))
+        rotation = self.rotation @ first.rotation
+        translation = self.apply(first.translation)
+        if isinstance(self, RoundedSim3) or isinstance(first, RoundedSim3):
+            return RoundedSim3(scale, rotation, translation, self.linear @ first.linear)
+        return Sim3(scale, rotation, translation)
+
+
+@dataclass(frozen=True, eq=False)
+class RoundedSim3(Sim3):
+    """A matrix that was saved with few digits. `scale` and `rotation` are the nearest exact ones.
+
+    Its translation suits the rounded numbers: a repair of the sixth decimal would move map
+    coordinates by metres. So points move by `written`, and only directions by `rotation`.
+    """
+
+    written: Array = field(default_factory=lambda: np.eye(3))
+
+    @property
+    def linear(self) -> Array:
+        return self.written
+
+    def inverse(self) -> Sim3:
+        linear = np.linalg.inv(self.written)
+        return RoundedSim3(1 / self.scale, self.rotation.T, -linear @ self.translation, linear)
 
 
 def skew(v: Array) -> Array:

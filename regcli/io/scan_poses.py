@@ -53,7 +53,7 @@ def _pose(matrix: Any) -> Sim3:
         values = np.asarray(matrix, np.float64)
     except (TypeError, ValueError):
         raise InputError("it is not a matrix of numbers") from None
-    return Sim3.from_matrix(values.reshape(-1, 4) if values.shape in ((12,), (16,)) else values)
+    return Sim3.as_written(values.reshape(-1, 4) if values.shape in ((12,), (16,)) else values)
 
 
 def _read_matrices(path: PathLike) -> Any:
