@@ -6,7 +6,6 @@ import errno
 import gc
 import importlib
 import os
-import signal
 import sys
 from collections.abc import Callable
 from typing import Annotated, Any, NoReturn
@@ -15,7 +14,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 import regcli
-from regcli.cli import help
+from regcli.cli import help, signals
 from regcli.core.errors import InputError, RegcliError
 from regcli.report.progress import say
 
@@ -32,6 +31,7 @@ SECTIONS = {
     "Files": {
         "apply": "Move a cloud or a trajectory by a transform.",
         "convert": "Rewrite a cloud or a trajectory in another format.",
+        "transform": "Compose, invert or convert transforms.",
         "info": "Describe a cloud or a trajectory.",
         "view": "Show two clouds in a 3D window.",
     },
@@ -191,8 +191,7 @@ def _set_up_process() -> None:
     # NO_COLOR and TERM say.
     os.environ.setdefault("NUMBA_DISABLE_ERROR_MESSAGE_HIGHLIGHTING", "1")
     gc.set_threshold(50_000)  # imports make many objects and little garbage
-    # SystemExit unwinds the stack, which removes half-written temporary files.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    signals.unwind_on_signals()
     for name in ("stdout", "stderr"):
         if getattr(sys, name) is None:  # the caller closed it
             setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115

@@ -117,19 +117,25 @@ def write_cloud(
 ) -> list[str]:
     """Write atomically, through gzip if the name ends in .gz.
 
-    Returns a warning if the format cannot hold all of the cloud.
+    Returns warnings: of what the format cannot hold, and the `caveats` of its module.
     """
     chosen = formats.BY_NAME[output_format(path, format, encoding)]
     variant = encoding if chosen.encodings else chosen.name
+    module = _import(chosen.module)
     with writing(path) as stored, ExitStack() as stack, about(path):
         file: Any = stored
         if suffix(path) == ".gz":
             compressor = _GzipStream(filename="", mode="wb", compresslevel=4, fileobj=file, mtime=0)
             file = stack.enter_context(compressor)
-        lost = _import(chosen.module).write(file, cloud, variant)
+        lost = module.write(file, cloud, variant)
+    caveats = module.caveats(cloud) if hasattr(module, "caveats") else []
+    warnings = [f"{path}: {caveat}" for caveat in caveats]
     if not lost:
-        return []
+        return warnings
     listed = ", ".join(lost[:_MOST_LISTED])
     if len(lost) > _MOST_LISTED:
         listed += f" and {len(lost) - _MOST_LISTED} more"
-    return [f"{path}: left out, as this {chosen.name.upper()} cannot hold them: {listed}"]
+    return [
+        *warnings,
+        f"{path}: left out, as this {chosen.name.upper()} cannot hold them: {listed}",
+    ]

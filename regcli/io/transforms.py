@@ -1,6 +1,6 @@
 """Transform files: a matrix as text or NPY, JSON, COLMAP's eight numbers and PDAL's sixteen.
 
-The JSON is a report, or the keys that evo reads.
+The JSON is a report, the keys that evo reads, or Nerfstudio's dataparser_transforms.json.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import numpy as np
 
 from regcli.core.arrays import Array
 from regcli.core.errors import InputError
-from regcli.core.sim3 import Sim3
+from regcli.core.sim3 import RoundedSim3, Sim3
 from regcli.io import npy, text
 from regcli.io.detection import unpacked
 from regcli.io.files import PathLike, about, read_bytes, suffix
@@ -45,7 +45,7 @@ def read_transform(path: PathLike) -> Sim3:
 def _from_array(array: Array) -> Sim3:
     if array.dtype.kind not in "fiu":
         raise InputError(f"a transform holds real numbers, and this array holds {array.dtype}")
-    return Sim3.from_matrix(array.squeeze())
+    return Sim3.as_written(array.squeeze())
 
 
 def _from_rows(rows: list[list[float]]) -> Sim3:
@@ -54,7 +54,7 @@ def _from_rows(rows: list[list[float]]) -> Sim3:
         return Sim3.from_quaternion(values[0], values[[2, 3, 4, 1]], values[5:])
     widths = {len(row) for row in rows}
     if len(values) in (12, 16) and widths in ({1}, {4}, {len(values)}):
-        return Sim3.from_matrix(values.reshape(-1, 4))
+        return Sim3.as_written(values.reshape(-1, 4))
     raise InputError(
         f"found {len(values)} numbers on {len(rows)} line(s); expected a 4x4 or 3x4 matrix, "
         "or COLMAP's one line of scale qw qx qy qz tx ty tz"
@@ -72,12 +72,20 @@ def _from_json(content: str) -> Sim3:
             "this is the report of a refused alignment, and has no transform: "
             f"{report.get('reason')}"
         )
+    if matrix is None and report.keys() & {"frames", "poses", "nodes"}:
+        raise InputError(
+            "this holds poses, and not one transform; check the order of the arguments"
+        )
     if isinstance(matrix, str):  # as in a PDAL pipeline
         return _from_rows(text.number_rows(matrix))
     try:
         if matrix is not None:
             array = np.array(matrix, float)
             return _from_rows(array.reshape(-1, array.shape[-1]).tolist())
+        if "transform" in report:  # Nerfstudio applies the matrix, and then the scale
+            scale = float(report.get("scale", 1.0))
+            scaling = Sim3.from_quaternion(scale, (0, 0, 0, 1), np.zeros(3))
+            return scaling @ Sim3.as_written(np.array(report["transform"], float))
         report.setdefault("scale", 1.0)
         scale, x, y, z, *quaternion = (float(report[key]) for key in POSE_KEYS)
     except InputError:  # it is a ValueError, and has the better message
@@ -97,12 +105,27 @@ def as_dict(transform: Sim3 | None) -> dict[str, Any]:
     return {"matrix": transform.matrix.tolist(), **dict(zip(POSE_KEYS, pose, strict=True))}
 
 
-def output_format(path: PathLike | None, format: str | None) -> str:
+def rounding_warnings(transform: Sim3, format: str) -> list[str]:
+    """A scale and a quaternion cannot hold a matrix's rounding."""
+    if format not in ("colmap", "json") or not isinstance(transform, RoundedSim3):
+        return []
+    share = np.linalg.norm(transform.linear / transform.scale - transform.rotation, 2)
+    return [
+        "the matrix is rounded, and its quaternion is the nearest exact rotation; the two differ "
+        f"by up to {share:.1e} of a point's distance from the origin, so at map coordinates use "
+        "the matrix"
+    ]
+
+
+def output_format(
+    path: PathLike | None, format: str | None, advice: str = "for the moved cloud, use --aligned"
+) -> str:
+    """`advice` is for a user who named a cloud's file."""
     if format is not None and format not in FORMATS:
         raise InputError(f"--format cannot be {format!r}; choose from {', '.join(FORMATS)}")
     extension = suffix(path or "")[1:]
     if format is None and extension in _CLOUD_EXTENSIONS:
-        raise InputError(f"{path}: -o writes the transform; for the moved cloud, use --aligned")
+        raise InputError(f"{path}: -o writes the transform; {advice}")
     return format or (extension if extension in FORMATS else "matrix")
 
 
