@@ -2,7 +2,7 @@
 
 Every line below the header is a row, a blank or a `#` comment. A row that cannot be read is an
 error that names its line. Titles above the header are reported in `Table.notes`. Columns that
-nobody asks for may hold text.
+nobody asks for may hold text. Where the first column holds names, a name may start with `#`.
 """
 
 from __future__ import annotations
@@ -26,11 +26,15 @@ _SAMPLE_LINES = 1000  # the separator, the header and the decimal mark are read 
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # the last stands for any run of white space
 _BLANK = ' \t\xa0,;|"\x1a\ufeff'  # a line of only these is empty
 _NUMBER_STARTS = "0123456789-+."
-_MISSING = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "?", ".", "-")
+_MISSING = ("", "na", "n/a", "<na>", "null", "none", "?", ".", "-")
+_MISSING += tuple(word.lower() for word in text.NOT_AVAILABLE)
 _WORD_VALUES = dict.fromkeys(_MISSING, np.nan) | {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
-# Excel's error values start with # too, but are cells. Its "sep=;" line counts as a comment.
-_COMMENT = re.compile(
-    r"\s*(#(?!N/A|DIV/0!|VALUE!|REF!|NUM!|NAME\?|NULL!|##+[,;\t])|//|```|sep=.\s*$)"
+# Excel fills a cell that is too narrow with #. Its "sep=;" line counts as a comment.
+_COMMENT = re.compile(rf"\s*(?!{text.ERROR_VALUE.pattern})(#(?!##+[,;\t])|//|```|sep=.\s*$)")
+# The `key` of a column that names or numbers the points.
+_NAME_KEY = re.compile(
+    r"(point|pt|pnt|p|punkt|marker|target|gcp|cp|station|image|camera)?"
+    r"(name|id|label|number|num|nummer|no|nr|#)|point|pt|pnt|punkt|marker|target|gcp|station"
 )
 _SUMMARY = re.compile(r"(?i)\W*(grand |sub)?(totals?|sum|mean|average)\b")
 _UNIT = re.compile(r"(?i)[(\[][^\d]*[)\]]|[mck]?m|met(er|re)s?|ft|in|m?s|deg|rad|%|-|")
@@ -48,6 +52,11 @@ def key_without_unit(name: str) -> str:
     return key(re.sub(r"\s*[(\[].*[)\]]\s*$", "", name))
 
 
+def is_name(title: str) -> bool:
+    """Whether a column with this title names or numbers the points: `Name`, `point_id`, `Pt`."""
+    return bool(_NAME_KEY.fullmatch(key(title)))
+
+
 def matches(names: Sequence[str], name: str) -> list[int]:
     """The indices of exactly this name, or else of the names with its `key`."""
     exact = [index for index, other in enumerate(names) if other == name]
@@ -58,7 +67,7 @@ class Table:
     """`names` are the header's, or "1", "2", ... where `named` is false.
 
     The `usual` names tell the header from titles around it. `decimal` is "." or ",", for numbers
-    that leave it open.
+    that leave it open. `comments` has the text of the `#` and `//` lines other than the header.
     """
 
     def __init__(
@@ -67,14 +76,21 @@ class Table:
         lines = _lines(data)
         filled = [index for index, line in enumerate(lines) if line.lstrip(_BLANK)]
         sample = [lines[index] for index in filled[:_SAMPLE_LINES]]
-        self.separator = _find_separator([line for line in sample if not _COMMENT.match(line)])
+        uncommented = [line for line in sample if not _COMMENT.match(line)]
+        self.separator = _find_separator(uncommented or sample)
+        hashed, self.notes = _rows_with_hash(lines, filled, self.separator)
+        for index in hashed:  # in quotes, the name is a cell like any other
+            name, separator, rest = _without_runs(lines[index], self.separator).partition(
+                self.separator
+            )
+            lines[index] = '"' + name.strip().replace('"', '""') + '"' + separator + rest
+        sample = [lines[index] for index in filled[:_SAMPLE_LINES]]
 
         # `top` and `first_row` are indices into `sample` and `filled`.
         top, self.named = _find_top(sample, self.separator, {key(name) for name in usual})
         cells = _cells(sample[top], self.separator)
         self.names = cells if self.named else [str(column + 1) for column in range(len(cells))]
         self.titles: list[str] = []
-        self.notes: list[str] = []
         for index in filled[:top]:
             if not _COMMENT.match(lines[index]):
                 title = repr(lines[index].strip(_BLANK)[:60])
@@ -94,6 +110,10 @@ class Table:
             if lines[index][0] in _NUMBER_STARTS or not _COMMENT.match(lines[index])
         ]
         self._lines = [lines[index] for index in self._line_indices]
+        skipped = filled[:top]
+        if len(self._lines) < len(filled) - first_row:
+            skipped += sorted(set(filled[first_row:]) - set(self._line_indices))
+        self.comments = _comment_texts([lines[index] for index in skipped])
         if not self._lines:
             raise InputError(_NO_ROWS)
         if _SUMMARY.match(self._lines[-1]) and not _SUMMARY.match(self._lines[0]):
@@ -152,8 +172,13 @@ class Table:
         return np.array(values)
 
     def texts(self, index: int) -> list[str]:
-        """The cells of a column that `column` refuses. Empty if the table is all numbers."""
+        """The cells of a column that `column` refuses. May be empty if it is all numbers."""
         return self._all_cells[index :: len(self.names)]
+
+    def cells(self, index: int) -> list[str]:
+        """The cells of any column as they are written, without quotes and padding."""
+        self._all_cells = self._all_cells or self._split_cells()
+        return [cell.strip() for cell in self.texts(index)]
 
     def _with_decimal_points(self, content: str) -> str | None:
         """`content` as `float` and NumPy read it, or None if they could misread it."""
@@ -222,13 +247,92 @@ def _lines(data: Buffer) -> list[str]:
     return content.replace("\r\n", "\n").replace("\r", "\n").split("\n")
 
 
+def _without_runs(line: str, separator: str) -> str:
+    return " ".join(line.split()) if separator == " " else line
+
+
+def _comment_texts(lines: Sequence[str]) -> list[str]:
+    marked = (re.match(r"\s*(?:#|//)[ \t]?", line) for line in lines if _COMMENT.match(line))
+    return [mark.string[mark.end() :] for mark in marked if mark]
+
+
+def _rows_with_hash(
+    lines: Sequence[str], filled: Sequence[int], separator: str
+) -> tuple[list[int], list[str]]:
+    """The indices of the lines that start with # and yet are rows, and notes on those in doubt.
+
+    `#2,1.5,2,3` may be a point's name or a row that was commented out. It is a row if the first
+    column holds names, and no space follows the #.
+    """
+    hashed = [
+        index
+        for index in filled
+        if "#" in lines[index] and lines[index].lstrip()[0] == "#" and _COMMENT.match(lines[index])
+    ]
+    if not hashed:
+        return [], []
+    sample = {index: _cells(lines[index], separator) for index in filled[:_SAMPLE_LINES]}
+    plain = [
+        cells
+        for index, cells in sample.items()
+        if _count_numbers(cells[1:]) and not _COMMENT.match(lines[index])
+    ]
+    rows = plain or [cells for cells in sample.values() if _count_numbers(cells[1:])]
+    if not rows:
+        return [], []
+    shapes = Counter((len(cells), _count_numbers(cells[1:])) for cells in rows)
+    width, numbers = shapes.most_common(1)[0][0]
+    firsts = [cells[0] for cells in rows if len(cells) == width]
+    headers = [
+        index
+        for index, cells in sample.items()
+        if len(cells) == width and is_name(cells[0]) and not _count_numbers(cells)
+    ]
+    are_whole = not any(re.fullmatch(r"[-+].*|\d*[.,]\d.*", first) for first in firsts)
+    are_words = any(not _count_numbers([first]) and not _is_missing(first) for first in firsts)
+    has_names = bool(headers) or are_words or (are_whole and not plain)
+    if not has_names and not are_whole:  # the first column is a coordinate or a time
+        return [], []
+
+    named: list[int] = []
+    dropped: list[int] = []
+    for index in hashed:
+        cells = _cells(lines[index], separator)
+        filled_cells = _count_numbers(cells[1:]) + sum(map(_is_missing, cells[1:]))
+        is_row = len(cells) == width and 2 * filled_cells > numbers and any(cells[1:])
+        if is_row and not (headers and index <= headers[0]):
+            is_name_first = has_names and not re.match(r"\s*#[\s#]", lines[index])
+            (named if is_name_first else dropped).append(index)
+    notes = []
+    if named and plain:
+        notes.append(
+            f"{_some_lines(named)} read as a point whose name starts with #; "
+            "to make it a comment, put a space after the #"
+        )
+    if dropped:
+        notes.append(
+            f"{_some_lines(dropped)} taken for a comment; "
+            "if it is a point whose name starts with #, put the name in quotes"
+        )
+    return named, notes
+
+
+def _some_lines(indices: Sequence[int]) -> str:
+    more = f", like {len(indices) - 1:,} more," if len(indices) > 1 else ""
+    return f"line {indices[0] + 1}{more} is"
+
+
+def _is_missing(cell: str) -> bool:
+    return cell.lower() in _MISSING or bool(text.ERROR_VALUE.fullmatch(cell))
+
+
 def _cells(line: str, separator: str) -> list[str]:
     """The cells of one line. A comment is split too, as a header may be written as one."""
     if comment := _COMMENT.match(line):
         line = line[comment.end() :].lstrip("#")
-    if separator == " ":
-        line = " ".join(line.split())
-    reader = csv.reader([line], delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(
+        [_without_runs(line, separator)], delimiter=separator, skipinitialspace=True
+    )
     try:
         return [cell.strip() for cell in next(reader, [])]
     except csv.Error:  # a cell over the csv module's size limit
@@ -248,9 +352,10 @@ def _is_units(cells: Sequence[str]) -> bool:
 def _find_separator(lines: Sequence[str]) -> str:
     """Of those that split most lines, the one that leaves the most numbers and the least else."""
     lines = lines[-50:]
+    unquoted = [re.sub(r'"[^"]*"', "_", line) for line in lines]
 
     def splits_most_lines(separator: str) -> bool:
-        return 2 * sum(len(_cells(line, separator)) > 1 for line in lines) > len(lines)
+        return 2 * sum(len(_cells(line, separator)) > 1 for line in unquoted) > len(lines)
 
     def score(separator: str) -> int:
         cells = [cell for line in lines for cell in _cells(line, separator)]
@@ -301,6 +406,7 @@ def _find_top(lines: Sequence[str], separator: str, usual: Collection[str]) -> t
         if numbers[index]:
             continue
         names = [cell for cell in cells if cell.lower() not in _WORD_VALUES]
+        names = [name for name in names if not _is_missing(name)]
         if names:
             scores[index] = _HeaderScore(
                 usual_names=sum(key(name) in usual for name in names),
@@ -321,9 +427,12 @@ def _find_top(lines: Sequence[str], separator: str, usual: Collection[str]) -> t
     if by_name or by_shape:
         return max(by_name or by_shape, key=scores.__getitem__), True
 
-    # With no header, a damaged first row must not pass for a title.
+    # With no header, a first row that is damaged or has no values must not pass for a title.
     for index, cells in enumerate(rows[:first_row]):
-        if counts[index] and len(cells) > 1 and _count_numbers(cells[:1]):
+        is_damaged = counts[index] and len(cells) > 1 and _count_numbers(cells[:1])
+        has_gaps = len(cells) == width and all(map(_is_missing, cells[1:]))
+        has_gaps &= any(len(cell) > 1 and _is_missing(cell) for cell in cells)
+        if is_damaged or (has_gaps and not commented[index]):
             return index, False
     return first_row, False
 

@@ -30,6 +30,14 @@ GROUPED = {
     ".": re.compile(r"[-+\N{MINUS SIGN}]?[1-9]\d{0,2}([,' \xa0\u202f]\d{3})+(\.\d*)?"),
     ",": re.compile(r"[-+\N{MINUS SIGN}]?[1-9]\d{0,2}([.' \xa0\u202f]\d{3})+(,\d*)?"),
 }
+# What a spreadsheet writes for a missing value, in its usual languages, and for its other errors.
+# These start with #, but are cells and not comments.
+NOT_AVAILABLE = ("#N/A", "#NV", "#NB", "#N/D", "#N/B", "#I/T", "#SAKNAS!", "#PUUTTUU!", "#Н/Д")  # noqa: RUF001
+ERROR_VALUE = re.compile(
+    rf"(?:{'|'.join(NOT_AVAILABLE)})(?!\w)"
+    r"|#(?:DIV/0|VALUE|REF|NUM|NULL|SPILL|CALC|ERROR|WERT|BEZUG|ZAHL|VALEUR|NOMBRE|¡?VALOR)!"
+    r"|#(?:NAME|NOM)\?"
+)
 # A first row like this is a missing or mistyped number, not a title.
 _DAMAGED_NUMBER = re.compile(r"(?i)n/?a|null|none|-|\?|[-+~<>$]?[\d.,]+\S{0,3}")
 _WINDOWS_NAN = re.compile(r"(?i)[-+]?(nan\(\w*\)|1\.#(IND|QNAN|SNAN)\d*)")
@@ -140,7 +148,12 @@ def number_rows(text: str, one_column: bool = False) -> list[list[float]]:
         values = [value for value in map(number, words) if value is not None]
         if len(values) == len(words):
             rows.append(values)
-        elif rows or number(words[0]) is not None or _DAMAGED_NUMBER.fullmatch(line):
+        elif (
+            rows
+            or number(words[0]) is not None
+            or _DAMAGED_NUMBER.fullmatch(line)
+            or ERROR_VALUE.match(line)
+        ):
             bad = next(word for word in words if number(word) is None)
             raise InputError(f"line {index + 1}: {bad[:40]!r} is not a number")
     return rows
@@ -148,7 +161,9 @@ def number_rows(text: str, one_column: bool = False) -> list[list[float]]:
 
 def _without_decoration(line: str) -> str:
     """Drop a comment, the brackets and quotes of a printed array, and separators at the ends."""
-    line = line.partition("#")[0]
+    start = line.find("#")
+    if start >= 0 and not ERROR_VALUE.match(line, start):
+        line = line[:start]
     return re.sub(r"[\[\]()\"']", " ", line).strip(" \t,;\x1a\xa0")
 
 
