@@ -96,7 +96,7 @@ def _axes_by_name(names: list[str]) -> list[int]:
     if {"lat", "latitude"} & set(keys):
         raise InputError(
             "latitude and longitude are angles, not lengths; "
-            "project them first, or insist with --columns"
+            "project them first, or name them with --columns to convert or inspect the file"
         )
     if len(keys) != 3 or {"x", "y", "z"} & set(keys) or any(map(is_name, names)):
         raise InputError(

@@ -27,6 +27,7 @@ from regcli.io.columns import (
     find_axes,
     other_fields,
 )
+from regcli.io.crs import from_columns
 from regcli.io.files import Buffer, suffix
 from regcli.io.hints import Hints
 from regcli.io.table import Table, is_name
@@ -113,6 +114,7 @@ def read(data: Buffer, hints: Hints) -> Cloud:
         native=Layout(titles, order, comments, table.separator),
         native_parts=("comments",) if comments else (),
         notes=tuple(notes),
+        crs=from_columns([table.names[column] for column in axes]) if table.named else None,
     )
 
 
