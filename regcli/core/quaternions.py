@@ -36,3 +36,16 @@ def degrees_of(rotations: Array) -> Array:
     """The angle of each of (N, 3, 3) rotations."""
     xyzw = quaternions_of(rotations)
     return np.degrees(2 * np.arctan2(np.linalg.norm(xyzw[:, :3], axis=1), xyzw[:, 3]))
+
+
+def slerp(first: Array, second: Array, shares: Array) -> Array:
+    """Unit quaternions `shares` of the short way from `first` to `second`, at a constant rate."""
+    cosines = (first * second).sum(axis=-1, keepdims=True)
+    second = np.where(cosines < 0, -second, second)
+    half_turns = np.arccos(np.minimum(np.abs(cosines), 1)) / np.pi
+
+    def weight(share: Array) -> Array:
+        """sin(share x) / sin(x), which sinc keeps exact at x = 0."""
+        return share * np.sinc(share * half_turns) / np.sinc(half_turns)
+
+    return weight(1 - shares[..., None]) * first + weight(shares[..., None]) * second

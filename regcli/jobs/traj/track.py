@@ -1,4 +1,4 @@
-"""A trajectory as a function of time, for interpolating its poses."""
+"""A trajectory as a function of time, as the clock search samples it."""
 
 from __future__ import annotations
 
@@ -7,11 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regcli.core.arrays import Array, finite_rows
-from regcli.core.quaternions import quaternions_of, rotations_of
-from regcli.core.trajectory import Trajectory
-
-_MAX_GAP = 10  # in median intervals; nothing is interpolated across a longer gap
+from regcli.core.arrays import Array
+from regcli.core.quaternions import quaternions_of, rotations_of, slerp
+from regcli.core.trajectory import Trajectory, brackets
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,11 +25,10 @@ class Track:
         """None if fewer than 3 poses have a position and a distinct time."""
         if trajectory.stamps is None:
             return None
-        finite = np.flatnonzero(finite_rows(trajectory.positions))
-        times, first = np.unique(trajectory.stamps[finite], return_index=True)
-        if len(times) < 3:
+        rows = trajectory.distinct()
+        if len(rows) < 3:
             return None
-        rows = finite[first]
+        times = trajectory.stamps[rows]
         points = trajectory.positions[rows]
         return cls(times, points - np.median(points, axis=0), trajectory.rotations[rows])
 
@@ -53,25 +50,15 @@ class Track:
 
     def points_at(self, times: Array) -> tuple[Array, Array]:
         """The positions, and which of them are valid: within the track, and not in a long gap."""
-        points, gaps = self._interpolate(self.points, times)
-        inside = (self.times[0] <= times) & (times <= self.times[-1])
-        return points, inside & (gaps <= _MAX_GAP * self.interval)
+        before, shares, valid = brackets(self.times, times, self.interval)
+        first = self.points[before]
+        return first + shares[..., None] * (self.points[before + 1] - first), valid
 
     def rotations_at(self, times: Array) -> Array:
-        quaternions, _ = self._interpolate(self._quaternions, times.ravel())
+        before, shares, _ = brackets(self.times, times.ravel(), self.interval)
+        quaternions = slerp(self._quaternions[before], self._quaternions[before + 1], shares)
         return rotations_of(quaternions).reshape(*times.shape, 3, 3)
-
-    def _interpolate(self, values: Array, times: Array) -> tuple[Array, Array]:
-        """`values` interpolated linearly, and the time between the two poses used for each."""
-        after = np.clip(np.searchsorted(self.times, times), 1, len(self) - 1)
-        gaps = self.times[after] - self.times[after - 1]
-        share = ((self.times[after] - times) / gaps)[..., None]
-        return share * values[after - 1] + (1 - share) * values[after], gaps
 
     @functools.cached_property
     def _quaternions(self) -> Array:
-        """Each in the hemisphere of the one before, so that interpolation takes the short way."""
-        quaternions = quaternions_of(self.rotations)
-        dots = (quaternions[1:] * quaternions[:-1]).sum(axis=1)
-        signs = np.cumprod(np.r_[1, np.where(dots < 0, -1, 1)])
-        return quaternions * signs[:, None]
+        return quaternions_of(self.rotations)
