@@ -16,7 +16,7 @@ import numpy as np
 from regcli.core.arrays import Array, blocks
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
-from regcli.io import decimals, limits
+from regcli.io import decimals, limits, text
 from regcli.io.columns import (
     NORMALS,
     RGB,
@@ -125,9 +125,7 @@ def _keeps_fields(hints: Hints, count: int) -> bool:
 
 def _checked_text(data: Buffer) -> Buffer:
     """`data` with lines that end in a line feed. Refuses text that cannot be a cloud."""
-    limits.check_lines(data)
-    if b"\n" not in data[: limits.LONGEST_LINE]:  # old Macs, and Excel on them, use a bare CR
-        data = bytes(data).replace(b"\r", b"\n")
+    data = text.with_line_feeds(data)
     nul = data.find(b"\0")
     if nul >= 0:
         line = data[:nul].count(b"\n") + 1
@@ -306,9 +304,9 @@ def _cells(values: Array, separator: str) -> list[str]:
     return list(map(repr, values.tolist()))
 
 
-def _without_formulas(text: str) -> str:
+def _without_formulas(words: str) -> str:
     """One line, with an apostrophe before whatever a spreadsheet would run."""
-    return _FORMULA.sub(r"\g<0>'", re.sub(r"[\r\n]+", " ", text))
+    return _FORMULA.sub(r"\g<0>'", re.sub(r"[\r\n]+", " ", words))
 
 
 def _quote(cell: str, separator: str) -> str:

@@ -8,7 +8,8 @@ A format's module, in `regcli.io`, has:
 - `read(data, hints) -> Cloud`, which raises `InputError` for bad data;
 - if the format is writable, `write(file, cloud, variant) -> list[str]`, which returns the names of
   what the format cannot hold. `variant` is the chosen encoding (or None) for a format that has
-  encodings, and otherwise the format's name, because one module may write several formats.
+  encodings, and otherwise the format's name, because one module may write several formats;
+- optionally `caveats(cloud) -> list[str]`, warnings about the file that `write` made.
 """
 
 from __future__ import annotations
@@ -41,6 +42,8 @@ _PCD_SIGNATURE = (
 _OBJ_VERTEX = rb"(?m)^v[ \t]+[-+.\d]+\S*[ \t]+[-+.\d]"
 _STL_START = rb"\A\s*solid\b.*\s+facet\s"
 _OFF_START = rb"\A(ST)?C?N?OFF[\s\d]"
+# Two counts, four lines of three numbers, and the first row of a 4x4 matrix.
+_PTX_START = rb"\A(\s*\d+[ \t]*[\r\n]){2}(\s*\S+([ \t]+\S+){2}[ \t]*[\r\n]){4}\s*\S+([ \t]+\S+){3}"
 _GLTF_START = rb'\A\s*\{[^\0]*"asset"'
 
 TABLE = (
@@ -73,6 +76,7 @@ TABLE = (
     Format("csv", "text", "delimited", writable=True),
     Format("txt", "text", "delimited", writable=True),
     Format("pts", "text", "delimited", writable=True),
+    Format("ptx", "PTX", "ptx", has_keys=True, text_pattern=_PTX_START, by_extension=True),
     Format("obj", "a mesh", "mesh", text_pattern=_OBJ_VERTEX, by_extension=True),
     Format("stl", "a mesh", "mesh", text_pattern=_STL_START, by_extension=True),
     Format("off", "a mesh", "mesh", text_pattern=_OFF_START, by_extension=True),

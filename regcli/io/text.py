@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from regcli.core.errors import InputError
-from regcli.io import formats
+from regcli.io import formats, limits
 from regcli.io.files import Buffer
 
 if TYPE_CHECKING:
@@ -64,6 +64,14 @@ def utf16_to_utf8(data: Buffer) -> Buffer:
         # Binary data can be valid UTF-16 too, but does not come out as rows of numbers.
         if match.bom or _is_mostly_ascii(str(match)):
             return bytes(data).decode(match.encoding, "replace").encode()
+    return data
+
+
+def with_line_feeds(data: Buffer) -> Buffer:
+    """`data` with lines that end in a line feed, and are within the limit."""
+    limits.check_lines(data)
+    if b"\n" not in data[: limits.LONGEST_LINE]:  # old Macs, and Excel on them, use a bare CR
+        return bytes(data).replace(b"\r", b"\n")
     return data
 
 
