@@ -29,33 +29,53 @@ _COLOUR_TYPES = {2: "colour", 3: "palette", 4: "grey and alpha", 6: "colour"}
 
 def read(data: Buffer, hints: Hints) -> Cloud:
     width, height = _image_size(data)
+    camera = given_camera(hints, width, height)
+    stored = _pixels(data)
+    valid = (stored != 0) & (stored != 65535)
+    if not valid.any():
+        raise InputError("there are no points: every pixel is 0 or 65535, which mean no return")
+    with np.errstate(all="ignore"):
+        depth = np.where(valid, stored / (hints.depth_scale or DEFAULT_SCALE), np.nan)
+    points = back_project(depth, camera).reshape(-1, 3)
+    notes = tuple(notes_on_camera(camera, width, height, "--intrinsics"))
+    return Cloud(points, {}, "png", (height, width), single=True, notes=notes)
+
+
+def given_camera(hints: Hints, width: int, height: int) -> list[float]:
+    """fx, fy, cx and cy from --intrinsics."""
     if hints.intrinsics is None:
         raise InputError(f"a depth image needs its camera; give --intrinsics {_CAMERA_FORMS}")
     with about("--intrinsics"):
-        (fx, fy, cx, cy), size = _camera(hints.intrinsics)
+        camera, size = parse_camera(hints.intrinsics)
     if size not in (None, (width, height)):
         raise InputError(
             f"the image is {width}x{height}, and --intrinsics is for {size}; give this image's "
             "camera"
         )
-    stored = _pixels(data)
-    valid = (stored != 0) & (stored != 65535)
-    if not valid.any():
-        raise InputError("there are no points: every pixel is 0 or 65535, which mean no return")
+    return camera
+
+
+def back_project(depth: Array, camera: list[float]) -> Array:
+    """(H, W, 3) points. A pixel's centre is at its whole column and row."""
+    fx, fy, cx, cy = camera
+    height, width = depth.shape
     points = np.empty((height, width, 3))
     with np.errstate(all="ignore"):
-        depth = np.where(valid, stored / (hints.depth_scale or DEFAULT_SCALE), np.nan)
         points[..., 0] = depth * ((np.arange(width) - cx) / fx)
         points[..., 1] = depth * ((np.arange(height) - cy) / fy)[:, None]
         points[..., 2] = depth
-    notes = []
-    if not (0.25 < cx / width < 0.75 and 0.25 < cy / height < 0.75):
-        notes.append(
-            f"the principal point ({cx:g}, {cy:g}) is far from the centre of this "
-            f"{width}x{height} image; check that --intrinsics is fx,fy,cx,cy, in pixels at this "
-            "size"
-        )
-    return Cloud(points.reshape(-1, 3), {}, "png", (height, width), single=True, notes=tuple(notes))
+    return points
+
+
+def notes_on_camera(camera: list[float], width: int, height: int, name: str) -> list[str]:
+    """`name` says where the camera came from."""
+    _, _, cx, cy = camera
+    if 0.25 < cx / width < 0.75 and 0.25 < cy / height < 0.75:
+        return []
+    return [
+        f"the principal point ({cx:g}, {cy:g}) is far from the centre of this "
+        f"{width}x{height} image; check that {name} is fx,fy,cx,cy, in pixels at this size"
+    ]
 
 
 def _image_size(data: Buffer) -> tuple[int, int]:
@@ -97,7 +117,7 @@ def _pixels(data: Buffer) -> Array:
         raise InputError("the PNG is damaged or truncated; copy the file again") from None
 
 
-def _camera(given: Any) -> tuple[list[float], tuple[int, int] | None]:
+def parse_camera(given: Any) -> tuple[list[float], tuple[int, int] | None]:
     """fx, fy, cx, cy, and the image size if that is given too."""
     size = None
     try:

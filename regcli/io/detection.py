@@ -13,24 +13,11 @@ import zlib
 from regcli.core.errors import InputError
 from regcli.io import formats, text
 from regcli.io.files import Buffer, BufferFile, suffix
+from regcli.io.foreign import refuse_foreign
 from regcli.io.limits import check_unpacked
 
 _GZIP_MAGIC = b"\x1f\x8b\x08"
 _CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
-# Files that get passed for a cloud by mistake, by how they start.
-_NOT_CLOUDS = {
-    b"\xff\xd8\xff": "a JPEG image",
-    b"%PDF": "a PDF",
-    b"\x89HDF": "HDF5",
-    b"#ROSBAG": "a ROS bag",
-    b"\x89MCAP": "an MCAP recording",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"\xfd7zXZ": "an xz archive",
-    b"BZh91AY": "a bzip2 archive",
-    b"\x28\xb5\x2f\xfd": "a zstd archive",
-    b"7z\xbc\xaf": "a 7z archive",
-    b"DRACO": "Draco",
-}
 
 
 def unpacked(data: Buffer) -> Buffer:
@@ -68,13 +55,9 @@ def detect(data: Buffer, name: str) -> str:
     for format in formats.TABLE:
         if format.signature and re.match(format.signature, head):
             return format.module
-    for start, what in _NOT_CLOUDS.items():
-        if head.startswith(start):
-            raise InputError(
-                f"this is {what}; save or unpack the cloud as one of {formats.readable_titles()}"
-            )
     if _is_binary_stl(data):
         return formats.BY_NAME["stl"].module
+    refuse_foreign(head)
 
     extension = suffix(name)
     named = formats.BY_NAME.get(extension.removeprefix("."))
@@ -85,6 +68,7 @@ def detect(data: Buffer, name: str) -> str:
             if format.text_pattern and re.search(format.text_pattern, head):
                 return format.module
         return formats.BY_NAME["txt"].module
+    refuse_foreign(name=name)
     if extension == ".bin" or _is_float32_rows(data):
         return formats.BY_NAME["bin"].module
     if named and named.signature:

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import io
 import lzma
 import math
 import re
 import struct
 import zipfile
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -22,6 +23,7 @@ from regcli.core.sim3 import Sim3
 from regcli.io import npy
 from regcli.io.arrays import cloud_from_array, point_axis
 from regcli.io.files import Buffer, BufferFile
+from regcli.io.foreign import refuse_foreign
 from regcli.io.hints import Hints
 from regcli.io.limits import DEFLATE_RATIO
 
@@ -51,6 +53,7 @@ _NEVER_POINTS = (
     "face",
 )
 _POSES = re.compile(r"extrinsic|(?<![a-z])poses?(?![a-z])|c2w|w2c|cam2world|world2cam")
+_CAMERA_SHAPES = ((3, 3), (3, 4), (4, 4))
 _ZIP_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
@@ -69,6 +72,7 @@ class Others(NamedTuple):
 
     key: str  # of the points
     arrays: dict[str, Array]  # those that are not per point
+    colour_key: str = "colors"  # of the field `colors`
 
 
 class _Scene(Cloud):
@@ -172,6 +176,8 @@ class Archive:
 
 def read(data: Buffer, hints: Hints) -> Cloud:
     archive = Archive(data)
+    if not archive.keys:
+        refuse_foreign(name=hints.name)  # many formats are ZIP files
     candidates = archive.keys
     if len(candidates) > 1:
         candidates = [
@@ -180,8 +186,13 @@ def read(data: Buffer, hints: Hints) -> Cloud:
             if point_axis(header.shape, header.dtype) is not None
             and not _mentions(name.lower(), _NEVER_POINTS)
         ]
-    key = archive.choose(hints.key, _USUAL_KEYS, candidates)
-    cloud = cloud_from_array(archive.load(key), "npz")
+    is_depth = _holds_depth(archive, candidates, hints.key)
+    if is_depth:
+        key = "points"
+        cloud = _back_projected(archive, hints)
+    else:
+        key = archive.choose(hints.key, _USUAL_KEYS, candidates)
+        cloud = cloud_from_array(archive.load(key), "npz")
     if not hints.whole:
         return cloud
 
@@ -198,25 +209,78 @@ def read(data: Buffer, hints: Hints) -> Cloud:
             fields[name] = array.reshape(len(cloud), *array.shape[len(grid) :])
         else:
             others[name] = array
+    native = Others(key, others)
+    if is_depth and "colors" not in fields and np.shape(fields.get("image"))[1:] == (3,):
+        fields["colors"] = fields.pop("image")  # the name that the other formats know
+        native = Others(key, others, "image")
     scene = _Scene(**vars(cloud))
-    parts = (*others, *pickles)
-    return replace(scene, fields=fields, native=Others(key, others), native_parts=parts)
+    return replace(scene, fields=fields, native=native, native_parts=(*others, *pickles))
+
+
+def _holds_depth(archive: Archive, candidates: Sequence[str], key: str | None) -> bool:
+    """Whether the cloud is the archive's depth maps: it has no points, or the key asks for them."""
+    if key not in (None, "depth") or "depth" not in archive.headers:
+        return False
+    shape = archive.headers["depth"].shape
+    if len(shape) < 2 or shape[-1] == 3:  # a value for each point, or points under that name
+        return False
+    clouds = [
+        name
+        for name in candidates
+        if name != "depth" and archive.headers[name].shape[-2:] not in _CAMERA_SHAPES
+    ]
+    return key == "depth" or not clouds
+
+
+def _back_projected(archive: Archive, hints: Hints) -> Cloud:
+    from regcli.io.depth_maps import back_project
+
+    cloud = back_project(archive.load, archive.keys, hints)
+    unused = [name for name in archive.keys if _POSES.search(name.lower())]
+    if unused and "extrinsics" not in unused:
+        note = (
+            f"the points are in the camera's frame, as {', '.join(unused)} is not applied; "
+            "name the matrix from the world to the camera `extrinsics`"
+        )
+        return replace(cloud, notes=(*cloud.notes, note))
+    return cloud
+
+
+class _Forward(io.RawIOBase):
+    """A file that cannot seek, so that zipfile writes each size after its data.
+
+    zipfile would otherwise go back to correct a header, and a file opened by `>>` lets it seek but
+    puts the correction at the end.
+    """
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+
+    def write(self, data: Any) -> int:
+        return self._file.write(data)
+
+
+def write_arrays(
+    file: BinaryIO, arrays: Mapping[str, Array], dtypes: Mapping[str, np.dtype[Any]] | None = None
+) -> None:
+    """Like `numpy.savez`, but it converts to `dtypes`, and works on any stream."""
+    with zipfile.ZipFile(_Forward(file), "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(name + ".npy", "w", force_zip64=True) as member:
+                npy.write_array(member, array, (dtypes or {}).get(name))
 
 
 def write(file: BinaryIO, cloud: Cloud, variant: str | None) -> list[str]:
     others = cloud.native if isinstance(cloud.native, Others) else Others("points", {})
     grid = cloud.grid if cloud.grid and math.prod(cloud.grid) == len(cloud) else (len(cloud),)
     arrays = {
-        name: values.reshape(*grid, *values.shape[1:]) for name, values in cloud.fields.items()
+        others.colour_key if name == "colors" else name: values.reshape(*grid, *values.shape[1:])
+        for name, values in cloud.fields.items()
     }
     arrays |= others.arrays
     lost = [part for part in cloud.native_parts if part not in others.arrays]
     if others.key in arrays:  # a field with the name that the points need
         lost.append(others.key)
     arrays[others.key] = cloud.points.reshape(*grid, 3)
-    with zipfile.ZipFile(file, "w") as archive:
-        for name, array in arrays.items():
-            dtype = cloud.storage_type() if name == others.key else array.dtype
-            with archive.open(name + ".npy", "w", force_zip64=True) as member:
-                npy.write_array(member, array, dtype)
+    write_arrays(file, arrays, {others.key: cloud.storage_type()})
     return lost

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from helpers import RIGID, TRUTH
-from regcli import InputError, Sim3, read_cloud
+from regcli import Cloud, InputError, Sim3, read_cloud
 from regcli.io.clouds import write_cloud
 from regcli.jobs.batch.answer import with_clouds
 from regcli.jobs.batch.lines import Line
@@ -146,3 +146,13 @@ def test_mutated_files_are_read_or_refused(read, save):
         except InputError:
             refused += 1
     assert refused > 50
+
+
+def test_an_npz_is_whole_in_a_file_that_only_appends(tmp_path):
+    points = np.random.default_rng(0).random((40, 3))
+    with open(tmp_path / "out", "ab") as file:  # as the shell opens it for >>
+        write_cloud(f"/dev/fd/{file.fileno()}", Cloud(points, {"conf": points[:, 0]}), "npz")
+    with np.load(tmp_path / "out") as written:
+        np.testing.assert_array_equal(written["points"], points)
+        np.testing.assert_array_equal(written["conf"], points[:, 0])
+    np.testing.assert_array_equal(read_cloud(tmp_path / "out").points, points)
