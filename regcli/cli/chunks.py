@@ -33,9 +33,8 @@ LoopTolerance = Annotated[
         _RUN, "SHARE", "The strain that a loop may add, as a share of the scene.  [default: 0.05]"
     ),
 ]
-Model = Annotated[
-    str, choice(MODEL, flags.MODEL_NAMES, "With a scale, rigid, or one robust scale per fit.")
-]
+_MODEL_HELP = "With a scale, rigid, or one robust scale per fit. The run's YAML sets the default."
+Model = Annotated[str, choice(MODEL, flags.MODEL_NAMES, _MODEL_HELP)]
 Init = Annotated[str, choice(FIT, ("auto", "lsq"), "The start of each fit; auto searches for it.")]
 Tol = Annotated[float | None, flag(FIT, "T", flags.TOL_HELP + "  [default: 1e-7]")]
 
@@ -79,10 +78,14 @@ def chunks(
     from regcli.report.folders import rows_of
     from regcli.report.progress import Progress
 
+    fit_options = flags.given(context, *FIT_OPTIONS)
+    source = context.get_parameter_source("model")
+    if source and source.name == "DEFAULT":
+        del fit_options["model"]
     job = ChunksJob(
         folder,
         output,
-        options=Options(**flags.given(context, *FIT_OPTIONS)),
+        options=Options(**fit_options),
         sample=sample,
         min_conf=min_conf,
         overlap=overlap,

@@ -137,9 +137,8 @@ def test_masked_and_doubted_pixels_are_left_out(tmp_path):
 
 def test_cameras_that_do_not_follow_the_points_are_named(tmp_path):
     run = Planted(ROOM, size=9)
-    for chunk in run.chunks:
-        chunk["cameras"] = np.linalg.inv(chunk["cameras"])
-    assert "direction of the extrinsics" in solve(run.write(tmp_path, "vggt")).warnings[0]
+    run.chunks[1]["cameras"][:, :3, 3] += 2
+    assert "the shared cameras lie" in solve(run.write(tmp_path, "vggt")).warnings[-1]
 
 
 def test_the_overlap_is_stated_where_the_frames_cannot_show_it(tmp_path):

@@ -18,6 +18,7 @@ from regcli.io.files import PathLike, about, read_bytes
 from regcli.io.npz import Archive
 from regcli.io.pickles import read_record
 from regcli.io.text import decode
+from regcli.jobs.chunks.cameras import vggt_cameras
 
 DA3 = "da3"
 VGGT = "vggt"
@@ -26,7 +27,14 @@ _CHUNK_FOLDER = "_tmp_results_unaligned"
 _LOOP_FOLDER = "_tmp_results_loop"
 _CHUNK_NAME = re.compile(r"chunk_([0-9]+)\.np[yz]")
 _LOOP_NAME = re.compile(r"loop_([0-9]+)_([0-9]+)_([0-9]+)_([0-9]+)\.np[yz]")
-_OVERLAP_SETTING = re.compile(r"^\s*overlap:\s*([0-9]{1,9})\s*(?:#|$)", re.MULTILINE)
+# The values of --model that a run's YAML stands for: DA3's setting, and VGGT-Long's.
+_MODEL_SETTINGS = {
+    "align_method": {"sim3": "sim3", "se3": "se3", "scale+se3": "scale+se3"},
+    "using_sim3": {
+        **dict.fromkeys(("true", "yes", "on", "1"), "sim3"),
+        **dict.fromkeys(("false", "no", "off", "0"), "se3"),
+    },
+}
 _ANY = -1  # in a shape: any size
 
 Lookup = Callable[[str], Any]  # a file's value for a key, or None
@@ -45,6 +53,7 @@ class RunFolder:
     chunks: list[str]
     loops: list[LoopFile]
     overlap: int | None  # as the run's YAML states it
+    models: list[str]  # all that its YAML files state
 
     @property
     def files(self) -> list[str]:
@@ -64,7 +73,7 @@ def find_run(path: PathLike) -> RunFolder:
                 folder = folder.resolve().parent
             chunks = _numbered_files(folder, _CHUNK_FOLDER, _CHUNK_NAME)
             loops = _numbered_files(folder, _LOOP_FOLDER, _LOOP_NAME)
-            overlap = _configured_overlap(folder)
+            settings = _settings_text(folder)
         except OSError as error:
             raise InputError(f"cannot be read: {error.strerror or error}") from None
         if not chunks:
@@ -80,7 +89,8 @@ def find_run(path: PathLike) -> RunFolder:
     loop_files = [
         LoopFile(file, (range(*frames[:2]), range(*frames[2:]))) for frames, file in loops.items()
     ]
-    return RunFolder(folder, list(chunks.values()), loop_files, overlap)
+    overlap, models = _stated_overlap(settings), _stated_models(settings)
+    return RunFolder(folder, list(chunks.values()), loop_files, overlap, models)
 
 
 def _numbered_files(
@@ -96,13 +106,33 @@ def _numbered_files(
     return dict(sorted(files.items()))
 
 
-def _configured_overlap(folder: Path) -> int | None:
-    """The `overlap` of the folder's YAML files, if they state exactly one value."""
-    values: set[int] = set()
-    for file in folder.glob("*.y*ml"):
-        if file.is_file():
-            values.update(map(int, _OVERLAP_SETTING.findall(decode(file.read_bytes()))))
-    return values.pop() if len(values) == 1 else None
+def _settings_text(folder: Path) -> str:
+    """The folder's YAML files, end to end."""
+    files = filter(Path.is_file, folder.glob("*.y*ml"))
+    return "\n".join(line for file in files for line in decode(file.read_bytes()).splitlines())
+
+
+def _stated(settings: str, key: str) -> set[str]:
+    """The values that the key has, at any depth, in lower case."""
+    pattern = rf"""(?m)(?:^|^[^#\n]*[{{,])[ \t]*["']?{key}["']?[ \t]*:[ \t]*["']?([\w+.]+)"""
+    return {value.lower() for value in re.findall(pattern, settings)}
+
+
+def _stated_overlap(settings: str) -> int | None:
+    """None unless exactly one count is stated."""
+    counts = {
+        int(word) for word in _stated(settings, "overlap") if re.fullmatch("[0-9]{1,9}", word)
+    }
+    return counts.pop() if len(counts) == 1 else None
+
+
+def _stated_models(settings: str) -> list[str]:
+    models = {
+        meanings[value]
+        for key, meanings in _MODEL_SETTINGS.items()
+        for value in _stated(settings, key) & meanings.keys()
+    }
+    return sorted(models)
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +147,7 @@ class Chunk:
     intrinsics: Array | None  # (N, 3, 3)
     images: Array | None  # (N, H, W, 3)
     mask: Array | None  # (N, H, W)
+    reversed_extrinsics: bool  # they went the other way than is usual for their shape
 
     def __len__(self) -> int:
         return len(self.geometry)
@@ -223,19 +254,22 @@ def _parse_chunk(path: str, lookup: Lookup) -> Chunk:
             raise InputError(
                 "the intrinsics hold NaN or a focal length of 0; infer this chunk again"
             )
-    cameras = _cameras(extrinsics, layout)
+    cameras, reversed_extrinsics = _cameras(extrinsics, layout, geometry)
     mask = _optional_array(lookup, "mask", (count, height, width))
-    return Chunk(path, layout, geometry, confidence, cameras, intrinsics, images, mask)
+    return Chunk(
+        path, layout, geometry, confidence, cameras, intrinsics, images, mask, reversed_extrinsics
+    )
 
 
-def _cameras(extrinsics: Array, layout: str) -> list[Sim3]:
-    """T_chunk_camera, which VGGT-Long stores. DA3 stores its inverse."""
-    cameras = []
+def _cameras(extrinsics: Array, layout: str, geometry: Array) -> tuple[list[Sim3], bool]:
+    """T_chunk_camera, whose inverse DA3 stores, and `Chunk.reversed_extrinsics`."""
+    stored = []
     for frame, matrix in enumerate(extrinsics):
         with about(f"the camera of frame {frame}"):
-            pose = Sim3.from_matrix(matrix)
-        cameras.append(pose if layout == VGGT else pose.inverse())
-    return cameras
+            stored.append(Sim3.from_matrix(matrix))
+    if layout == DA3:
+        return [camera.inverse() for camera in stored], False
+    return vggt_cameras(stored, extrinsics.shape[1] == 3, geometry)
 
 
 def _required_array(lookup: Lookup, key: str, *shapes: tuple[int, ...]) -> Array:

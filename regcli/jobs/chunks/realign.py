@@ -234,6 +234,7 @@ def _fit_seams(realigned: Realigned, stages: Stages) -> None:
     paths = realigned.run.chunks
     shared = realigned.overlap
     previous: Chunk | None = None
+    reversed_count = 0
     for index, path in enumerate(paths):
         stages.tell(f"fitting chunk {index} of {len(paths)}")
         chunk = read_chunk(path)
@@ -247,6 +248,7 @@ def _fit_seams(realigned: Realigned, stages: Stages) -> None:
         realigned.spans.append(range(start, start + len(chunk)))
         realigned.cameras.append(chunk.cameras)
         realigned.intrinsics.append(chunk.intrinsics)
+        reversed_count += chunk.reversed_extrinsics
         if previous is None:
             realigned.layout = chunk.layout
         else:
@@ -254,6 +256,11 @@ def _fit_seams(realigned: Realigned, stages: Stages) -> None:
             fit = fit_frames(chunk, range(shared), previous, last_frames, realigned.options)
             realigned.seams.append(Seam(index - 1, fit))
         previous = chunk
+    if reversed_count:
+        realigned.warnings.append(
+            f"in {reversed_count} of {len(paths)} chunks the direction of the extrinsics is not "
+            "VGGT-Long's for their shape; they were read the other way, which fits the points"
+        )
 
 
 def _flag_suspects(realigned: Realigned) -> None:

@@ -100,9 +100,11 @@ def print_summary(realigned: Realigned, folder: str, written: list[str]) -> None
     loop_counts = Counter(loop.status for loop in realigned.loops)
     loops = ", ".join(f"{count} {status}" for status, count in loop_counts.items())
     chunks = f"{len(realigned.spans)} ({realigned.layout}), {realigned.frame_count:,} frames"
+    model = str(realigned.options.model)
     facts = [
         ("chunks", chunks),
         ("overlap", f"{realigned.overlap} frames, from {realigned.overlap_from}"),
+        ("model", f"{model}, as in the run's YAML" if realigned.run.models == [model] else model),
         ("loops", loops or "none"),
         ("wrote", f"{', '.join(written)} in {folder}"),
     ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from regcli.backends.device import Request
@@ -12,7 +12,7 @@ from regcli.core.errors import InputError
 from regcli.core.options import Options
 from regcli.core.stages import Listener, Stages
 from regcli.jobs.chunks import files, report
-from regcli.jobs.chunks.inputs import find_run
+from regcli.jobs.chunks.inputs import RunFolder, find_run
 from regcli.jobs.chunks.realign import Realigned, realign
 from regcli.report import document, folders
 
@@ -54,9 +54,9 @@ class ChunksOutput:
 
 def run_chunks(job: ChunksJob, listener: Listener | None = None) -> ChunksOutput:
     """Writes the report, and the other files if every seam fits or the job is forced."""
-    options = job.options.for_pairing("rows")
-    Request.parse(options.device)  # refuses a bad device before the folder is made
+    Request.parse(job.options.device)  # refuses a bad device before the folder is made
     run = find_run(job.folder)
+    options = replace(job.options, model=job.options.model or _model_of(run)).for_pairing("rows")
     files.prepare(job.output, run)
 
     stages = Stages(listener)
@@ -89,6 +89,14 @@ def run_chunks(job: ChunksJob, listener: Listener | None = None) -> ChunksOutput
     }
     document.write(os.path.join(job.output, files.REPORT), content)
     return ChunksOutput(content, realigned, written)
+
+
+def _model_of(run: RunFolder) -> str | None:
+    if len(run.models) > 1:
+        raise InputError(
+            f"{run.path}: its YAML files state the models {' and '.join(run.models)}; give --model"
+        )
+    return run.models[0] if run.models else None
 
 
 def _settings(job: ChunksJob, realigned: Realigned) -> dict[str, Any]:
