@@ -18,6 +18,7 @@ PathLike = str | os.PathLike[str]
 Buffer = bytes | mmap.mmap
 
 DESCRIPTORS = ("/dev/std", "/dev/fd/", "/proc/self/fd/")  # how the names of open streams start
+_COLMAP_PARTS = ("cameras", "images", "points3D", "frames", "rigs")
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EFBIG)
 
 
@@ -124,11 +125,20 @@ def temporary_copy(data: Buffer, name: str) -> Iterator[str]:
         yield path
 
 
-def _is_stream(path: PathLike) -> bool:
+def is_stream(path: PathLike) -> bool:
     """A pipe, a device or a descriptor such as /dev/stdout, which is written in place."""
     if os.path.abspath(path).startswith(DESCRIPTORS):
         return True
     return os.path.exists(path) and not (os.path.isfile(path) or os.path.isdir(path))
+
+
+def input_files(path: PathLike) -> list[str]:
+    """The files that an input's name stands for. A folder is a COLMAP model."""
+    file = split_key(path)[0]
+    if not os.path.isdir(file):
+        return [file]
+    names = (f"{part}.{form}" for part in _COLMAP_PARTS for form in ("bin", "txt"))
+    return [file, *(os.path.join(file, name) for name in names)]
 
 
 def check_outputs(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> None:
@@ -136,10 +146,10 @@ def check_outputs(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> No
 
     An output may replace an earlier run's file, but not an input or another output.
     """
-    input_statuses = [_status(split_key(path)[0]) for path in inputs]
+    input_statuses = [_status(file) for path in inputs for file in input_files(path)]
     taken = set()
     for path in outputs:
-        if path == "-" or _is_stream(path):
+        if path == "-" or is_stream(path):
             continue
         real_path = os.path.realpath(path)
         status = _status(path)
@@ -183,7 +193,7 @@ def writing(path: PathLike) -> Iterator[BinaryIO]:
         if path == "-":
             yield sys.stdout.buffer
             sys.stdout.buffer.flush()
-        elif _is_stream(path):
+        elif is_stream(path):
             with open(path, "ab") as stream:
                 yield stream
         else:

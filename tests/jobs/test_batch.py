@@ -151,6 +151,39 @@ def test_a_line_sees_what_an_earlier_one_wrote():
     shutil.copy("s0.npy", "moved.npy")
     (_, second), code = batch(FIRST | {"aligned": "moved.npy"}, "moved.npy t0.npy")
     assert code == 0 and np.allclose(second["matrix"], np.eye(4), atol=1e-3)
+    assert "existed before this batch, but is also an output of line 1" in second["warnings"][0]
+    (_, second), _ = batch(FIRST | {"aligned": "new.npy"}, "new.npy t0.npy")
+    assert not any("new.npy" in warning for warning in second["warnings"])
+
+
+@pytest.mark.parametrize("resume", [False, True])
+@pytest.mark.parametrize(
+    ("outputs", "owner"),
+    [
+        ({"aligned": "s0.npy"}, "an input"),
+        ({"residuals": "./t0.npy"}, "an input"),
+        ({"aligned": "link.npy"}, "an input"),
+        ({"output": "weights.npz"}, "an input"),
+        ({"aligned": "moved.npy"}, "an output"),
+        ({"output": "moved.npy"}, "an output"),
+    ],
+)
+def test_a_line_never_overwrites_the_files_of_an_earlier_one(outputs, owner, resume):
+    os.symlink("s0.npy", "link.npy")
+    np.savez("weights.npz", w=np.ones(400))
+    first = FIRST | {"aligned": "moved.npy", "weights": "weights.npz:w"}
+    batch(first, output="out")
+    before = {path: path.read_bytes() for path in Path().glob("*.np?")}
+    second = {"source": "s1.npy", "target": "t1.npy"} | outputs
+    keywords = {"output": "out", "resume": True} if resume else {}
+    (*_, refused, last), code = batch(first, second, "s2.npy t2.npy", **keywords)
+    assert (code, last["status"]) == (2, "ok")
+    assert f"this is also {owner} of line 1" in refused["reason"]
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_lines_may_share_an_output_that_is_no_file():
+    assert batch(FIRST | {"report": os.devnull}, FIRST | {"report": os.devnull})[1] == 0
 
 
 def test_a_line_is_answered_before_the_next_is_sent():

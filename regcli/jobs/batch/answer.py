@@ -92,6 +92,7 @@ def answer(line: Line) -> Report:
     except Exception as error:
         bug = f"{type(error).__name__}: {error}"
         return failure(line, f"a bug in regcli ({bug}); `regcli align` shows where")
+    result.warnings[:0] = line.warnings
     exit_code = 0 if result.ok else AlignmentError.exit_code
     return _batch_keys(line, exit_code) | document.as_dict(result)
 

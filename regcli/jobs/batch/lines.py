@@ -14,7 +14,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO, NamedTuple
 
 from regcli.core.errors import InputError
-from regcli.io.files import DESCRIPTORS, about, reading_errors
+from regcli.core.options import NAMED_STARTS
+from regcli.io.files import DESCRIPTORS, about, input_files, reading_errors
 
 # The keys that can name a file which a line reads, or which it writes.
 INPUT_KEYS = ("source", "target", "weights", "source_conf", "target_conf", "init", "intrinsics")
@@ -56,10 +57,29 @@ class Line:
     keywords: dict[str, Any] = field(default_factory=dict)
     id: str | int | None = None
     problem: str | None = None  # why it cannot be run
+    warnings: tuple[str, ...] = ()  # for its report
 
     def paths(self, keys: tuple[str, ...]) -> list[str]:
         """The values of those keys that are given as strings."""
         return [self.keywords[key] for key in keys if isinstance(self.keywords.get(key), str)]
+
+
+class FileUse(NamedTuple):
+    """The real paths of the files that a line uses."""
+
+    reads: set[str]
+    writes: set[str]
+
+    @classmethod
+    def of(cls, line: Line) -> FileUse:
+        inputs = line.paths(INPUT_KEYS)
+        if line.keywords.get("init") in NAMED_STARTS:
+            inputs.remove(line.keywords["init"])
+        # The file of a FILE:KEY may not exist yet, so a name with a colon counts both ways.
+        inputs += [name.rpartition(":")[0] for name in inputs if ":" in name]
+        reads = {os.path.realpath(file) for path in inputs for file in input_files(path)}
+        writes = {os.path.realpath(path) for path in line.paths(OUTPUT_KEYS)}
+        return cls(reads, writes)
 
 
 def open_list(path: str) -> BinaryIO:

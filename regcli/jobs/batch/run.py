@@ -8,8 +8,8 @@ import threading
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 from regcli.backends.device import Request
 from regcli.core.errors import InputError
@@ -18,7 +18,8 @@ from regcli.io.files import check_outputs
 from regcli.jobs import cluster
 from regcli.jobs.batch.answer import Report, answer, answer_from, failure, with_clouds
 from regcli.jobs.batch.journal import open_journal
-from regcli.jobs.batch.lines import INPUT_KEYS, OUTPUT_KEYS, Line, open_list, read_lines
+from regcli.jobs.batch.lines import FileUse, Line, open_list, read_lines
+from regcli.jobs.batch.overwrites import Claims, protect_files
 from regcli.registration.inputs import load_start
 
 
@@ -62,7 +63,9 @@ def run(
     if scheduler is None:  # else the file of --init may exist on the workers only
         load_start(options)
     _check_output(list_path, output, resume)
-    lines = read_lines(open_list(list_path), defaults | {"device": options.device})
+    claims = Claims()
+    listed = read_lines(open_list(list_path), defaults | {"device": options.device})
+    lines = map(claims.checked, listed)
 
     tally = Tally()
     with ExitStack() as stack:
@@ -72,10 +75,11 @@ def run(
             for report in journal.replay(lines):
                 tally.codes[report["exit_code"]] += 1
                 tally.resumed += 1
+            claims.resumed()
 
         pool = stack.enter_context(cluster.pool(scheduler, workers, options.device))
         dependencies = _FileDependencies()
-        ready = dependencies.admit(_protect_files(lines, [list_path, output or "/dev/stdout"]))
+        ready = dependencies.admit(protect_files(lines, [list_path, output or "/dev/stdout"]))
         if pool.remote:
             reports = pool.map(functools.partial(answer_from, os.getcwd()), ready, lost=failure)
         else:
@@ -103,59 +107,22 @@ def _check_output(list_path: str, output: str | None, resume: bool) -> None:
         )
 
 
-def _protect_files(lines: Iterable[Line], paths: list[str]) -> Iterator[Line]:
-    """Fail each line that would write over one of `paths`: the list or the results."""
-    protected = [os.stat(path) for path in paths if path != "-" and os.path.exists(path)]
-    if "-" in paths:
-        protected.append(os.fstat(0))
-
-    def is_protected(path: str) -> bool:
-        if not os.path.isfile(path):
-            return False
-        return any(os.path.samestat(os.stat(path), status) for status in protected)
-
-    for line in lines:
-        for path in filter(is_protected, line.paths(OUTPUT_KEYS)):
-            problem = f"{path}: this is the batch's list or its results; choose another name"
-            line = replace(line, problem=problem)
-        yield line
-
-
-class _FileUse(NamedTuple):
-    """The real paths of the files that a line uses."""
-
-    reads: set[str]
-    writes: set[str]
-
-    @classmethod
-    def of(cls, line: Line) -> _FileUse:
-        inputs = line.paths(INPUT_KEYS)
-        # The file of a FILE:KEY may not exist yet, so a name with a colon counts both ways.
-        inputs += [name.rpartition(":")[0] for name in inputs if ":" in name]
-        reads = {os.path.realpath(path) for path in inputs}
-        writes = {os.path.realpath(path) for path in line.paths(OUTPUT_KEYS)}
-        return cls(reads, writes)
-
-    def conflicts_with(self, other: _FileUse) -> bool:
-        return bool(self.writes & (other.reads | other.writes) or self.reads & other.writes)
-
-
 class _FileDependencies:
     """Makes lines that are read ahead, or run side by side, behave as if they ran in turn.
 
-    A line is held back while an unfinished one writes a file that it uses, or reads a file that it
-    writes. `admit` runs on another thread than `release_oldest`.
+    A line is held back while an unfinished one writes a file that it reads. `admit` runs on another
+    thread than `release_oldest`.
     """
 
     def __init__(self) -> None:
-        self._unfinished: deque[_FileUse] = deque()
+        self._unfinished: deque[FileUse] = deque()
         self._changed = threading.Condition()
 
     def admit(self, lines: Iterable[Line]) -> Iterator[Line]:
         for line in lines:
-            use = _FileUse.of(line)
+            use = FileUse.of(line)
             with self._changed:
-                while any(use.conflicts_with(earlier) for earlier in self._unfinished):
+                while any(use.reads & earlier.writes for earlier in self._unfinished):
                     self._changed.wait()
                 self._unfinished.append(use)
             yield line
