@@ -14,6 +14,7 @@ from regcli.core.errors import InputError
 from regcli.core.sim3 import Sim3
 from regcli.core.splats import turned_quaternions
 from regcli.io.arrays import coordinate_names
+from regcli.io.attributes import RGB
 from regcli.io.files import Buffer
 from regcli.io.limits import LONGEST_HEADER, MOST_FIELDS
 from regcli.io.text import number
@@ -37,9 +38,8 @@ _TITLE = b"# .PCD v0.7 - Point Cloud Data file format"
 _ANY_TITLE = re.compile(rb"(?i)#\s*\.PCD v\.?[\d.]+( - Point Cloud Data file format)?")
 MAX_VALUES_PER_POINT = 1 << 15  # PCL's longest descriptor has 1,980
 PADDING = "_"  # the name of any field that only fills space
-IDENTITY_VIEWPOINT = (0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0)
+_IDENTITY_VIEWPOINT = (0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0)
 NORMALS = {"normal_x": "nx", "normal_y": "ny", "normal_z": "nz"}  # PCL's names, and a Cloud's
-RGB = ("red", "green", "blue")
 
 
 class Field(NamedTuple):
@@ -59,7 +59,7 @@ class Header:
     width: int = 0
     height: int = 1
     encoding: str = "binary"
-    viewpoint: tuple[float, ...] = IDENTITY_VIEWPOINT  # the sensor's pose: tx ty tz qw qx qy qz
+    viewpoint: tuple[float, ...] = _IDENTITY_VIEWPOINT  # the sensor's pose: tx ty tz qw qx qy qz
     comments: tuple[bytes, ...] = ()
     line_count: int = 0
     constant_alpha: int = 0  # the fourth byte of a packed rgb, where every point has the same
@@ -90,7 +90,15 @@ class Header:
                 return field
         return None
 
+    @property
+    def has_viewpoint(self) -> bool:
+        """False for the identity, which writers put where there is none, and for all zeros."""
+        return any(self.viewpoint[:3]) or any(self.viewpoint[4:])
+
     def moved(self, transform: Sim3) -> Header:
+        """An identity viewpoint stays, as viewers apply the viewpoint to the points."""
+        if not self.has_viewpoint:
+            return self
         position = transform.apply(self.viewpoint[:3])
         orientation = turned_quaternions(np.array(self.viewpoint[3:]), transform)
         return replace(self, viewpoint=(*position.tolist(), *orientation.tolist()))
@@ -222,7 +230,7 @@ def _parse_fields(entries: dict[str, list[str]]) -> tuple[Field, ...]:
 def _parse_viewpoint(entries: dict[str, list[str]]) -> tuple[float, ...]:
     words = entries.get("VIEWPOINT")
     if words is None:
-        return IDENTITY_VIEWPOINT
+        return _IDENTITY_VIEWPOINT
     values = [value for value in map(number, words) if value is not None and not math.isinf(value)]
     if not len(values) == len(words) == 7:
         raise InputError(

@@ -13,7 +13,7 @@ from regcli.io.arrays import no_points
 from regcli.io.files import Buffer
 from regcli.io.hints import Hints
 from regcli.io.pcd.binary import read_compressed, view_binary_rows
-from regcli.io.pcd.header import IDENTITY_VIEWPOINT, NORMALS, PADDING, Header, parse_header
+from regcli.io.pcd.header import NORMALS, PADDING, Header, parse_header
 from regcli.io.pcd.text import read_text_rows, widened_for_text
 
 _OPAQUE = 0xFF000000
@@ -43,7 +43,7 @@ def read(data: Buffer, hints: Hints) -> Cloud:
             fields[name] = values[:, 0] if field.length == 1 else values
 
     native_parts = []
-    if header.viewpoint != IDENTITY_VIEWPOINT:
+    if header.has_viewpoint:
         native_parts.append("viewpoint")
     if header.comments:
         native_parts.append("comments")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import BinaryIO
 
@@ -12,7 +11,8 @@ import numpy as np
 
 from regcli.core.arrays import Array
 from regcli.core.cloud import Cloud
-from regcli.io.arrays import COLOUR_TABLES
+from regcli.core.precision import float32_suffices
+from regcli.io.attributes import pop_colours, pop_normals
 from regcli.io.limits import MOST_FIELDS
 from regcli.io.pcd.binary import compressed_body, write_binary_rows
 from regcli.io.pcd.header import (
@@ -20,7 +20,6 @@ from regcli.io.pcd.header import (
     MAX_VALUES_PER_POINT,
     NORMALS,
     PADDING,
-    RGB,
     Field,
     Header,
     format_header,
@@ -44,7 +43,7 @@ def write(file: BinaryIO, cloud: Cloud, encoding: str | None) -> list[str]:
     field_columns, lost_fields = _field_columns(cloud, header, axes)
     by_name = {name: cloud.points[:, axis, None] for axis, name in enumerate(axes)} | field_columns
     old_order = [field.name for field in header.fields if field.name in by_name]
-    axis_type = cloud.storage_type()
+    axis_type = np.dtype("f4" if float32_suffices(cloud) else "f8")
     fields = []
     for name in dict.fromkeys([*old_order, *by_name]):
         dtype = axis_type if name in axes else by_name[name].dtype
@@ -66,6 +65,16 @@ def write(file: BinaryIO, cloud: Cloud, encoding: str | None) -> list[str]:
     return [*lost_parts, *lost_fields]
 
 
+def caveats(cloud: Cloud) -> list[str]:
+    if float32_suffices(cloud):
+        return []
+    return [
+        "x, y and z are float64, as float32 would round them more than the input did; PCL's tools, "
+        "such as pcl_voxel_grid, find no points in such a PCD, so for those write PLY and "
+        "round it with `pcl_converter OUT.ply OUT.pcd`"
+    ]
+
+
 def _field_columns(
     cloud: Cloud, header: Header, axes: list[str]
 ) -> tuple[dict[str, Array], list[str]]:
@@ -76,7 +85,7 @@ def _field_columns(
     if not declared or header.packed_colour():
         lost += _replace_channels_by_packed_colour(fields, header)
     if not declared or "normal_x" in declared:
-        normals = _pop_columns(fields, list(NORMALS.values()), ["normals"], list(NORMALS))
+        normals = pop_normals(fields, list(NORMALS))
         if normals:
             fields |= dict(zip(NORMALS, normals, strict=True))
 
@@ -102,44 +111,15 @@ def _header_word(name: str) -> str:
     return f"_{word}" if word == PADDING or word.startswith("#") else word
 
 
-def _pop_columns(
-    fields: dict[str, Array],
-    names: Sequence[str],
-    table_names: Sequence[str] = (),
-    new_names: Sequence[str] = (),
-) -> list[Array]:
-    """Remove and return the columns with these `names`, or else those of one (N, 3) table.
-
-    Removes nothing if another field has one of the `new_names` that the columns are to get.
-    """
-    spelling = {name.lower(): name for name, values in fields.items() if values.dtype.kind in "fiu"}
-
-    def present(wanted: Sequence[str], row_shape: tuple[int, ...]) -> list[str]:
-        spelled = [spelling[name] for name in wanted if name in spelling]
-        return [name for name in spelled if fields[name].shape[1:] == row_shape]
-
-    found = present(names, ())
-    if len(found) < len(names):
-        found = present(table_names, (3,))[:1]
-    if any(name in fields and name not in found for name in new_names):
-        return []
-    return [column for name in found for column in np.atleast_2d(fields.pop(name).T)]
-
-
 def _replace_channels_by_packed_colour(fields: dict[str, Array], header: Header) -> list[str]:
     """Returns what packing loses."""
-    rgb = _pop_columns(fields, RGB, COLOUR_TABLES, ["rgb", "rgba"])
-    if not rgb:
+    channels, lost = pop_colours(fields, ["rgb", "rgba"])
+    if not channels:
         return []
-    alpha = _pop_columns(fields, ["alpha"])
-
-    bgra = np.full((len(rgb[0]), 4), header.constant_alpha, np.uint8)
-    exact = True
-    for channels, places in ((rgb, (2, 1, 0)), (alpha, (3,))):
-        highest = max((float(np.fmax.reduce(values, initial=0)) for values in channels), default=0)
-        for values, place in zip(channels, places, strict=False):
-            bgra[:, place], channel_exact = _to_eight_bits(values, highest)
-            exact &= channel_exact
+    bgra = np.full((len(channels[0]), 4), header.constant_alpha, np.uint8)
+    for values, place in zip(channels, (2, 1, 0, 3), strict=False):
+        bgra[:, place] = values
+    alpha = len(channels) == 4
 
     old = header.packed_colour()
     if old:
@@ -150,18 +130,4 @@ def _replace_channels_by_packed_colour(fields: dict[str, Array], header: Header)
         as_float = not alpha
     # Like PCL, write an integer in text, where an opaque colour could print as nan.
     fields[name] = bgra.view("<f4" if as_float and header.encoding != "ascii" else "<u4")
-    return [] if exact else ["colour finer than 8 bits"]
-
-
-def _to_eight_bits(values: Array, highest: float) -> tuple[Array, bool]:
-    """A channel from 0 to 255, and whether that loses nothing. `highest` tells its range."""
-    if values.dtype == np.uint8:
-        return values, True
-    wide = np.clip(np.nan_to_num(values.astype(np.float64)), -1, 65536)
-    if highest > 255:  # 16 bits, which are often 8 bits multiplied by 256 or 257
-        narrow = np.clip(wide // 256, 0, 255)
-        return narrow, bool(((wide == narrow * 256) | (wide == narrow * 257)).all())
-    if values.dtype.kind == "f" and highest <= 1:
-        wide *= 255
-    narrow = np.clip(wide.round(), 0, 255)
-    return narrow, bool((np.abs(wide - narrow) < 1e-3).all() and np.isfinite(values).all())
+    return lost
