@@ -1,8 +1,9 @@
-"""A mesh's polygons and strips, as triangles."""
+"""A mesh's polygons and strips as triangles, and its faces for writing."""
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,27 @@ from regcli.core.arrays import Array
 from regcli.core.cloud import Cloud
 
 _MOST_CLIPPED_CORNERS = 2000  # ear clipping takes quadratic time or more
+# The names in `Cloud.native_parts` that stand for the faces: that of meshes, and those of PLY.
+_FACE_PARTS = ("faces", "element face", "element faces", "element tristrips")
+FURTHER_VALUES = "further values of faces"  # such as their colours
+
+
+class Polygons(NamedTuple):
+    sizes: Array
+    corners: Array  # rows of the points, for all faces end to end
+
+
+def polygons(cloud: Cloud) -> Polygons:
+    """The faces to write: as the file had them, if `cloud.native` has `polygons`."""
+    triangles = np.empty((0, 3), np.intp) if cloud.faces is None else cloud.faces
+    stored = getattr(cloud.native, "polygons", None) if len(triangles) else None
+    return stored or Polygons(np.full(len(triangles), 3), triangles.reshape(-1))
+
+
+def other_parts(cloud: Cloud) -> list[str]:
+    """What is lost by a format that writes the faces, and nothing else of `cloud.native`."""
+    written = () if cloud.faces is None else _FACE_PARTS
+    return [part for part in cloud.native_parts if part.lower() not in written]
 
 
 def with_polygons(cloud: Cloud, sizes: Array, corners: Array) -> Cloud:
@@ -40,7 +62,13 @@ def without_faces(cloud: Cloud) -> Cloud:
 
 
 def strip(corners: Array) -> Array:
-    return np.column_stack([corners[:-2], corners[1:-1], corners[2:]])
+    """Triangles that all wind as the first does. A corner of -1 starts a new strip."""
+    triangles = np.column_stack([corners[:-2], corners[1:-1], corners[2:]])
+    places = np.arange(len(triangles))
+    last_break = np.maximum.accumulate(np.where(triangles[:, 0] == -1, places, -1))
+    is_second = (places - last_break) % 2 == 0
+    triangles[is_second] = triangles[is_second][:, [1, 0, 2]]
+    return triangles[(triangles != -1).all(axis=1)]
 
 
 def fan(corners: Array) -> Array:
@@ -50,21 +78,21 @@ def fan(corners: Array) -> Array:
 
 
 @np.errstate(all="ignore")
-def _triangulated(points: Array, polygons: Array) -> Array:
+def _triangulated(points: Array, corners: Array) -> Array:
     """Polygons of one size. A fan would cover the notches of a concave one."""
-    size = polygons.shape[1]
-    fans = fan(polygons)
+    size = corners.shape[1]
+    fans = fan(corners)
     if size == 3 or size > _MOST_CLIPPED_CORNERS:
         return fans.reshape(-1, 3)
-    spokes = points[polygons].astype(np.float64) - points[polygons[:, :1]]
+    spokes = points[corners].astype(np.float64) - points[corners[:, :1]]
     blades = np.cross(spokes[:, 1:-1], spokes[:, 2:])
     normals = blades.sum(axis=1)
     folded = (np.einsum("pbi,pi->pb", blades, normals) < 0).any(axis=1)
     if size == 4:  # the other diagonal lies inside
-        fans[folded] = fan(np.roll(polygons[folded], 1, axis=1))
+        fans[folded] = fan(np.roll(corners[folded], 1, axis=1))
     else:
         for row in np.flatnonzero(folded):
-            fans[row] = polygons[row][_clip_ears(spokes[row], normals[row])]
+            fans[row] = corners[row][_clip_ears(spokes[row], normals[row])]
     return fans.reshape(-1, 3)
 
 

@@ -57,7 +57,7 @@ def test_concave_polygons_keep_their_area(read, name, lines):
 
 def test_ply_strips(read):
     cloud = read("a.ply", [*PLY, "element tristrips 1", *INDICES, *ROWS, "8 0 1 7 2 -1 3 4 5"])
-    assert cloud.faces.tolist() == [[0, 1, 7], [1, 7, 2], [3, 4, 5]]
+    assert cloud.faces.tolist() == [[0, 1, 7], [7, 1, 2], [3, 4, 5]]
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_damaged_faces_leave_the_vertices_and_a_warning(read, name, lines):
     assert "the faces are damaged" in cloud.notes[0]
 
 
-@pytest.mark.parametrize(("mode", "second"), [(5, [1, 2, 3]), (6, [0, 2, 3])])
+@pytest.mark.parametrize(("mode", "second"), [(5, [2, 1, 3]), (6, [0, 2, 3])])
 def test_gltf_strips_and_fans_in_two_nodes(read, mode, second):
     data = np.eye(4, 3, dtype="<f4").tobytes()
     document = {

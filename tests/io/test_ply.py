@@ -212,4 +212,12 @@ def test_face_normals_and_the_camera_follow_the_vertices(tmp_path):
         np.array(row.split(), float) for row in (tmp_path / "out.ply").read_text().splitlines()[-3:]
     )
     np.testing.assert_allclose([*face, *camera], [*TRUTH.rotation[:, 2], *vertex, 50], atol=1e-5)
-    assert "comments" in write_cloud(tmp_path / "out.pcd", moved)[0]
+    assert "comments" in "".join(write_cloud(tmp_path / "out.pcd", moved))
+
+
+def test_compressed_splats_are_named(tmp_path):
+    names = ("position", "rotation", "scale", "color")
+    head = ["element vertex 1", *(f"property uint packed_{name}" for name in names)]
+    (tmp_path / "a.ply").write_bytes(ply("binary_little_endian", head, [("4I", [1, 2, 3, 4])]))
+    with pytest.raises(InputError, match=r"compressed PLY of Gaussian splats.*splat-transform"):
+        read_cloud(tmp_path / "a.ply")

@@ -10,16 +10,23 @@ from __future__ import annotations
 
 import codecs
 import re
+from dataclasses import replace
+from typing import BinaryIO
 
 from regcli.core.cloud import Cloud
 from regcli.io.files import Buffer, suffix
 from regcli.io.hints import Hints
-from regcli.io.mesh import gltf, vertex_lists
+from regcli.io.mesh import gltf, gltf_writing, vertex_lists, writing
 
 _OFF_HEADER = rb"(#.*\n\s*)*(ST)?C?N?OFF"
 
 
 def read(data: Buffer, hints: Hints) -> Cloud:
+    cloud = _read_by_content(data, hints)
+    return cloud if hints.whole else replace(cloud, native=None)
+
+
+def _read_by_content(data: Buffer, hints: Hints) -> Cloud:
     head = data[:8192].removeprefix(codecs.BOM_UTF8).lstrip()
     extension = suffix(hints.name)
     if data[:4] == gltf.GLB_MAGIC:
@@ -36,3 +43,11 @@ def read(data: Buffer, hints: Hints) -> Cloud:
     if re.match(_OFF_HEADER, head) or (extension == ".off" and not re.search(rb"(?m)^v ", head)):
         return vertex_lists.read_off(text)
     return vertex_lists.read_obj(text)
+
+
+def write(file: BinaryIO, cloud: Cloud, format: str) -> list[str]:
+    """Returns the names of what the format cannot hold."""
+    if format in ("glb", "gltf"):
+        return gltf_writing.write(file, cloud, format)
+    writers = {"obj": writing.write_obj, "off": writing.write_off, "stl": writing.write_stl}
+    return writers[format](file, cloud)

@@ -14,7 +14,9 @@ import json
 import os
 import struct
 from collections.abc import Iterator
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -22,17 +24,19 @@ import numpy as np
 from regcli.core.arrays import Array, lengths
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
+from regcli.core.sim3 import Sim3
 from regcli.io import faces
 from regcli.io.files import Buffer, about, read_bytes
 from regcli.io.hints import Hints
 from regcli.io.limits import check_unpacked
+from regcli.io.mesh import markers
 from regcli.io.mesh.vertex_lists import colour_fields, normal_fields
 
 Json = dict[str, Any]
 Attributes = dict[str, Array]  # by glTF's names, such as POSITION; each is (vertices, width)
 
 GLB_MAGIC = b"glTF"
-_TRIANGLES, _STRIP, _FAN = 4, 5, 6  # a primitive's mode; 0 is points, and 1 to 3 are lines
+_POINTS, _TRIANGLES, _STRIP, _FAN = 0, 4, 5, 6  # a primitive's mode; 1 to 3 are lines
 _INDEX_TYPES = {5121: "u1", 5123: "<u2", 5125: "<u4"}
 _UNREADABLE_EXTENSIONS = ("draco", "meshopt", "instancing")
 _MOST_SPARSE_ROWS = 1 << 24  # of an accessor that has no data apart from its sparse rows
@@ -53,6 +57,42 @@ _DAMAGE = (
     ValueError,
     struct.error,
 )
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """All of a scene that needs no other file, so that a moved copy keeps everything."""
+
+    document: Json
+    binary_chunk: memoryview
+    points: Array  # as they were read
+    field_names: tuple[str, ...]
+    transform: Sim3 = field(default_factory=Sim3)  # since then
+
+    def moved(self, transform: Sim3) -> Source:
+        return replace(self, transform=transform @ self.transform)
+
+
+class _Placed(NamedTuple):
+    """A primitive in one node."""
+
+    primitive: Json
+    loaded: Json  # trimesh's arrays for it
+    node: str
+    matrix: Array  # the node's
+
+    @property
+    def mode(self) -> int:
+        return int(self.primitive.get("mode", _TRIANGLES))
+
+    @property
+    def vertex_count(self) -> int:
+        return len(self.loaded["vertices"])
+
+    @property
+    def vertices_key(self) -> tuple[int, str]:
+        """The primitives of a mesh often share their vertices, and differ only in their faces."""
+        return self.primitive["attributes"]["POSITION"], self.node
 
 
 def read(data: Buffer, hints: Hints) -> Cloud:
@@ -91,45 +131,80 @@ class _Scene:
         self.view_data: dict[str, memoryview] = {}
 
     def cloud(self) -> Cloud:
-        placed = list(self._placed_primitives())
-        if not placed:
+        everything = list(self._placed_primitives())
+        if not everything:
             raise InputError("there are no points: the scene has no mesh; check the export")
-        check_unpacked(64 * sum(len(loaded["vertices"]) for _, loaded, _, _ in placed))
-        # The primitives of a mesh often share their vertices, and differ only in their faces.
-        distinct = {
-            (primitive["attributes"]["POSITION"], node): (primitive, loaded, matrix)
-            for primitive, loaded, node, matrix in placed
+        check_unpacked(64 * sum(each.vertex_count for each in everything))
+        is_marker = markers.find([self._shape(each) for each in everything])
+        placed = [each for each, marker in zip(everything, is_marker, strict=True) if not marker]
+        meshes = {
+            key: _transformed(self._attributes(each.primitive, each.loaded), each.matrix)
+            for key, each in {each.vertices_key: each for each in placed}.items()
         }
-        meshes = [
-            _transformed(self._attributes(primitive, loaded), matrix)
-            for primitive, loaded, matrix in distinct.values()
-        ]
-        attributes, notes = _concatenated(meshes)
+        attributes, notes = _concatenated(list(meshes.values()))
         points = attributes.pop("POSITION")
+        fields = _as_fields(attributes)
+        if left_out := [each for each in everything if each.vertices_key not in meshes]:
+            notes.append(
+                f"{sum(each.vertex_count for each in left_out):,} vertices of lines and markers, "
+                "such as camera wireframes, are not read as points"
+            )
 
-        modes = {primitive.get("mode", _TRIANGLES) for primitive, _, _, _ in placed}
-        parts = ["faces"] if max(modes) >= _TRIANGLES else []
-        if any(0 < mode < _TRIANGLES for mode in modes):
+        parts = ["faces"] if any(each.mode >= _TRIANGLES for each in placed) else []
+        if any(_POINTS < each.mode < _TRIANGLES for each in everything):
             parts.append("lines")
         parts += [title for key, title in _OTHER_PARTS.items() if self.document.get(key)]
-        fields = _as_fields(attributes)
+        is_one_bare_mesh = len(everything) == 1 and parts in ([], ["faces"])
+        source = None
+        if not is_one_bare_mesh and self._stands_alone():
+            source = Source(self.document, self.binary_chunk, points, tuple(fields))
         cloud = Cloud(
-            points, fields, self.format, single=True, native_parts=tuple(parts), notes=tuple(notes)
+            points,
+            fields,
+            self.format,
+            single=True,
+            native=source,
+            native_parts=tuple(parts),
+            notes=tuple(notes),
         )
+        counts = {key: len(mesh["POSITION"]) for key, mesh in meshes.items()}
+        return self._with_faces(cloud, placed, counts)
 
-        counts = [len(mesh["POSITION"]) for mesh in meshes]
-        first_rows = dict(zip(distinct, np.cumsum([0, *counts]), strict=False))
+    def _with_faces(
+        self, cloud: Cloud, placed: list[_Placed], counts: dict[tuple[int, str], int]
+    ) -> Cloud:
+        """`counts` has the number of the cloud's rows for each `vertices_key`, in order."""
+        first_rows = dict(zip(counts, np.cumsum([0, *counts.values()]), strict=False))
         triangles = []
         size = 0
         try:
-            for primitive, _, node, _ in placed:
-                first_row = first_rows[primitive["attributes"]["POSITION"], node]
-                triangles.append(self._triangles(primitive) + first_row)
-                size += triangles[-1].nbytes
+            for each in placed:
+                own = self._triangles(each.primitive)
+                is_mirrored = np.linalg.det(each.matrix) < 0  # glTF then reverses the winding
+                triangles.append(
+                    (own[:, ::-1] if is_mirrored else own) + first_rows[each.vertices_key]
+                )
+                size += own.nbytes
                 check_unpacked(size)
         except _DAMAGE:
             return faces.without_faces(cloud)
         return faces.with_triangles(cloud, np.concatenate(triangles))
+
+    def _shape(self, placed: _Placed) -> markers.Shape:
+        if placed.mode < _TRIANGLES:
+            return markers.Shape("lines" if placed.mode else "points", placed.vertex_count)
+        triangles = None
+        if placed.vertex_count <= markers.MOST_VERTICES:
+            with suppress(*_DAMAGE):  # reported when the faces are read
+                triangles = self._triangles(placed.primitive)
+        return markers.Shape("faces", placed.vertex_count, triangles)
+
+    def _stands_alone(self) -> bool:
+        """Whether the document is one scene, and names no other file."""
+        files = [*self.document.get("buffers", []), *self.document.get("images", [])]
+        is_embedded = all(each.get("uri", "data:").startswith("data:") for each in files)
+        has_one_scene = len(self.document.get("scenes", [])) == 1 and "nodes" in self.document
+        return is_embedded and has_one_scene
 
     def _triangles(self, primitive: Json) -> Array:
         """As rows of the primitive's own vertices."""
@@ -165,8 +240,8 @@ class _Scene:
             raise ValueError(f"there is no entry {index} in {kind}")
         return self.document[kind][index]
 
-    def _placed_primitives(self) -> Iterator[tuple[Json, Json, str, Array]]:
-        """Depth first: a primitive, trimesh's arrays for it, its node, and the node's matrix."""
+    def _placed_primitives(self) -> Iterator[_Placed]:
+        """Depth first."""
         from trimesh.exchange.gltf import load_gltf
 
         reduced, primitives = self._reduced_document()
@@ -184,7 +259,7 @@ class _Scene:
             if frame.isdigit():  # other frames hold the several primitives of the last node
                 node = frame
             if name := edge.get("geometry"):
-                yield primitive_named[name], scene["geometry"][name], node, matrices[node]
+                yield _Placed(primitive_named[name], scene["geometry"][name], node, matrices[node])
 
     def _reduced_document(self) -> tuple[Json, list[Json]]:
         """The document for trimesh, and the file's primitives in the order that it has them."""

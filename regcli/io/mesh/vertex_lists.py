@@ -9,12 +9,15 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
 from regcli.core.arrays import Array
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
+from regcli.core.sim3 import Sim3
 from regcli.io import faces
 from regcli.io.files import Buffer
 from regcli.io.text import decode
@@ -22,7 +25,8 @@ from regcli.io.text import decode
 _MOST_COLUMNS = 12  # position, normal, RGBA and a texture coordinate
 _FURTHER_VALUES = "further values of vertices"
 _NO_VERTICES = "there are no points: the mesh has no vertices; check the export"
-_OBJ_VERTEX = rb"\n[ \t]*v(?![^\s])"
+OBJ_VERTEX = rb"\n[ \t]*v(?![^\s])"
+OBJ_NORMAL = rb"\n[ \t]*vn[ \t]"
 _OBJ_FACE = rb"\n[ \t]*f[ \t]"
 _OBJ_PARTS = {
     b"f": "faces",
@@ -36,7 +40,30 @@ _OFF_HEADER = re.compile(
     rb"(?P<vertices>\d{1,18})[ \t]+(?P<faces>\d{1,18})\b.*"
 )
 _STL_HEADER_SIZE = 84  # it ends with the number of triangles
-_STL_TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
+STL_TRIANGLE = np.dtype([("normal", "<f4", 3), ("corners", "<f4", (3, 3)), ("attribute", "<u2")])
+
+
+@dataclass(frozen=True, eq=False)
+class ObjText:
+    """All of an OBJ, so that a moved copy keeps its groups, materials and texture coordinates."""
+
+    text: bytes  # with a newline before each line
+    field_names: tuple[str, ...]  # the cloud's fields that the text holds
+    polygons: faces.Polygons | None = None
+    transform: Sim3 = field(default_factory=Sim3)  # since it was read
+
+    def moved(self, transform: Sim3) -> ObjText:
+        return replace(self, transform=transform @ self.transform)
+
+
+class OffFaces(NamedTuple):
+    lines: list[bytes]  # each may end with a colour
+    polygons: faces.Polygons
+
+
+class StlColours(NamedTuple):
+    title: bytes  # the header, which may hold a default colour
+    attributes: Array
 
 
 def colour_fields(table: Array) -> dict[str, Array]:
@@ -53,7 +80,7 @@ def normal_fields(table: Array) -> dict[str, Array]:
     return dict(zip(("nx", "ny", "nz"), table.T, strict=True))
 
 
-def _parse_lines(lines: list[bytes], what: str = "vertex") -> tuple[Array, bool]:
+def parse_lines(lines: list[bytes], what: str = "vertex") -> tuple[Array, bool]:
     """The columns that every line has, and whether some lines have more."""
     if not lines:
         raise InputError(_NO_VERTICES)
@@ -84,7 +111,7 @@ def _parse_lines(lines: list[bytes], what: str = "vertex") -> tuple[Array, bool]
 
 def read_obj(text: bytes) -> Cloud:
     text = b"\n" + text.replace(b"\\\n", b" ")  # a backslash continues a line
-    table, ragged = _parse_lines(re.findall(_OBJ_VERTEX + rb"([^\n#]*)", text))
+    table, ragged = parse_lines(re.findall(OBJ_VERTEX + rb"([^\n#]*)", text))
     face_lines = re.findall(_OBJ_FACE + rb"([^\n#]*)", text)
     fields = colour_fields(table[:, 3:7]) if table.shape[1] >= 6 else {}
     parts = [
@@ -94,21 +121,25 @@ def read_obj(text: bytes) -> Cloud:
     ]
     # Normals belong to the corners of faces. They are the vertices' own only if there is one for
     # each vertex, and every corner uses the same index for both.
-    normal_lines = re.findall(rb"\n[ \t]*vn[ \t]([^\n#]*)", text)
+    normal_lines = re.findall(OBJ_NORMAL + rb"([^\n#]*)", text)
     if len(normal_lines) == len(table):
         corners = b" " + b" ".join(face_lines)
         if not re.search(rb"\s(-?\d+)/-?\d*/(?!\1\b)", corners):
-            normals, _ = _parse_lines(normal_lines, "normal")
+            normals, _ = parse_lines(normal_lines, "normal")
             with np.errstate(over="ignore"):
                 fields |= normal_fields(normals[:, :3].astype("f4"))
             parts.remove("normals")
     if ragged or table.shape[1] not in (3, 6, 7):
         parts.append(_FURTHER_VALUES)
-    cloud = Cloud(table[:, :3], fields, "obj", native_parts=tuple(parts))
+    source = ObjText(text, tuple(fields))
+    cloud = Cloud(table[:, :3], fields, "obj", native=source, native_parts=tuple(parts))
+    if not face_lines:
+        return cloud
     try:
-        return faces.with_polygons(cloud, *_obj_polygons(face_lines, text)) if face_lines else cloud
+        polygons = faces.Polygons(*_obj_polygons(face_lines, text))
     except (ValueError, OverflowError):
         return faces.without_faces(cloud)
+    return faces.with_polygons(replace(cloud, native=replace(source, polygons=polygons)), *polygons)
 
 
 def _obj_polygons(face_lines: list[bytes], text: bytes) -> tuple[Array, Array]:
@@ -123,7 +154,7 @@ def _obj_polygons(face_lines: list[bytes], text: bytes) -> tuple[Array, Array]:
     if (numbers >= 0).all():
         return sizes, numbers - 1
     # A negative number counts back from the last vertex before its face.
-    keywords = re.findall(_OBJ_VERTEX + b"|" + _OBJ_FACE, text)
+    keywords = re.findall(OBJ_VERTEX + b"|" + _OBJ_FACE, text)
     is_vertex = np.array([keyword.endswith(b"v") for keyword in keywords])
     vertices_before = np.repeat(np.cumsum(is_vertex)[~is_vertex], sizes)
     return sizes, np.where(numbers < 0, vertices_before + numbers, numbers - 1)
@@ -157,7 +188,7 @@ def read_off(text: bytes) -> Cloud:
         )
 
     # A line has the position, then the normal, the colour and the texture coordinate.
-    table, ragged = _parse_lines(lines[:vertex_count])
+    table, ragged = parse_lines(lines[:vertex_count])
     fields: dict[str, Array] = {}
     rest = table[:, 3:]
     if header["normal"] and rest.shape[1] >= 3:
@@ -178,10 +209,16 @@ def read_off(text: bytes) -> Cloud:
         )
     cloud = Cloud(table[:, :3], fields, "off", native_parts=tuple(parts), notes=tuple(notes))
     face_lines = lines[vertex_count : vertex_count + face_count]
+    if not face_lines:
+        return cloud
     try:
-        return faces.with_polygons(cloud, *_off_polygons(face_lines)) if face_lines else cloud
+        polygons = faces.Polygons(*_off_polygons(face_lines))
     except (ValueError, OverflowError):
         return faces.without_faces(cloud)
+    if len(face_lines[0].split()) > polygons.sizes[0] + 1:
+        parts.append(faces.FURTHER_VALUES)
+    cloud = replace(cloud, native=OffFaces(face_lines, polygons), native_parts=tuple(parts))
+    return faces.with_polygons(cloud, *polygons)
 
 
 def _off_polygons(lines: list[bytes]) -> tuple[Array, Array]:
@@ -205,7 +242,7 @@ def read_text_stl(text: bytes) -> Cloud:
     last_vertex = max(text.rfind(b"vertex "), 0)
     if b"endsolid" not in text[last_vertex:] and b"end solid" not in text[-200:]:
         raise InputError("the file is truncated: the STL has no endsolid; copy it again")
-    table, _ = _parse_lines(re.findall(rb"\n[ \t]*vertex(?![^\s])(.*)", text))
+    table, _ = parse_lines(re.findall(rb"\n[ \t]*vertex(?![^\s])(.*)", text))
     if len(table) % 3:
         raise InputError(
             f"the STL is damaged: {len(table):,} corners are not whole triangles; export it again"
@@ -219,7 +256,7 @@ def _triangle_count(data: Buffer) -> int:
 
 def binary_stl_size(data: Buffer) -> int:
     """The size that `data` declares, if it is a binary STL. The format has no signature."""
-    return _STL_HEADER_SIZE + _STL_TRIANGLE.itemsize * _triangle_count(data)
+    return _STL_HEADER_SIZE + STL_TRIANGLE.itemsize * _triangle_count(data)
 
 
 def read_binary_stl(data: Buffer) -> Cloud:
@@ -229,13 +266,16 @@ def read_binary_stl(data: Buffer) -> Cloud:
             f"the file is truncated, or not a mesh: a binary STL of {count:,} triangles has "
             f"{size:,} bytes and this has {len(data):,}; copy it again"
         )
-    if len(data) >= size + _STL_TRIANGLE.itemsize:
+    if len(data) >= size + STL_TRIANGLE.itemsize:
         raise InputError(f"there is more data than the STL's {count:,} triangles; export it again")
     if count == 0:
         raise InputError(_NO_VERTICES)
-    triangles = np.frombuffer(data, _STL_TRIANGLE, count, _STL_HEADER_SIZE)
-    corners = triangles["corners"].reshape(-1, 3)
-    return _stl_mesh(corners, single=True)
+    triangles = np.frombuffer(data, STL_TRIANGLE, count, _STL_HEADER_SIZE)
+    cloud = _stl_mesh(triangles["corners"].reshape(-1, 3), single=True)
+    if not triangles["attribute"].any():
+        return cloud
+    colours = StlColours(data[: _STL_HEADER_SIZE - 4], triangles["attribute"])
+    return replace(cloud, native=colours, native_parts=("faces", faces.FURTHER_VALUES))
 
 
 def _stl_mesh(corners: Array, single: bool) -> Cloud:

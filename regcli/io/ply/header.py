@@ -17,6 +17,7 @@ from regcli.core.errors import InputError
 from regcli.core.fields import mapped, vectors
 from regcli.core.sim3 import Sim3
 from regcli.io.arrays import coordinate_names
+from regcli.io.faces import Polygons
 from regcli.io.files import Buffer
 from regcli.io.limits import LONGEST_HEADER
 
@@ -75,13 +76,26 @@ class Element:
     def list_properties(self) -> list[Property]:
         return [prop for prop in self.properties if prop.length_type is not None]
 
+    @property
+    def corners(self) -> Lists | None:
+        """The vertices' rows, in an element of faces or strips."""
+        lists = {name.lower(): values for name, values in self.lists.items()}
+        return lists.get("vertex_indices") or lists.get("vertex_index")
+
     def coordinate_names(self) -> list[str]:
         return coordinate_names([prop.name for prop in self.properties if prop.length_type is None])
+
+    def _is_identity_camera(self) -> bool:
+        """PCL writes this where there is no viewpoint, and its viewer applies it to the points."""
+        names = [stem + axis for stem in ("view_p", "x_axis", "y_axis", "z_axis") for axis in "xyz"]
+        if self.count != 1 or not self.scalars.keys() >= set(names):
+            return False
+        return [self.scalars[name][0] for name in names] == [0, 0, 0, *np.eye(3).flat]
 
     def moved(self, transform: Sim3) -> Element:
         """Moves what follows the vertices: faces' normals, and the camera that PCL writes."""
         scalars = self.scalars
-        if self.count and not self.is_vertex:
+        if self.count and not self.is_vertex and not self._is_identity_camera():
             scalars, _ = moved_fields(scalars, transform)
             rotation = Sim3(rotation=transform.rotation)
             motions = {"viewp": transform, "xaxis": rotation, "yaxis": rotation, "zaxis": rotation}
@@ -111,6 +125,23 @@ class Header:
     @property
     def byte_order(self) -> ByteOrder:
         return ">" if self.encoding == "binary_big_endian" else "<"
+
+    @property
+    def surface(self) -> Element | None:
+        """The element of faces or of triangle strips."""
+        for element in self.elements:
+            names_faces = element.name.lower() in ("face", "faces", "tristrips")
+            if names_faces and element.count and element.corners:
+                return element
+        return None
+
+    @property
+    def polygons(self) -> Polygons | None:
+        """None for strips."""
+        surface = self.surface
+        if not surface or not surface.corners or surface.name.lower() == "tristrips":
+            return None
+        return Polygons(*surface.corners)
 
     def vertex(self) -> Element:
         for element in self.elements:

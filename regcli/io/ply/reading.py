@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from regcli.core.cloud import Cloud
+from regcli.core.errors import InputError
 from regcli.io import faces
 from regcli.io.arrays import no_points
 from regcli.io.files import Buffer
 from regcli.io.hints import Hints
 from regcli.io.ply.binary import read_binary_body
-from regcli.io.ply.header import Element, parse_header
+from regcli.io.ply.header import Header, parse_header
 from regcli.io.ply.text import read_text_body
 
 
 def read(data: Buffer, hints: Hints) -> Cloud:
     header, start = parse_header(data)
     vertex = header.vertex()
+    if any(prop.name == "packed_position" for prop in vertex.properties):
+        raise InputError(
+            "this is a compressed PLY of Gaussian splats; unpack it with "
+            "`npx @playcanvas/splat-transform IN.ply OUT.ply`, or export an uncompressed PLY"
+        )
     axes = vertex.coordinate_names()
     if vertex.count == 0:
         raise no_points()
@@ -43,19 +51,17 @@ def read(data: Buffer, hints: Hints) -> Cloud:
         native=header,
         native_parts=tuple(native_parts),
     )
-    return _with_faces(cloud, other_elements)
+    return _with_faces(cloud, header)
 
 
-def _with_faces(cloud: Cloud, elements: list[Element]) -> Cloud:
-    for element in elements:
-        lists = {name.lower(): values for name, values in element.lists.items()}
-        corners = lists.get("vertex_indices") or lists.get("vertex_index")
-        if corners is None:
-            continue
-        if element.name.lower() in ("face", "faces"):
-            return faces.with_polygons(cloud, *corners)
-        if element.name.lower() == "tristrips":  # a strip ends with its row, or at a -1
-            ends = np.cumsum(corners.lengths, dtype=np.intp)
-            triangles = faces.strip(np.insert(corners.items.astype(np.intp), ends, -1))
-            return faces.with_triangles(cloud, triangles[(triangles != -1).all(axis=1)])
-    return cloud
+def _with_faces(cloud: Cloud, header: Header) -> Cloud:
+    surface = header.surface
+    if not surface or not surface.corners:
+        return cloud
+    if len(surface.properties) > 1:
+        cloud = replace(cloud, native_parts=(*cloud.native_parts, faces.FURTHER_VALUES))
+    if header.polygons:
+        return faces.with_polygons(cloud, *header.polygons)
+    ends = np.cumsum(surface.corners.lengths, dtype=np.intp)  # a strip also ends with its row
+    corners = np.insert(surface.corners.items.astype(np.intp), ends, -1)
+    return faces.with_triangles(cloud, faces.strip(corners))

@@ -11,6 +11,7 @@ import numpy as np
 
 from regcli.core.arrays import Array, blocks
 from regcli.core.cloud import Cloud
+from regcli.io import faces
 from regcli.io.arrays import column_names
 from regcli.io.ply.binary import binary_rows
 from regcli.io.ply.header import (
@@ -30,11 +31,13 @@ def write(file: BinaryIO, cloud: Cloud, encoding: str | None) -> list[str]:
     if isinstance(cloud.native, Header):
         header = cloud.native
         axes = header.vertex().coordinate_names()
-        lost_parts: tuple[str, ...] = ()
+        lost_parts = []
     else:
         header = Header(ENCODINGS["binary"], elements=[Element("vertex", len(cloud))])
         axes = ["x", "y", "z"]
-        lost_parts = cloud.native_parts
+        lost_parts = faces.other_parts(cloud)
+        if cloud.faces is not None:
+            header.elements.append(_face_element(faces.polygons(cloud)))
 
     old_vertex = header.vertex()
     vertex, lost_fields = _vertex_element(cloud, old_vertex, axes)
@@ -73,6 +76,12 @@ def _vertex_element(cloud: Cloud, old: Element, axes: list[str]) -> tuple[Elemen
     properties = [by_name.pop(prop.name) for prop in old.properties if prop.name in by_name]
     properties += by_name.values()
     return Element(old.name, len(cloud), properties, scalars, old.lists), lost
+
+
+def _face_element(polygons: faces.Polygons) -> Element:
+    length_type = np.dtype("u1" if polygons.sizes.max(initial=0) < 256 else "i4")
+    corners = Property("vertex_indices", np.dtype("i4"), length_type)
+    return Element("face", len(polygons.sizes), [corners], lists={corners.name: Lists(*polygons)})
 
 
 def _field_columns(name: str, values: Array) -> dict[str, Array]:
