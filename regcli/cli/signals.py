@@ -5,18 +5,12 @@ from __future__ import annotations
 import signal
 import sys
 
-# Those that ask a process to end: from `kill`, a closed terminal, the keyboard, or a job scheduler
-# whose time is up. Python itself turns SIGINT into an exception.
-_ENDING = ("SIGTERM", "SIGHUP", "SIGQUIT", "SIGBREAK", "SIGXCPU", "SIGALRM", "SIGUSR1", "SIGUSR2")
+from regcli.core.signals import handle_ending_signals
 
 
 def unwind_on_signals() -> None:
     """Exit through SystemExit, which removes temporary files as it unwinds the stack."""
-    for name in _ENDING:
-        number = getattr(signal, name, None)  # no system has them all
-        # One that the caller ignores, as `nohup` does, stays ignored.
-        if number and signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, _exit)
+    handle_ending_signals(_exit)
 
 
 def _exit(number: int, _: object) -> None:

@@ -21,6 +21,8 @@ DESCRIPTORS = ("/dev/std", "/dev/fd/", "/proc/self/fd/")  # how the names of ope
 _COLMAP_PARTS = ("cameras", "images", "points3D", "frames", "rigs")
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EFBIG)
 
+_unfinished: set[str] = set()  # the temporary files that this process is writing
+
 
 def label(path: PathLike) -> str:
     """An input's name in messages."""
@@ -212,6 +214,7 @@ def _atomic_file(path: str) -> Iterator[BinaryIO]:
     """A temporary file beside `path`, with its permissions, that is renamed to it at the end."""
     temporary = os.path.join(os.path.dirname(path), f".regcli-{os.urandom(6).hex()}.part")
     try:
+        _unfinished.add(temporary)
         with open(temporary, "xb") as file:
             status = _status(path)
             if status:
@@ -222,4 +225,12 @@ def _atomic_file(path: str) -> Iterator[BinaryIO]:
         os.replace(temporary, path)
     finally:
         with suppress(FileNotFoundError):
+            os.unlink(temporary)
+        _unfinished.discard(temporary)
+
+
+def remove_unfinished() -> None:
+    """For a process that is about to end while other threads are writing."""
+    for temporary in list(_unfinished):
+        with suppress(OSError):
             os.unlink(temporary)

@@ -36,8 +36,6 @@ _SILENT = logging.CRITICAL + 1
 _ADDRESS = re.compile(r"(?:(?:tcp|tls|wss?|ucxx?)://)?(?:[\w.-]+|\[[^\]\s]+\]):([0-9]{1,5})")
 _WORKERS_DIED = "every worker that took this job died, perhaps for lack of memory; try it alone"
 
-# Local workers ignore Ctrl-C, because the command stops them itself.
-_IGNORE_SIGINT = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"
 _LOOPBACK_ONLY = {
     "host": "127.0.0.1",
     "protocol": "tcp://",
@@ -324,7 +322,7 @@ def _local_cluster(stack: ExitStack, workers: int, device: str | None) -> Any:
         "nthreads": 1,
         "memory_limit": 0,
         "silence_logs": _SILENT,
-        "preload": [_IGNORE_SIGINT],
+        "preload": ["regcli.jobs.cluster_worker"],
     }
     nannies = {
         index: {"cls": Nanny, "options": options | {"env": environment}}
