@@ -70,7 +70,7 @@ def find_axes(table: Table) -> tuple[list[int], list[str]]:
     """The columns of x, y and z, or of x and y alone in a 2D scan; and notes on a guess."""
     if len(table.names) < 2:
         raise InputError("the rows have 1 column, and a cloud needs x, y and z")
-    axes = _axes_by_name(table.names) if table.named else _axes_by_position(table)
+    axes = _axes_by_name(table) if table.named else _axes_by_position(table)
     titles = [table.names[column] for column in axes]
     if len(axes) == 2:
         return axes, ["there is no z, so this is read as a 2D scan, with z = 0"]
@@ -80,12 +80,11 @@ def find_axes(table: Table) -> tuple[list[int], list[str]]:
     return axes, [f"the columns {', '.join(titles)[:100]} are taken for x, y and z"]
 
 
-def _axes_by_name(names: list[str]) -> list[int]:
+def _axes_by_name(table: Table) -> list[int]:
+    names = table.names
     keys = [key_without_unit(name) for name in names]
-    # Any further column of a plan could be its height, under a title that is not known.
-    is_plan = sum(bool(name) and not is_name(name) for name in names) == 2
-    for axes in (*_AXIS_NAMES, *(axes[:2] for axes in _AXIS_NAMES if is_plan)):
-        if all(axis in keys for axis in axes):
+    for axes in (*_AXIS_NAMES, *(axes[:2] for axes in _AXIS_NAMES)):
+        if all(axis in keys for axis in axes) and (len(axes) == 3 or _is_plan(table)):
             for axis in axes:
                 if keys.count(axis) > 1:
                     raise InputError(
@@ -104,6 +103,16 @@ def _axes_by_name(names: list[str]) -> list[int]:
             "choose three with --columns, or two for a 2D scan"
         )
     return [0, 1, 2]
+
+
+def _is_plan(table: Table) -> bool:
+    """Whether only two columns hold measurements. A third could be a height under any title."""
+    count = 0
+    for column, title in enumerate(table.names):
+        cells = table.texts(column)
+        has_numbers = not cells or any(text.NUMERAL.match(cell.strip()) for cell in cells)
+        count += has_numbers and not is_name(title) and (bool(title) or column > 0)
+    return count == 2
 
 
 def _axes_by_position(table: Table) -> list[int]:

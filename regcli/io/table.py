@@ -421,6 +421,7 @@ def _find_top(lines: Sequence[str], separator: str, usual: Collection[str]) -> t
         for index, score in scores.items()
         if index < first_row
         and score.distinct_names >= typical - 1
+        and (typical != 2 or any(rows[index][1:]))  # a spreadsheet pads a title with empty cells
         and typical <= len(rows[index]) <= width + 1
         and (score.as_wide_as_rows or score.uncommented)
     ]
@@ -430,11 +431,17 @@ def _find_top(lines: Sequence[str], separator: str, usual: Collection[str]) -> t
     # With no header, a first row that is damaged or has no values must not pass for a title.
     for index, cells in enumerate(rows[:first_row]):
         is_damaged = counts[index] and len(cells) > 1 and _count_numbers(cells[:1])
-        has_gaps = len(cells) == width and all(map(_is_missing, cells[1:]))
-        has_gaps &= any(len(cell) > 1 and _is_missing(cell) for cell in cells)
+        has_gaps = len(cells) == width and _is_row_with_gaps(cells)
         if is_damaged or (has_gaps and not commented[index]):
             return index, False
     return first_row, False
+
+
+def _is_row_with_gaps(cells: Sequence[str]) -> bool:
+    """Whether a line with few numbers is a row: `NA,NA,NA`, `P1,NA,NA`, `,2.5` or `about 1,2.5`."""
+    if _count_numbers(cells):
+        return all(_is_missing(cell) or re.search(r"\d", cell) for cell in cells)
+    return all(map(_is_missing, cells[1:])) and any(len(c) > 1 and _is_missing(c) for c in cells)
 
 
 def _parse_cell(cell: str, decimal: str | None) -> float:

@@ -177,6 +177,14 @@ def test_two_columns_are_a_2d_scan(read, header, count):
     assert ["z = 0" in note for note in cloud.notes] == [True]
 
 
+def test_a_2d_scan_may_have_a_title_remarks_and_gaps(read):
+    assert read(["x,y,Remarks", "1.5,2,wall"]).points.tolist() == [[1.5, 2, 0]]
+    assert read(["Hall B,", "1.5,2", "3,4.5"]).points.tolist() == [[1.5, 2, 0], [3, 4.5, 0]]
+    np.testing.assert_array_equal(read([",2.5", "3,4.5", "5,6.5"]).points[:, 0], [np.nan, 3, 5])
+    with pytest.raises(InputError, match="line 1, column 1"):
+        read(["about 1,2.5", "3,4.5", "5,6.5"])
+
+
 def test_a_2d_scan_is_written_with_z_after_y(read, folder):
     write_cloud(folder / "out.csv", read(["X,Y,name", "1.5,2,A"]))
     assert (folder / "out.csv").read_text() == "X,Y,z,name\n1.5,2.0,0.0,A\n"
