@@ -12,6 +12,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 from regcli.core.arrays import Array
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
+from regcli.io.point_numbers import looks_like_point_numbers
 
 MOST_COLUMNS = 16  # a wider table is more likely a depth image
 COLOUR_TABLES = ("colors", "colours", "color", "colour", "rgb")
@@ -61,6 +62,7 @@ def point_axis(shape: tuple[int, ...], dtype: np.dtype[Any]) -> int | None:
 
 
 def cloud_from_array(array: Array, format: str = "array") -> Cloud:
+    notes: tuple[str, ...] = ()
     if array.dtype.names:
         records = array.reshape(-1)
         names = coordinate_names(array.dtype.names)
@@ -81,7 +83,12 @@ def cloud_from_array(array: Array, format: str = "array") -> Cloud:
         table = array.reshape(math.prod(grid), array.shape[-1])
         points = table[:, :3]
         fields = {f"column_{index}": table[:, index] for index in range(3, table.shape[1])}
+        if fields and len(grid) == 1 and looks_like_point_numbers(points):
+            notes += (
+                "the first column is taken for x, though it looks like a point number; "
+                "if it is one, save the array without it",
+            )
     if len(points) == 0:
         raise no_points()
     single = np.can_cast(points.dtype, np.float32)
-    return Cloud(points, fields, format, grid=grid if len(grid) > 1 else (), single=single)
+    return Cloud(points, fields, format, grid if len(grid) > 1 else (), single, notes=notes)

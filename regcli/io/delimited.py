@@ -191,8 +191,10 @@ def _may_hold_text(data: Buffer, head_table: Table, numbers: Array) -> bool:
     for chunk in _chunks_of_rows(data, head_table):
         if head_table.decimal == ",":
             chunk = chunk.replace(b",", b".")
-        shapes = b" " + chunk.translate(_SHAPES)
-        if any(code in shapes for code in (b" 00", b" 01", b"e0", b"e1")):
+        shapes = np.frombuffer(b" " + chunk.translate(_SHAPES), np.uint8)
+        digit_follows = (shapes[2:] == ord("0")) | (shapes[2:] == ord("1"))
+        is_padding = (shapes[:-2] == ord(" ")) & (shapes[1:-1] == ord("0"))
+        if (digit_follows & (is_padding | (shapes[1:-1] == ord("e")))).any():
             return True
     return False
 

@@ -77,11 +77,11 @@ TABLE = (
     Format("txt", "text", "delimited", writable=True),
     Format("pts", "text", "delimited", writable=True),
     Format("ptx", "PTX", "ptx", has_keys=True, text_pattern=_PTX_START, by_extension=True),
-    Format("obj", "a mesh", "mesh", text_pattern=_OBJ_VERTEX, by_extension=True),
-    Format("stl", "a mesh", "mesh", text_pattern=_STL_START, by_extension=True),
-    Format("off", "a mesh", "mesh", text_pattern=_OFF_START, by_extension=True),
-    Format("gltf", "a mesh", "mesh", text_pattern=_GLTF_START, by_extension=True),
-    Format("glb", "a mesh", "mesh", signature=rb"glTF"),
+    Format("obj", "a mesh", "mesh", writable=True, text_pattern=_OBJ_VERTEX, by_extension=True),
+    Format("stl", "a mesh", "mesh", writable=True, text_pattern=_STL_START, by_extension=True),
+    Format("off", "a mesh", "mesh", writable=True, text_pattern=_OFF_START, by_extension=True),
+    Format("gltf", "a mesh", "mesh", writable=True, text_pattern=_GLTF_START, by_extension=True),
+    Format("glb", "a mesh", "mesh", writable=True, signature=rb"glTF"),
     Format("png", "a depth PNG", "depth", signature=rb"\x89PNG"),
 )
 

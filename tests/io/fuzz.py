@@ -64,6 +64,10 @@ def originals(folder):
             yield path.name, mesh, read_cloud
     yield "a.gltf", gltf(points[:3]), read_cloud
     yield "a.stl", bytes(80) + b"\1\0\0\0" + points[:4].tobytes() + bytes(2), read_cloud
+    scan = b"2\n1\n0 0 0\n1 0 0\n0 1 0\n0 0 1\n0 1 0 0\n-1 0 0 0\n0 0 1 0\n4 5 6 1\n"
+    yield "a.ptx", (scan + b"0 0 0 0.5\n1.5 2 3 0.5 7 8 9\n") * 2, read_cloud
+    yield "a.csv", b"name,x,y\n007,1.5,2\n#2,3,4.5\n#N/A,#N/A,#N/A\n", read_cloud
+    yield "a.txt", b"A1 1.5 2 3\n#2 4 5.5 6\nA3 7 8 9.5\n", read_cloud
     for format in transforms.FORMATS:
         yield "t", transforms.encode(Sim3(), format), read_transform
     yield "w", b"id,weight\n1,0.5\n2,0.25\n", read_values

@@ -30,7 +30,7 @@ def test_each_module_does_what_its_row_says(format):
 def test_what_is_written_is_recognised_without_its_name(tmp_path, name):
     path = tmp_path / f"cloud.{name}"
     assert output_format(path) == output_format(f"{path}.gz".upper()) == name
-    write_cloud(path, Cloud(scene(np.random.default_rng(0), 200)))
+    write_cloud(path, Cloud(scene(np.random.default_rng(0), 200), faces=np.array([[0, 1, 2]])))
     assert detect(path.read_bytes(), "-") == formats.BY_NAME[name].module
 
 

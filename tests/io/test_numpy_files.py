@@ -156,3 +156,11 @@ def test_an_npz_is_whole_in_a_file_that_only_appends(tmp_path):
         np.testing.assert_array_equal(written["points"], points)
         np.testing.assert_array_equal(written["conf"], points[:, 0])
     np.testing.assert_array_equal(read_cloud(tmp_path / "out").points, points)
+
+
+def test_point_numbers_in_an_array_are_reported(tmp_path):
+    points = np.random.default_rng(0).random((40, 3))
+    for table, warnings in ((np.c_[np.arange(40)[::-1], points], 1), (np.c_[points, range(40)], 0)):
+        np.save(tmp_path / "a.npy", table)
+        notes = read_cloud(tmp_path / "a.npy").notes
+        assert ["point number" in note for note in notes] == [True] * warnings

@@ -160,7 +160,7 @@ def test_other_readers_get_back_what_was_written(tmp_path, format):
         np.testing.assert_array_equal(open3d().io.read_point_cloud(str(path)).points, points)
 
 
-@pytest.mark.parametrize("format", WRITABLE)
+@pytest.mark.parametrize("format", [name for name in WRITABLE if name != "stl"])
 @pytest.mark.parametrize("packed", ["", ".gz"])
 def test_content_decides_the_format(tmp_path, read, format, packed):
     path = tmp_path / f"out.{format}{packed}"
