@@ -35,7 +35,7 @@ _STL_FACET = (
 
 def write_obj(file: BinaryIO, cloud: Cloud) -> list[str]:
     source = cloud.native
-    if isinstance(source, ObjText) and len(re.findall(OBJ_VERTEX, source.text)) == len(cloud):
+    if isinstance(source, ObjText) and len(_vectors(source.text, OBJ_VERTEX)) == len(cloud):
         file.write(_rewritten_obj(source, cloud))
         return [name for name in cloud.fields if name not in source.field_names]
 
@@ -59,11 +59,16 @@ def write_obj(file: BinaryIO, cloud: Cloud) -> list[str]:
 def _rewritten_obj(source: ObjText, cloud: Cloud) -> bytes:
     """The file's own text, with the cloud's points and with its normals turned."""
     text = _with_vectors(source.text, OBJ_VERTEX, _coordinates(cloud))
-    normal_lines = re.findall(OBJ_NORMAL + rb"([^\n#]*)", text)
+    normal_lines = _vectors(text, OBJ_NORMAL)
     if normal_lines and source.transform.degrees > 0:
-        normals = parse_lines(normal_lines, "normal")[0][:, :3] @ source.transform.rotation.T
+        normals = parse_lines(normal_lines, "normal")[0] @ source.transform.rotation.T
         text = _with_vectors(text, OBJ_NORMAL, list(normals.astype(np.float32).T))
     return text[1:]
+
+
+def _vectors(text: bytes, keyword: bytes) -> list[bytes]:
+    """What `_with_vectors` replaces."""
+    return re.findall(keyword + b"(" + _THREE_NUMBERS + b")", text)
 
 
 def _with_vectors(text: bytes, keyword: bytes, columns: list[Array]) -> bytes:
