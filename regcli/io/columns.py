@@ -35,7 +35,6 @@ _FIELD_NAMES: dict[tuple[str, ...], tuple[str, ...]] = {
     ("intensity",): ("intensity",),
 }
 _KNOWN_FIELDS = {name for names in _FIELD_NAMES.values() for name in names}
-_FRACTION = re.compile(r"[-+]?\d*[.,]\d")
 _CODE = re.compile(r"0\d+|\d+[dDeE]\d+")  # parses as a number, but is not how one is written
 _WHOLE_NUMBER = re.compile(r"0|-?[1-9]\d{0,14}|-?\d+[.,]0+|-?\d[.,]\d+[eE][-+]\d+")
 
@@ -123,7 +122,7 @@ def _axes_by_position(table: Table) -> list[int]:
     if width < 4 or _numbers(table, 0) is not None:
         return [0, 1, 2][:width]
     firsts = table.cells(0)
-    if 2 * sum(bool(_FRACTION.match(first)) for first in firsts) > len(firsts):
+    if 2 * sum(bool(text.FRACTION.match(first)) for first in firsts) > len(firsts):
         return [0, 1, 2]  # x is damaged, and reading it names the line
     are_words = 2 * sum(text.number(first) is None for first in firsts) > len(firsts)
     if are_words and all(_numbers(table, column) is None for column in range(4, width)):

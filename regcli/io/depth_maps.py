@@ -81,7 +81,7 @@ def _cameras(
 
 def _poses(load: Callable[[str], Array], keys: Collection[str], count: int) -> Array:
     """From each camera to the world."""
-    poses = np.tile(np.eye(4), (count, 1, 1))
+    poses: Array = np.tile(np.eye(4), (count, 1, 1))
     if "extrinsics" not in keys:
         if count > 1:
             raise InputError(

@@ -204,13 +204,13 @@ def read(data: Buffer, hints: Hints) -> Cloud:
         if name == key or name in pickles:
             continue
         array = archive.load(name)
-        per_point = array.shape[: len(grid)] == grid and array.dtype.kind in "fiub"
+        per_point = array.shape[: len(grid)] == grid and array.dtype.kind in "fiubU"
         if per_point and name not in fields:
             fields[name] = array.reshape(len(cloud), *array.shape[len(grid) :])
         else:
             others[name] = array
     native = Others(key, others)
-    if is_depth and "colors" not in fields and np.shape(fields.get("image"))[1:] == (3,):
+    if is_depth and "colors" not in fields and "image" in fields:
         fields["colors"] = fields.pop("image")  # the name that the other formats know
         native = Others(key, others, "image")
     scene = _Scene(**vars(cloud))

@@ -86,14 +86,16 @@ def read(data: Buffer, hints: Hints) -> Cloud:
     if hints.whole:
         numbers = np.arange(number, dtype=np.min_scalar_type(number))
         fields["scan"] = np.repeat(numbers, [len(scan) for scan in scans])
-    notes = [f"only some scans have {', '.join(partial)}; the others are given 0"] * bool(partial)
+    notes = []
+    if partial:
+        notes.append(f"only some scans have {', '.join(partial)}; the others are given 0")
     if sum(not scan.native_parts for scan in scans) > 1:
         notes.append(
             f"{number} scans were joined and several have no pose; choose one as FILE.ptx:NUMBER"
         )
-    parts = tuple(dict.fromkeys(part for scan in scans for part in scan.native_parts))
+    poses = tuple(dict.fromkeys(part for scan in scans for part in scan.native_parts))
     points = np.concatenate([scan.points for scan in scans])
-    return Cloud(points, fields, "ptx", native_parts=parts, notes=tuple(notes))
+    return Cloud(points, fields, "ptx", native_parts=poses, notes=tuple(notes))
 
 
 def _numbers(line: bytes, number: int) -> list[float]:

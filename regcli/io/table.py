@@ -26,8 +26,8 @@ _SAMPLE_LINES = 1000  # the separator, the header and the decimal mark are read 
 _SEPARATORS = ("\t", ";", ",", "|", " ")  # the last stands for any run of white space
 _BLANK = ' \t\xa0,;|"\x1a\ufeff'  # a line of only these is empty
 _NUMBER_STARTS = "0123456789-+."
-_MISSING = ("", "na", "n/a", "<na>", "null", "none", "?", ".", "-")
-_MISSING += tuple(word.lower() for word in text.NOT_AVAILABLE)
+_MISSING = {"", "na", "n/a", "<na>", "null", "none", "?", ".", "-"}
+_MISSING |= {word.lower() for word in text.NOT_AVAILABLE}
 _WORD_VALUES = dict.fromkeys(_MISSING, np.nan) | {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 # Excel fills a cell that is too narrow with #. Its "sep=;" line counts as a comment.
 _COMMENT = re.compile(rf"\s*(?!{text.ERROR_VALUE.pattern})(#(?!##+[,;\t])|//|```|sep=.\s*$)")
@@ -288,11 +288,11 @@ def _rows_with_hash(
         for index, cells in sample.items()
         if len(cells) == width and is_name(cells[0]) and not _count_numbers(cells)
     ]
-    are_whole = not any(re.fullmatch(r"[-+].*|\d*[.,]\d.*", first) for first in firsts)
-    are_words = any(not _count_numbers([first]) and not _is_missing(first) for first in firsts)
-    has_names = bool(headers) or are_words or (are_whole and not plain)
-    if not has_names and not are_whole:  # the first column is a coordinate or a time
+    fractions = sum(bool(text.FRACTION.match(first)) for first in firsts)
+    if not headers and 2 * fractions > len(firsts):  # the first column is a coordinate or a time
         return [], []
+    has_words = any(not _count_numbers([first]) and not _is_missing(first) for first in firsts)
+    has_names = bool(headers) or has_words or not plain
 
     named: list[int] = []
     dropped: list[int] = []

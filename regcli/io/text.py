@@ -25,6 +25,7 @@ _HEAD_BYTES = 4096
 
 # A number in any locale, perhaps with its thousands grouped.
 NUMERAL = re.compile(r"[-+\N{MINUS SIGN}]?[.,]?\d[\d.,' \xa0\u202f]*([eE][-+]?\d+)?")
+FRACTION = re.compile(r"[-+]?\d*[.,]\d")  # how a number with decimals starts
 # For each decimal mark, a number with its thousands grouped: 1,234.5 and 1.234,5.
 GROUPED = {
     ".": re.compile(r"[-+\N{MINUS SIGN}]?[1-9]\d{0,2}([,' \xa0\u202f]\d{3})+(\.\d*)?"),

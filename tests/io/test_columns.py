@@ -53,6 +53,7 @@ def test_a_name_may_start_with_a_hash(read, names, header, separator):
         (["Bez,x,y,z", "1,1,2,3", "#2,4,5,6"], 1, ["line 3 is taken for a comment"]),
         (["#origin,1,2,3", "name,x,y,z", "A,1,2,3", "#checked"], 1, []),
         (["1.5,2,3", "#4.5,5,6"], 1, []),
+        (["x,y,z", "1.5,2,3", "#4.5,5,6", "NA,5,6", "7.5,8,9"], 3, []),
     ],
 )
 def test_a_row_that_may_be_commented_out_is_reported(read, lines, count, notes):
@@ -110,7 +111,7 @@ def test_names_are_kept_where_only_the_points_are_wanted(read):
 @settings(max_examples=40, derandomize=True)
 @given(
     st.lists(st.text("#01E.A ,;/", min_size=1, max_size=5).map("{}1".format), min_size=1),
-    st.sampled_from(["csv", "xyz"]),
+    st.sampled_from(["csv", "xyz", "npz"]),
 )
 def test_written_names_come_back(folder, names, format):
     names = [" ".join(name.split()) for name in names]
