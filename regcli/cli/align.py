@@ -24,7 +24,7 @@ Target = Annotated[
 
 Aligned = Annotated[str | None, flag(WRITING, "FILE", "The moved source.")]
 Residuals = Annotated[
-    str | None, flag(WRITING, "FILE", "A residual per point: .npy .txt .csv .ply.")
+    str | None, flag(WRITING, "FILE", "A residual per point: .npy .txt .csv .ply .las .laz.")
 ]
 Plot = Annotated[str | None, flag(WRITING, "FILE.png", "The report as one picture.")]
 

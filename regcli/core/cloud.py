@@ -33,7 +33,7 @@ class Cloud:
     notes: tuple[str, ...] = ()  # warnings for the user, from reading or moving it
     faces: Array | None = None  # of a mesh: (F, 3) rows of `points`, with polygons as triangles
     crs: Crs | None = None  # as the file declared it
-    standard_gps_time: bool = False  # `gps_time` is adjusted standard time, not seconds of a week
+    standard_gps_time: bool | None = None  # if declared: adjusted standard time, or week seconds
     unmoved: tuple[Array, float] | None = None  # after a move: the points as read, and the scale
 
     def __len__(self) -> int:

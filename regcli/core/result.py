@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from regcli.core.arrays import Array
+from regcli.core.crs import Crs
 from regcli.core.errors import Refusal
 from regcli.core.sim3 import Sim3
 
@@ -83,6 +84,20 @@ class Alternative:
         return self.transform.matrix
 
 
+@dataclass(frozen=True)
+class ControlPoint:
+    """A named point. `offset` is the moved source less the target, and `residual` its length."""
+
+    name: str
+    status: str  # inlier, suspect, outlier, check, unused, source_only or target_only
+    residual: float | None = None
+    offset: tuple[float, ...] | None = None
+
+    @property
+    def doubted(self) -> bool:
+        return self.status in ("suspect", "outlier")
+
+
 @dataclass(eq=False)
 class Result:
     """`transform` maps the source onto the target. In a refusal it is None, unless forced."""
@@ -116,6 +131,9 @@ class Result:
     # residuals there.
     mesh_samples: dict[str, Array] = field(default_factory=dict, repr=False)
     sample_residuals: Array | None = field(default=None, repr=False)
+    control_points: list[ControlPoint] = field(default_factory=list, repr=False)
+    source_crs: Crs | None = field(default=None, repr=False)
+    target_crs: Crs | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         if self.refusal and self.reason is None:

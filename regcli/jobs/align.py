@@ -61,7 +61,8 @@ def align(
     paths = {role: str(value) for role, value in given.items() if is_path(value)}
     inputs = replace(inputs, **{role: clouds[role] for role in paths})
 
-    found = align_pair(inputs, settings, stages, bool(residuals) or outputs.pictures, hints)
+    per_point = bool(residuals) or outputs.pictures
+    found = align_pair(inputs, settings, stages, per_point, hints, paths)
     reading = {name: getattr(hints, name) for name in READER_FLAGS}
     if is_path(hints.intrinsics):
         reading["intrinsics"] = str(hints.intrinsics)

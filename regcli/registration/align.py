@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,9 +14,11 @@ from regcli.core.errors import InputError
 from regcli.core.options import Options
 from regcli.core.result import Result
 from regcli.core.sim3 import Sim3
-from regcli.core.stages import Stages
+from regcli.core.stages import Listener, Stages
 from regcli.io.hints import Hints
+from regcli.registration.coordinate_systems import Declared, against_units, compare, implied_scale
 from regcli.registration.inputs import (
+    Geometry,
     Inputs,
     is_path,
     load_geometry,
@@ -25,7 +27,11 @@ from regcli.registration.inputs import (
     name_of,
 )
 from regcli.registration.levelling import align_levelled
+from regcli.registration.paired.verdict import NO_CONSENSUS
 from regcli.registration.pairing import Job
+
+if TYPE_CHECKING:
+    from regcli.registration.control_points import Names
 
 
 def align_pair(
@@ -34,24 +40,83 @@ def align_pair(
     stages: Stages,
     per_point: bool = False,
     hints: Hints | None = None,
+    paths: dict[str, str] | None = None,
 ) -> Result:
+    """`paths` are the files, by role, of the clouds that have been read already."""
+    paths = paths or {}
     request = tensors.follow_tensors(Request.parse(options.device), inputs.source, inputs.target)
     notes: list[str] = []
     with stages("read", "reading the clouds"):
         start = load_start(options)
-        source, source_faces = load_geometry(inputs.source, "source", request, hints, notes.append)
-        target, target_faces = load_geometry(inputs.target, "target", request, hints, notes.append)
-        options = replace(options, pairing=_pairing(inputs, options, len(source), len(target)))
-        weights = load_weights(inputs, len(source), request)
-    job = Job(source, target, weights, options, start, request, stages, per_point, notes)
-    faces = {"source": source_faces, "target": target_faces}
-    result = _run(job, {role: rows for role, rows in faces.items() if rows is not None})
+        source, target = (
+            load_geometry(value, role, request, hints, notes.append, paths.get(role))
+            for role, value in (("source", inputs.source), ("target", inputs.target))
+        )
+        notes += compare([Declared(source.name, source.crs)], Declared(target.name, target.crs))
+        names = _names(inputs, options, source, target, notes.append)
+        counts = (
+            (len(names.source_rows),) * 2 if names else (len(source.points), len(target.points))
+        )
+        options = replace(options, pairing=_pairing(inputs, options, *counts))
+        # Names pick their rows on the host.
+        weights = load_weights(
+            inputs, len(source.points), Request.parse("cpu") if names else request
+        )
+    job = Job(
+        source.points, target.points, weights, options, start, request, stages, per_point, notes
+    )
+    clouds = {"source": source.cloud, "target": target.cloud}
+    faces = {role: c.faces for role, c in clouds.items() if c and c.faces is not None}
+    result = _by_names(job, names) if names else _run(job, faces)
+
+    # Shapes are rigid by default, which different units rule out unless a header is wrong.
+    scale = implied_scale(source.crs, target.crs)
+    if scale and result.pairing == "none" and options.model is None and start is None:
+        converting = replace(job, options=replace(options, pairing="none", scale=scale))
+        converted = _run(converting, faces)
+        if converted.ok or not result.ok:
+            job, result = converting, converted
     return replace(
         result,
-        warnings=[*dict.fromkeys(notes), *result.warnings],
+        warnings=[*dict.fromkeys(notes), *result.warnings, *against_units(result, scale)],
         timings=stages.seconds,
         settings=_settings(inputs, job.resolved(result.pairing, start), start) | result.settings,
+        source_crs=source.crs,
+        target_crs=target.crs,
     )
+
+
+def _names(
+    inputs: Inputs, options: Options, source: Geometry, target: Geometry, warn: Listener
+) -> Names | None:
+    """How the clouds pair, if they are tables of control points."""
+    if options.pairing == "none" or not (source.cloud and target.cloud):
+        return None
+    if not (source.cloud.fields and target.cloud.fields):
+        return None
+    from regcli.registration.control_points import match_names
+
+    by_order = options.pairing == "rows" or inputs.source_conf is not None
+    return match_names(source.cloud, target.cloud, (source.name, target.name), by_order, warn)
+
+
+def _by_names(job: Job, names: Names) -> Result:
+    """Names may be unrelated numberings. So if their pairs disagree, the clouds get their turn."""
+    named = _run(names.paired(job), {})
+    if named.pairing == "rows":
+        named = names.annotated(named, job)
+    if names.in_order or (named.pairing == "rows" and named.code != NO_CONSENSUS.code):
+        return named
+    if len(job.source) == len(job.target):
+        unnamed = _run(job, {})
+    elif named.pairing == "none":
+        unnamed = _run(replace(job, options=replace(job.options, pairing="none")), {})
+    else:
+        return named
+    if named.pairing == "rows" and not unnamed.ok:
+        return named
+    warning = "the points of equal names agree on no transform, so the names were ignored"
+    return replace(unnamed, warnings=[warning, *unnamed.warnings])
 
 
 def _run(job: Job, faces: dict[str, Array]) -> Result:

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import os
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from regcli.backends import tensors
 from regcli.backends.device import Request
 from regcli.backends.paired.base import Data
-from regcli.core.arrays import Array
 from regcli.core.cloud import Cloud
+from regcli.core.crs import Crs
 from regcli.core.errors import InputError
 from regcli.core.options import Options
 from regcli.core.result import Result
@@ -23,6 +23,7 @@ from regcli.io.faces import with_triangles
 from regcli.io.files import about
 from regcli.io.hints import Hints
 from regcli.io.values import read_values
+from regcli.registration.coordinate_systems import cartesian_crs
 from regcli.registration.paired import confidence
 
 
@@ -79,8 +80,15 @@ def _open3d_mesh(value: Any) -> tuple[Any, Any] | None:
     return None
 
 
+class Geometry(NamedTuple):
+    name: str  # in messages
+    points: Data
+    cloud: Cloud | None = None  # None for a tensor that stays on the GPU
+    crs: Crs | None = None
+
+
 def load_points(value: Any, role: str, request: Request) -> Data:
-    return load_geometry(value, role, request)[0]
+    return load_geometry(value, role, request).points
 
 
 def load_geometry(
@@ -89,15 +97,17 @@ def load_geometry(
     request: Request,
     hints: Hints | None = None,
     warn: Listener = lambda _: None,
-) -> tuple[Data, Array | None]:
-    """The points, and the faces of a mesh."""
+    path: str | None = None,
+) -> Geometry:
+    """Refuses a cloud in degrees. `path` is the file of a cloud that has been read already."""
+    name = path or name_of(value, f"the {role}")
     on_gpu = tensors.stays_on_gpu(value, request)
     if on_gpu and value.ndim >= 2 and value.shape[-1] == 3 and value.numel():
-        return tensors.borrow(value, (-1, 3)), None
+        return Geometry(name, tensors.borrow(value, (-1, 3)))
     cloud = load_cloud(value, role, False, hints)
     for note in cloud.notes:
         warn(note)
-    return cloud.points, cloud.faces
+    return Geometry(name, cloud.points, cloud, cartesian_crs(cloud, name, warn))
 
 
 def load_weights(inputs: Inputs, rows: int, request: Request) -> Data | None:

@@ -211,10 +211,13 @@ def after_title(result: Result) -> str:
 
 def facts(result: Result, transform: Sim3 | None) -> wording.Rows:
     pairing = "paired rows" if result.pairing == "rows" else "shape"
+    if result.control_points:
+        pairing = "named points"
     model = f"{result.model} by {pairing}, {result.backend} on {text(result.device)}"
     return [
         *wording.of_trust(result, transform),
         ("model", model),
+        *((label, text(name)) for label, name in wording.of_systems(result)),
         *wording.of_transform(transform),
         *wording.of_fit(result),
     ]

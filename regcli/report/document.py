@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from regcli.core.crs import Crs
 from regcli.core.result import Result
 from regcli.io import transforms
 from regcli.io.files import PathLike, writing
@@ -43,10 +44,23 @@ def as_dict(result: Result) -> dict[str, Any]:
     if result.pairing == "none":
         report["fitness"] = result.fitness
         report["information"] = result.information
+    if result.control_points:
+        report["control_points"] = [asdict(point) for point in result.control_points]
+    if result.source_crs or result.target_crs:
+        report["source_crs"] = of_crs(result.source_crs)
+        report["target_crs"] = of_crs(result.target_crs)
     report["evidence"] = result.evidence
     report["settings"] = result.settings
     report["timings"] = result.timings
     return report
+
+
+def of_crs(crs: Crs | None) -> dict[str, Any] | None:
+    if crs is None:
+        return None
+    units = {"unit": crs.unit, "height_unit": crs.height_unit}
+    described = {key: unit._asdict() if unit else None for key, unit in units.items()}
+    return {"name": crs.name, **described, "wkt": crs.wkt or None}
 
 
 def encode(document: Any) -> bytes:

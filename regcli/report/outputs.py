@@ -17,7 +17,8 @@ from regcli.io.files import PathLike, check_outputs, suffix, writing
 from regcli.io.values import write_values_as_text
 from regcli.report import document
 
-_RESIDUAL_SUFFIXES = (".npy", ".txt", ".csv", ".ply")
+_CLOUD_SUFFIXES = (".ply", ".las", ".laz")  # these hold the residuals with the moved source
+_RESIDUAL_SUFFIXES = (".npy", ".txt", ".csv", *_CLOUD_SUFFIXES)
 _PAGE_SUFFIXES = (".html", ".htm")
 
 
@@ -53,7 +54,8 @@ class Outputs:
     @property
     def need_source(self) -> bool:
         """Whether `write` needs the source cloud."""
-        return self.pictures or self.aligned is not None or suffix(self.residuals or "") == ".ply"
+        in_cloud = suffix(self.residuals or "") in _CLOUD_SUFFIXES
+        return self.pictures or self.aligned is not None or in_cloud
 
     def check(self, inputs: Sequence[PathLike], of_cloud: bool = True) -> None:
         """Refuse before any work what could not be written at the end.
@@ -96,7 +98,7 @@ class Outputs:
         """
         if result.transform and (self.aligned or self.residuals):
             with stages("write", "writing"):
-                moved = source.moved(result.transform) if source else None
+                moved = source.moved_into(result.transform, result.target_crs) if source else None
                 self._write_per_point_files(result, moved)
         if self.output or self.report:
             self.write_documents(result, document.as_dict(result))
@@ -117,6 +119,11 @@ class Outputs:
     def _write_per_point_files(self, result: Result, moved: Cloud | None) -> None:
         if moved:
             result.warnings += [note for note in moved.notes if note not in result.warnings]
+            had_crs = result.source_crs and result.source_crs.defined
+            if had_crs and not (moved.crs and moved.crs.defined):
+                result.warnings.append(
+                    "the moved source has no coordinate system, because the target declares none"
+                )
         if self.aligned and moved:
             result.warnings += clouds.write_cloud(self.aligned, moved)
         if self.residuals:
@@ -140,9 +147,12 @@ class Outputs:
 
 
 def _write_residuals(path: PathLike, values: Array, moved: Cloud | None) -> list[str]:
-    """Returns the writer's warnings. A PLY holds the moved cloud, with a field `residual`."""
-    if suffix(path) == ".ply" and moved:
-        return clouds.write_cloud(path, replace(moved, fields=moved.fields | {"residual": values}))
+    """Returns the writer's warnings. A cloud's format holds `moved`, with a field `residual`."""
+    if suffix(path) in _CLOUD_SUFFIXES and moved:
+        # A LAS file's own point records have no room for another field.
+        native = moved.native if suffix(path) == ".ply" else None
+        fields = moved.fields | {"residual": values}
+        return clouds.write_cloud(path, replace(moved, fields=fields, native=native))
     with writing(path) as file:
         if suffix(path) == ".npy":
             npy.write_array(file, values)

@@ -7,14 +7,16 @@ import os
 from collections.abc import Iterable
 from typing import Literal
 
+from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.text import Text
 
-from regcli.core.result import Residuals, Result
+from regcli.core.result import ControlPoint, Residuals, Result
 from regcli.report import wording
 from regcli.report.progress import printable
 
 _BAR_WIDTH = 36
+_MAX_POINTS = 40  # control points in a summary
 
 
 def console(stderr: bool = True) -> Console:
@@ -43,7 +45,7 @@ def facts(rows: Iterable[tuple[str, str]]) -> Text:
 
 
 def print_summary(result: Result) -> None:
-    """An alignment's verdict, figures and histogram, on standard error."""
+    """An alignment's verdict, figures, and histogram or control points, on standard error."""
     if result.transform is None or result.residuals is None:
         return
     screen = console()
@@ -51,8 +53,30 @@ def print_summary(result: Result) -> None:
     detail = f"{result.model}, {result.backend} on {result.device}, {seconds:.3f} s"
     screen.print(verdict(result.ok, detail))
     trust = wording.of_trust(result, result.transform)
-    screen.print(facts(trust + wording.of_transform(result.transform) + wording.of_fit(result)))
-    screen.print(_histogram(result.residuals, block(screen)))
+    figures = wording.of_transform(result.transform) + wording.of_fit(result)
+    screen.print(facts(trust + wording.of_systems(result) + figures))
+    if result.control_points:
+        screen.print(_control_points(result.control_points))
+    else:
+        screen.print(_histogram(result.residuals, block(screen)))
+
+
+def _control_points(points: list[ControlPoint]) -> Text:
+    """In the source's order; but of too many, the furthest."""
+    hidden = len(points) - _MAX_POINTS
+    if hidden > 0:
+        points = sorted(points, key=lambda point: point.residual or 0, reverse=True)[:_MAX_POINTS]
+    rows = [wording.POINT_HEADINGS, *map(wording.point_cells, points)]
+    names = [printable(row[0]) for row in rows]
+    width = max(map(cell_len, names))
+    styles = ["bold", *("red" if point.doubted else "" for point in points)]
+    lines = []
+    for name, (_, *figures, status), style in zip(names, rows, styles, strict=True):
+        columns = "".join(figure.rjust(11) for figure in figures)
+        lines.append(Text(f"{set_cell_size(name, width)}{columns}  {status}".rstrip(), style))
+    if hidden > 0:
+        lines.append(Text(f"and {hidden:,} more, which --json lists", "dim"))
+    return Text("\n").join(lines)
 
 
 def _histogram(residuals: Residuals, character: str) -> Text:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import math
 
-from regcli.core.result import Residuals, Result, percent
+from regcli.core.result import ControlPoint, Residuals, Result, percent
 from regcli.core.sim3 import Sim3
 
 Rows = list[tuple[str, str]]  # a label and a value
 
 _MAX_ALTERNATIVES = 3
 _LEAST_CHANCE = 0.001  # of an alternative that is worth a line
+_STATUS_WORDS = {"inlier": "", "check": "check point"}
+
+POINT_HEADINGS = ("point", "residual", "dx", "dy", "dz", "")
 
 
 def of_trust(result: Result, transform: Sim3 | None) -> Rows:
@@ -63,6 +66,19 @@ def of_fit(result: Result) -> Rows:
         ("residuals", spread),
         ("refits", f"{result.iterations}, {ending}"),
     ]
+
+
+def of_systems(result: Result) -> Rows:
+    systems = {"source CRS": result.source_crs, "target CRS": result.target_crs}
+    return [(label, crs.name) for label, crs in systems.items() if crs and crs.defined]
+
+
+def point_cells(point: ControlPoint) -> list[str]:
+    """A control point's row, under `POINT_HEADINGS`."""
+    figures = [""] * 4
+    if point.offset:
+        figures = [f"{point.residual:.3g}", *(f"{value:+.3g}" for value in point.offset)]
+    return [point.name, *figures, _STATUS_WORDS.get(point.status, point.status.replace("_", " "))]
 
 
 def inliers(residuals: Residuals) -> str:

@@ -144,7 +144,7 @@ def write(file: BinaryIO, cloud: Cloud, variant: str | None) -> list[str]:
     else:
         fields = {name: values[kept] for name, values in cloud.fields.items()}
         layout, records, changed, lost_fields = _new_records(fields, len(points))
-        layout = georeference.with_standard_time(layout, cloud.standard_gps_time)
+        layout = georeference.with_standard_time(layout, bool(cloud.standard_gps_time))
         held = [CRS_PART] if cloud.crs else []
         lost_fields += [part for part in cloud.native_parts if part not in held]
         wanted_scales = _new_scales(low, high)

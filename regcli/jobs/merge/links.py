@@ -10,12 +10,14 @@ import numpy as np
 from regcli.backends.device import Device
 from regcli.backends.unpaired import poses as pose_rows
 from regcli.core.arrays import Array
+from regcli.core.crs import Crs
 from regcli.core.options import ICP_METHODS, Options
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
 from regcli.io.clouds import read_cloud
 from regcli.io.hints import Hints
 from regcli.jobs.merge.shared_scan import SharedScan
+from regcli.registration.coordinate_systems import cartesian_crs
 from regcli.registration.pose_graph import Stiffness
 from regcli.registration.unpaired.pyramid import COARSE_POINTS
 from regcli.registration.unpaired.register import Fit, Policy, register, shapeless
@@ -47,6 +49,7 @@ class ScanSize:
     notes: tuple[str, ...]
     backend: str
     device: str
+    crs: Crs | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,14 +93,18 @@ class ScanCache:
         self._backend = device.scans()
         self._scans: OrderedDict[int, SharedScan] = OrderedDict()
         self._notes: dict[int, tuple[str, ...]] = {}
+        self._systems: dict[int, Crs | None] = {}
 
     def scan(self, index: int) -> SharedScan:
         if index not in self._scans:
             while len(self._scans) > 1 and self._cached_rows() > _CACHED_ROWS:
                 self._scans.popitem(last=False)
-            cloud = read_cloud(self.setup.paths[index], False, self.setup.hints)
+            path = self.setup.paths[index]
+            cloud = read_cloud(path, False, self.setup.hints)
+            notes = list(cloud.notes)
+            self._systems[index] = cartesian_crs(cloud, path, notes.append)
             self._scans[index] = SharedScan(self._backend, cloud.points)
-            self._notes[index] = cloud.notes
+            self._notes[index] = tuple(notes)
         self._scans.move_to_end(index)
         scan = self._scans[index]
         scan.shared_voxel = self.setup.shared_voxel
@@ -118,6 +125,7 @@ class ScanCache:
             notes=self._notes[index],
             backend=self._backend.name,
             device=self._device,
+            crs=self._systems[index],
         )
 
     def summarise(self, index: int) -> ScanSummary:

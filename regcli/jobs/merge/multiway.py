@@ -20,7 +20,7 @@ from regcli.io.hints import Hints
 from regcli.jobs.merge import retrieval, workers
 from regcli.jobs.merge.links import Attempt, Link, ScanCache, ScanSize, ScanSummary, Setup
 from regcli.jobs.merge.shared_scan import common_voxel
-from regcli.registration import pose_graph
+from regcli.registration import coordinate_systems, pose_graph
 
 # The overlap that the poses must predict for a pair to be tried as a loop closure from them.
 _MIN_LOOP_OVERLAP = 0.3
@@ -117,6 +117,7 @@ class MultiwayRegistration:
         self.sizes: list[ScanSize] = []
         self.summaries: list[ScanSummary] = []
         self.links: list[Link] = []
+        self.system_warnings: list[str] = []
         self.similarity = np.zeros((self.count, self.count))
         # The pairs that have not been tried, and whose scans can both be registered.
         self.untried = ~np.eye(self.count, dtype=bool)
@@ -137,6 +138,7 @@ class MultiwayRegistration:
 
     def _describe_scans(self) -> None:
         self.sizes = self.map_scans(self.setup, ScanCache.size, range(self.count))
+        self.system_warnings = self._compare_systems()
         usable = [scan for scan, size in enumerate(self.sizes) if not size.fault]
         unusable = [scan for scan, size in enumerate(self.sizes) if size.fault]
         self.untried[unusable, :] = False
@@ -153,6 +155,13 @@ class MultiwayRegistration:
         if usable:
             descriptors = [summary.descriptors for summary in summaries]
             self.similarity[np.ix_(usable, usable)] = retrieval.similarity(descriptors)
+
+    def _compare_systems(self) -> list[str]:
+        first, *others = (
+            coordinate_systems.Declared(path, size.crs)
+            for path, size in zip(self.plan.paths, self.sizes, strict=True)
+        )
+        return coordinate_systems.compare(others, first)
 
     def _register(self, attempts: list[Attempt]) -> None:
         """Registers each pair that has not been tried."""
@@ -286,6 +295,7 @@ class MultiwayRegistration:
         descriptor_sets = sum(summary.described for summary in self.summaries)
         descriptor_sets += sum(link.described for link in self.links)
         warnings = [note for size in self.sizes for note in size.notes]
+        warnings += self.system_warnings
         for link, outcome in outcomes.items():
             warnings += self._link_warnings(link, outcome)
         return Merged(poses, groups, self.sizes, self.links, outcomes, descriptor_sets, warnings)

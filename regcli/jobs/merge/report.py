@@ -7,7 +7,7 @@ from typing import Any
 from regcli.core.errors import Refusal
 from regcli.jobs.merge.links import Link
 from regcli.jobs.merge.multiway import Merged, Plan
-from regcli.report.document import SCHEMA
+from regcli.report.document import SCHEMA, of_crs
 
 _MAX_NAMED_SCANS = 8  # in one message
 _LINK_FIGURES = ("fitness", "inlier_rmse", "purity", "overlap")
@@ -22,6 +22,7 @@ def as_dict(plan: Plan, merged: Merged) -> dict[str, Any]:
         "reason": str(refused) if refused else None,
         "warnings": list(dict.fromkeys(merged.warnings)),
         "poses": [pose.matrix if pose else None for pose in merged.poses],
+        "crs": of_crs(merged.sizes[0].crs),
         "model": plan.options.model,
         "backend": merged.sizes[0].backend,
         "device": merged.sizes[0].device,
