@@ -191,7 +191,7 @@ def _status(path: PathLike) -> os.stat_result | None:
 @contextmanager
 def writing(path: PathLike) -> Iterator[BinaryIO]:
     """A file that replaces `path` only once the block has finished. `-` is standard output."""
-    try:
+    with writing_errors(path):
         if path == "-":
             yield sys.stdout.buffer
             sys.stdout.buffer.flush()
@@ -201,6 +201,13 @@ def writing(path: PathLike) -> Iterator[BinaryIO]:
         else:
             with _atomic_file(os.path.realpath(path)) as file:
                 yield file
+
+
+@contextmanager
+def writing_errors(path: PathLike) -> Iterator[None]:
+    """Raise the system's errors as `InputError`, or as `MachineError` if the disk is at fault."""
+    try:
+        yield
     except BrokenPipeError:
         raise
     except OSError as error:
