@@ -17,13 +17,14 @@ import numpy as np
 from regcli.core.arrays import blocks, finite_rows
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
-from regcli.io import formats
+from regcli.io import colmap, formats
 from regcli.io.arrays import no_points
 from regcli.io.detection import detect, unpacked
 from regcli.io.files import Buffer, PathLike, about, label, read_bytes, split_key, suffix, writing
 from regcli.io.hints import Hints
 
 _MOST_LISTED = 12  # names in the warning about what a format cannot hold
+_MAX_TRANSFORM_BYTES = 512  # of one as NPY
 
 
 class _GzipStream(gzip.GzipFile):
@@ -50,12 +51,17 @@ def _without_gz(path: PathLike) -> str:
 def read_cloud(
     path: PathLike, whole: bool = True, hints: Hints | None = None, **told: Any
 ) -> Cloud:
-    """Read a file, or standard input for `-`.
+    """Read a file, standard input for `-`, or the points of a COLMAP model's folder.
 
     Without `whole`, a format may skip everything but the coordinates. The keywords are those of
     `Hints`: `columns`, `decimal`, `bin_columns`, `intrinsics` and `depth_scale`.
     """
     hints = replace(hints or Hints(), whole=whole, **told)
+    with about(path):
+        is_model = colmap.is_model(path)
+    if is_model:
+        cloud = read_cloud(colmap.model_files(path)["points3D"], whole, hints)
+        return replace(cloud, native_parts=("cameras", "images", *cloud.native_parts))
     file, _ = split_key(path)
     with about(path):
         stored = read_bytes(file)
@@ -63,24 +69,75 @@ def read_cloud(
     return parse_cloud(path, data, data is stored, hints)
 
 
-def parse_cloud(path: PathLike, data: Buffer, as_stored: bool, hints: Hints) -> Cloud:
-    """Parse the unpacked content of `path`. `as_stored` says that unpacking changed nothing."""
+def parse_cloud(
+    path: PathLike, data: Buffer, as_stored: bool, hints: Hints, insist: bool = False
+) -> Cloud:
+    """Parse the unpacked content of `path`. `as_stored` says that unpacking changed nothing.
+
+    `insist` says that the user called it a cloud.
+    """
     file, key = split_key(path)
     on_disk = as_stored and file != "-" and os.path.isfile(file)
     hints = replace(hints, name=_without_gz(file), key=key, path=file if on_disk else None)
     # NumPy would warn of signalling NaNs, which in a file are NaNs like any other.
     with about(path), np.errstate(invalid="ignore"):
-        module = detect(data, hints.name)
+        module = _reader(data, hints)
+        doubts = _check_for_poses(data, module, hints, insist)
         has_keys = any(format.has_keys for format in formats.TABLE if format.module == module)
         if key is not None and not has_keys:
-            raise InputError(f"only an NPZ has arrays, and an E57 scans, to choose with ':{key}'")
+            raise InputError(
+                f"only an NPZ has arrays, and an E57 or PTX scans, to choose with ':{key}'"
+            )
         cloud: Cloud = _import(module).read(data, hints)
         if len(cloud) == 0:
             raise no_points()
         if not any(finite_rows(cloud.points[rows]).any() for rows in blocks(len(cloud), 4096)):
             raise InputError(f"there are no finite points: all {len(cloud):,} rows hold NaN or Inf")
     name = label(file if file == "-" else path)
-    return replace(cloud, notes=tuple(f"{name}: {note}" for note in cloud.notes))
+    return replace(cloud, notes=tuple(f"{name}: {note}" for note in (*doubts, *cloud.notes)))
+
+
+def _reader(data: Buffer, hints: Hints) -> str:
+    """The module that reads `data`. COLMAP's files have no signature, and would pass for others."""
+    colmap.refuse_other_parts(hints.name)
+    # A binary one starts with a 64-bit count.
+    if colmap.named_part(hints.name) or data[4:8] == bytes(4):
+        if _import("colmap.points").is_binary(data, hints.name):
+            return "colmap.points"
+        if _import("colmap.images").is_binary(data, hints.name):
+            return "colmap.images"
+    module = detect(data, hints.name)
+    is_plain_text = module == "delimited" and hints.columns is None
+    if is_plain_text and _import("colmap.points").is_text(data, hints.name):
+        return "colmap.points"
+    return module
+
+
+def _check_for_poses(data: Buffer, module: str, hints: Hints, insist: bool) -> tuple[str, ...]:
+    """Raises for poses or a transform, and returns a warning if the file may hold poses.
+
+    `arrays.cloud_from_array` does this for arrays of poses.
+    """
+    if module == "delimited" and hints.columns is not None:
+        return ()
+    is_small_array = module == "npy" and len(data) < _MAX_TRANSFORM_BYTES
+    if module not in ("delimited", "colmap.images") and not is_small_array:
+        return ()
+    from regcli.io.poses import content, stacked
+    from regcli.io.poses.found import Guess, Unusable
+
+    try:
+        if is_small_array:
+            stacked.refuse_transform(np.atleast_2d(_import("npy").parse(data)))
+            return ()
+        guess = content.guess(data, hints.decimal) if module == "delimited" else Guess("colmap")
+    except Unusable:
+        if insist:
+            return ()
+        raise
+    if guess is None or (insist and guess.doubt):
+        return ()
+    return guess.cloud_notes()
 
 
 def output_format(path: PathLike, format: str | None = None, encoding: str | None = None) -> str:
@@ -136,6 +193,6 @@ def write_cloud(
     if len(lost) > _MOST_LISTED:
         listed += f" and {len(lost) - _MOST_LISTED} more"
     return [
-        *warnings,
         f"{path}: left out, as this {chosen.name.upper()} cannot hold them: {listed}",
+        *warnings,
     ]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from regcli.core.arrays import Array
-from regcli.core.sim3 import Sim3, skew
+from regcli.core.sim3 import Sim3, rotation_about, skew
 
 
 class Constraint(NamedTuple):
@@ -78,18 +78,29 @@ def _translation_and_quaternion(transform: Sim3) -> Array:
 
 def _sim3_log(transform: Sim3) -> Array:
     """The rotation vector, the translation's tangent and the log of the scale."""
-    from scipy.linalg import expm
-
     axis = transform.quaternion_xyzw[:3]
     axis_length = max(float(np.linalg.norm(axis)), 1e-300)
     rotation_vector = axis * np.radians(transform.degrees) / axis_length
     log_scale = np.log(transform.scale)
-    # The top right block of this matrix's exponential maps the tangent to the translation.
+    tangent = np.linalg.solve(_tangent_map(rotation_vector, log_scale), transform.translation)
+    return np.concatenate([rotation_vector, tangent, [log_scale]])
+
+
+def sim3_exp(logarithm: Array) -> Sim3:
+    """The transform of the seven numbers that g2o stores."""
+    rotation_vector, tangent, log_scale = logarithm[:3], logarithm[3:6], logarithm[6]
+    translation = _tangent_map(rotation_vector, log_scale) @ tangent
+    return Sim3(float(np.exp(log_scale)), rotation_about(rotation_vector), translation)
+
+
+def _tangent_map(rotation_vector: Array, log_scale: float) -> Array:
+    """The matrix that maps the translation's tangent to the translation."""
+    from scipy.linalg import expm
+
     generator = np.zeros((6, 6))
     generator[:3, :3] = skew(rotation_vector) + log_scale * np.eye(3)
     generator[:3, 3:] = np.eye(3)
-    tangent = np.linalg.solve(expm(generator)[:3, 3:], transform.translation)
-    return np.concatenate([rotation_vector, tangent, [log_scale]])
+    return expm(generator)[:3, 3:]
 
 
 def _g2o_information(edge: Constraint, scaled: bool) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 from contextlib import suppress
 from typing import Any
 
@@ -12,9 +13,12 @@ from regcli.core.errors import InputError
 from regcli.core.sim3 import Sim3
 from regcli.io import npy, text
 from regcli.io.detection import unpacked
-from regcli.io.files import PathLike, about, read_bytes
+from regcli.io.files import PathLike, about, read_bytes, split_key
+from regcli.io.poses import g2o
+from regcli.io.poses.found import matrices_of
 from regcli.io.trajectories import read_trajectory
 
+_HEAD_BYTES = 1 << 16
 _SCALE_TOLERANCE = 5e-3  # between rigid poses that were saved with few digits
 
 
@@ -28,8 +32,7 @@ def read_scan_poses(path: PathLike, count: int, scaled: bool) -> list[Sim3]:
             raise InputError("--poses cannot be a pipe; save them to a file")
         matrices = _read_matrices(path)
     if matrices is None:
-        trajectory = read_trajectory(path)
-        matrices = np.concatenate([trajectory.rotations, trajectory.positions[:, :, None]], axis=2)
+        matrices = matrices_of(read_trajectory(path))
     with about(path):
         if len(matrices) != count:
             raise InputError(
@@ -58,6 +61,8 @@ def _pose(matrix: Any) -> Sim3:
 
 def _read_matrices(path: PathLike) -> Any:
     """A sequence of matrices, not yet checked. None if the file holds something else."""
+    if os.path.isdir(path) or split_key(path)[1] is not None:
+        return None
     data = unpacked(read_bytes(path))
     if data[:6] == npy.MAGIC:
         array = npy.parse(data)
@@ -65,12 +70,19 @@ def _read_matrices(path: PathLike) -> Any:
             raise InputError(
                 f"expected an array of 4x4 matrices, and found {array.dtype} of shape {array.shape}"
             )
-        return array
+        return array if array.shape[1:] in ((3, 4), (4, 4), (12,), (16,)) else None
+    if b"\0" in data[:_HEAD_BYTES]:
+        return None
 
     content = text.decode(data).strip()
+    if g2o.is_graph(data[:_HEAD_BYTES]):
+        return g2o.vertices(content)[0]
     if content.startswith("{"):
         with suppress(ValueError, KeyError, RecursionError):
-            poses = json.loads(content)["poses"]
+            document = json.loads(content)
+            if document.keys() & {"frames", "nodes"}:
+                return None
+            poses = document["poses"]
             if isinstance(poses, list):
                 return poses
         raise InputError(
@@ -84,6 +96,6 @@ def _read_matrices(path: PathLike) -> Any:
     widths = {len(row) for row in rows}
     if widths in ({12}, {16}):
         return rows
-    if widths == {4} and len(rows) % 4 == 0:
+    if widths == {4} and len(rows) % 4 == 0 and np.allclose(rows[3], (0, 0, 0, 1)):
         return np.reshape(rows, (-1, 4, 4))
     return None

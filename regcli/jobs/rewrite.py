@@ -1,18 +1,25 @@
-"""`regcli convert` and `regcli apply`: read a cloud or a trajectory, perhaps move it, write it."""
+"""`regcli convert` and `regcli apply`: read a cloud, a trajectory or a model, move it, write it."""
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
+from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
+from regcli.core.sim3 import Sim3
 from regcli.core.stages import Listener
 from regcli.core.trajectory import Trajectory
-from regcli.io import clouds, trajectories
-from regcli.io.files import check_outputs, suffix
+from regcli.io import clouds, colmap, trajectories
+from regcli.io.colmap.model import Model, check_model_output
+from regcli.io.files import DESCRIPTORS, about, check_outputs, suffix
+from regcli.io.formats import BY_NAME
 from regcli.io.hints import Hints
 from regcli.io.pose_formats import TRAJECTORY_FORMATS
 from regcli.io.transforms import read_transform
 from regcli.report.document import SCHEMA
+
+_MOVE_WHOLE = "for the whole model, give folders as IN and OUT"
 
 
 def rewrite_cloud(
@@ -31,19 +38,29 @@ def rewrite_cloud(
     if source == transform == "-":
         raise InputError("only one input can be '-', standard input; save the other to a file")
     inputs = [path for path in (source, transform, hints.intrinsics) if isinstance(path, str)]
+    with about(source):
+        is_model = colmap.is_model(source)
+    if is_model and _names_a_folder(out, format):
+        return _rewrite_model(source, out, encoding, _read_motion(transform, inverse), progress)
     check_outputs([out], inputs)
     _check_format(out, format, encoding)
+    if is_model and kind is None and _names_a_trajectory(out, format):
+        kind = "colmap"
 
-    motion = None if transform is None else read_transform(transform)
+    motion = _read_motion(transform, inverse)
     progress(f"reading {source}")
     data = trajectories.read_either(source, kind, hints)
     if motion:
-        data = data.moved(motion.inverse() if inverse else motion)
+        data = data.moved(motion)
+    if data.format == "colmap":
+        _check_model_part(out, data, format)
 
     progress(f"writing {out}")
     if isinstance(data, Trajectory):
         format = trajectories.output_format(out, data, format)
         warnings = trajectories.write_trajectory(out, data, format, encoding)
+        if format == "colmap" and motion and colmap.model_files(os.path.dirname(source)):
+            warnings.append(f"{source}: only the cameras moved, and not the points; {_MOVE_WHOLE}")
         counted = "poses"
     else:
         format = clouds.output_format(out, format, encoding)
@@ -58,11 +75,67 @@ def rewrite_cloud(
     }
 
 
+def _read_motion(transform: str | None, inverse: bool) -> Sim3 | None:
+    if transform is None:
+        return None
+    motion = read_transform(transform)
+    return motion.inverse() if inverse else motion
+
+
+def _extension(out: str) -> str:
+    return suffix(out.lower().removesuffix(".gz"))[1:]
+
+
+def _names_a_trajectory(out: str, format: str | None) -> bool:
+    if not format and colmap.named_part(out) == "images":
+        return True
+    return (format or _extension(out)) in TRAJECTORY_FORMATS
+
+
+def _names_a_folder(out: str, format: str | None) -> bool:
+    """Whether OUT, for a COLMAP model, is to be the whole model and not one file."""
+    if format not in (None, "", "colmap") or out == "-" or out.startswith(DESCRIPTORS):
+        return False
+    # A folder may be named as in `model.v2` or `scale_1.5`.
+    has_extension = _extension(out).isalpha() or _extension(out) in (*BY_NAME, *TRAJECTORY_FORMATS)
+    return os.path.isdir(out) or not has_extension
+
+
+def _rewrite_model(
+    source: str, out: str, encoding: str | None, motion: Sim3 | None, progress: Listener
+) -> dict[str, Any]:
+    if encoding not in (None, "ascii", "binary"):
+        raise InputError(f"--encoding is ascii or binary for a COLMAP model, and not {encoding!r}")
+    check_model_output(out, source)
+    progress(f"reading {source}")
+    with about(source):
+        model = Model(source)
+    if motion:
+        model.move(motion)
+    progress(f"writing {out}")
+    warnings = model.write(out, encoding == "binary" if encoding else model.is_binary)
+    return {
+        "schema": SCHEMA,
+        "output": out,
+        "format": "colmap",
+        **model.counts,
+        "warnings": [*model.notes, *warnings],
+    }
+
+
+def _check_model_part(out: str, data: Cloud | Trajectory, format: str | None) -> None:
+    """Refuse one file of a model that COLMAP would ignore, or could not read."""
+    if isinstance(data, Trajectory) and trajectories.output_format(out, data, format) == "colmap":
+        if problem := trajectories.ignored_by_colmap(out, data):
+            raise InputError(problem)
+    elif colmap.named_part(out) and not format:
+        raise InputError(f"{out}: this file of a COLMAP model is not written alone; {_MOVE_WHOLE}")
+
+
 def _check_format(out: str, format: str | None, encoding: str | None) -> None:
     """Refuse, before reading, an output that could hold neither a cloud nor a trajectory."""
-    extension = suffix(out.lower().removesuffix(".gz"))[1:]
     # Without an extension, a trajectory is written in its own format.
-    if (format or extension) in ("", *TRAJECTORY_FORMATS):
+    if (format or _extension(out)) in ("", "json", *TRAJECTORY_FORMATS):
         return
     try:
         clouds.output_format(out, format, encoding)

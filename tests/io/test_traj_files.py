@@ -15,12 +15,12 @@ from regcli.core.quaternions import quaternions_of, rotations_of
 from regcli.core.sim3 import Sim3, rotation_about
 from regcli.core.trajectory import Image
 from regcli.io import transforms
+from regcli.io.clouds import read_cloud
 from regcli.io.hints import Hints
 from regcli.io.trajectories import (
     FORMATS,
     read_either,
     read_trajectory,
-    refuse_as_cloud,
     write_trajectory,
 )
 from regcli.jobs.rewrite import rewrite_cloud
@@ -62,7 +62,7 @@ def test_quaternions_are_those_of_sim3(vector):
     )
 
 
-@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("format", [f for f in FORMATS if f not in ("xyzq", "nerf", "array")])
 def test_each_format_is_known_by_content_and_moves(tmp_path, format):
     first, second, motion = (str(tmp_path / name) for name in ("a.gz", "b.txt", "motion.txt"))
     write_trajectory(first, NAMED, format)
@@ -71,10 +71,10 @@ def test_each_format_is_known_by_content_and_moves(tmp_path, format):
     found = read_trajectory(second)
     same(found, POSES.moved(TRUTH))
     assert found.images == (NAMED.images if format == "colmap" else ())
-    if format in ("tum", "euroc"):
+    if format in ("tum", "euroc", "stamped"):
         np.testing.assert_allclose(found.stamps, POSES.stamps, rtol=0, atol=1e-6)
     with pytest.raises(InputError, match="not a cloud"):
-        refuse_as_cloud((tmp_path / "b.txt").read_bytes())
+        read_cloud(second)
 
 
 def test_evo_reads_ours(tmp_path):

@@ -1,0 +1,187 @@
+"""A whole model, through pycolmap, which knows its rigs, frames and camera types."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from regcli.core.arrays import Array, finite_rows
+from regcli.core.errors import InputError, MachineError
+from regcli.core.sim3 import Sim3
+from regcli.core.trajectory import Trajectory
+from regcli.io import colmap, text
+from regcli.io.colmap import images, points, records
+from regcli.io.files import PathLike, about, read_bytes, suffix
+from regcli.io.hints import Hints
+
+_FRAME_HEAD_BYTES = 64  # its id, its rig's id and its pose
+_FRAME_ITEM_BYTES = 16
+_PYCOLMAP_ERRORS = (ValueError, IndexError, RuntimeError, OverflowError)
+
+
+def _pycolmap() -> Any:
+    try:
+        import pycolmap
+    except ImportError:
+        raise InputError(
+            "a whole COLMAP model needs an optional package; run `pip install 'regcli[colmap]'`"
+        ) from None
+    pycolmap.logging.minloglevel = 3  # it would log each error that it also raises
+    return pycolmap
+
+
+class Model:
+    def __init__(self, folder: PathLike) -> None:
+        pycolmap = _pycolmap()
+        self.folder = folder
+        self.files = colmap.model_files(folder)
+        self.is_binary = suffix(self.files["images"]) == ".bin"
+        self.notes: list[str] = []
+        self._listed, self._points = self._check_files()
+        try:
+            self._model = pycolmap.Reconstruction(os.fspath(folder))
+        except _PYCOLMAP_ERRORS as error:
+            cause = " ".join(str(error).split())[:200]
+            raise InputError(
+                f"COLMAP cannot load this model ({cause}); copy all its files again"
+            ) from None
+        for image in self._listed.images:  # COLMAP's text reader ends a name at its first space
+            if " " in image.name and self._model.exists_image(int(image.id)):
+                self._model.image(int(image.id)).name = image.name
+
+    def _check_files(self) -> tuple[Trajectory, Array]:
+        """The images and points as their files list them. COLMAP reads past a file's end."""
+        with self._part("images") as data:
+            is_binary = self.is_binary
+            listed = (
+                images.parse_binary(data) if is_binary else images.parse_text(text.decode(data))
+            )
+            self.notes += [f"{self.files['images']}: {note}" for note in listed.notes]
+        positions = np.empty((0, 3))
+        if self.is_binary or os.path.getsize(self.files["points3D"]):  # known poses, no points yet
+            with self._part("points3D") as data:
+                cloud = points.read(data, Hints(name=self.files["points3D"]))
+                self.notes += [f"{self.files['points3D']}: {note}" for note in cloud.notes]
+                positions = cloud.points
+        if not self.is_binary:
+            return listed, positions
+        if "frames" in self.files:
+            with self._part("frames") as data:
+                length = struct.Struct("<I")
+                records.record_starts(data, _FRAME_HEAD_BYTES, length, _FRAME_ITEM_BYTES)
+        for part in self.files.keys() & {"cameras", "rigs"}:
+            with self._part(part) as data:
+                if not records.count_fits(data, 8):
+                    raise records.damaged()
+        return listed, positions
+
+    @contextmanager
+    def _part(self, part: str) -> Iterator[Any]:
+        with about(os.path.basename(self.files[part])):
+            yield read_bytes(self.files[part])
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {"points": self._model.num_points3D(), "poses": self._model.num_reg_images()}
+
+    def trajectory(self) -> Trajectory:
+        """The poses that COLMAP uses: its frames' and rigs', and not those in the images file."""
+        entries = []
+        for listed in self._listed.images:
+            image = self._model.image(int(listed.id))
+            if image.has_pose:
+                pose = image.cam_from_world()
+                x, y, z, w = pose.rotation.quat
+                entries.append(images.Entry(listed, [w, x, y, z, *pose.translation]))
+        found = images.trajectory_of(entries)
+        return replace(found, unread=self._listed.unread, notes=self._listed.notes)
+
+    def move(self, transform: Sim3) -> None:
+        """Cameras and points need one exact similarity, or the points would project elsewhere."""
+        known = np.vstack([self._listed.positions, self._points])
+        exact = transform.exact_at(np.median(known[finite_rows(known)], axis=0))
+        pycolmap = _pycolmap()
+        rotation = pycolmap.Rotation3d(exact.quaternion_xyzw)
+        self._model.transform(pycolmap.Sim3d(exact.scale, rotation, exact.translation))
+
+    def write(self, folder: str, binary: bool) -> list[str]:
+        """Writes all of the folder or nothing. Returns warnings."""
+        with _atomic_folder(folder) as temporary:
+            try:
+                (self._model.write_binary if binary else self._model.write_text)(temporary)
+            except _PYCOLMAP_ERRORS as error:
+                raise MachineError(f"{folder}: cannot be written: {error}") from None
+            self._check_copy(temporary, folder)
+        read = set(map(os.path.basename, self.files.values()))
+        others = sorted(set(os.listdir(self.folder)) - read)
+        if not others:
+            return []
+        listed = ", ".join(others[:8]) + (f" and {len(others) - 8} more" if others[8:] else "")
+        return [f"{folder}: not part of the model, so neither moved nor copied: {listed}"]
+
+    def _check_copy(self, temporary: str, folder: str) -> None:
+        """COLMAP reports neither a full disk, nor a camera or a rig that was cut short."""
+        try:
+            copy = Model(temporary)
+        except InputError:
+            copy = None
+        if copy is None or copy.counts != self.counts:
+            raise MachineError(f"{folder}: cannot be written whole; check the disk's free space")
+        if self.is_binary and copy.is_binary:
+            for part in self.files.keys() & {"cameras", "rigs"}:
+                if os.path.getsize(copy.files[part]) > os.path.getsize(self.files[part]):
+                    raise InputError(f"{self.files[part]}: {records.damaged()}")
+
+
+def check_model_output(folder: str, source: PathLike) -> None:
+    """Refuse, before any work, to replace anything but an earlier run's model."""
+    if not os.path.exists(folder):
+        return
+    with about(folder):
+        if not os.path.isdir(folder):
+            raise InputError("this is a file, and a COLMAP model needs a folder; choose another")
+        if os.path.samefile(folder, source):
+            raise InputError(
+                "this is also an input, and inputs are never overwritten; choose another name"
+            )
+        if os.path.samefile(folder, os.curdir):
+            raise InputError("the current folder cannot be replaced; name a new folder in it")
+        others = sorted(set(os.listdir(folder)) - set(colmap.FILE_NAMES))
+        if others:
+            raise InputError(
+                f"this folder would be replaced, and it holds more than a model ({others[0]}); "
+                "name a new folder"
+            )
+
+
+@contextmanager
+def _atomic_folder(folder: str) -> Iterator[str]:
+    """A temporary folder beside `folder`, which takes its place once the block has finished."""
+    target = os.path.realpath(folder)
+    stem = os.path.join(os.path.dirname(target), f".regcli-{os.urandom(6).hex()}")
+    temporary, earlier = f"{stem}.part", f"{stem}.old"
+    try:
+        try:
+            os.makedirs(temporary)
+            yield temporary
+            for name in os.listdir(temporary):
+                with open(os.path.join(temporary, name), "rb") as file:
+                    os.fsync(file.fileno())
+            if os.path.isdir(target):
+                shutil.copymode(target, temporary)
+                os.rename(target, earlier)
+            os.rename(temporary, target)
+        finally:
+            if os.path.exists(earlier) and not os.path.exists(target):
+                os.rename(earlier, target)
+            shutil.rmtree(temporary, ignore_errors=True)
+            shutil.rmtree(earlier, ignore_errors=True)
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be written: {error.strerror or error}") from None
