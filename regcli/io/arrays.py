@@ -72,6 +72,10 @@ def cloud_from_array(array: Array, format: str = "array") -> Cloud:
         grid = array.shape
         fields = {name: records[name] for name in array.dtype.names if name not in names}
     else:
+        if array.shape[-1:] != (3,):
+            from regcli.io.poses.arrays import check_cloud
+
+            notes = check_cloud(array)
         axis = point_axis(array.shape, array.dtype)
         if axis is None:
             raise InputError(

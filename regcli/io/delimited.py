@@ -16,6 +16,7 @@ import numpy as np
 from regcli.core.arrays import Array, blocks
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
+from regcli.core.sim3 import Sim3
 from regcli.io import decimals, limits, text
 from regcli.io.columns import (
     NORMALS,
@@ -55,6 +56,13 @@ class Layout(NamedTuple):
     comments: list[str]
     separator: str
 
+    def moved(self, transform: Sim3) -> Layout:
+        """A unit in the titles, as in `X (ft)`, does not outlive a change of scale."""
+        declared = from_columns([self.titles.get(axis, axis) for axis in "xyz"])
+        if declared is None or declared.unit is None or abs(transform.scale - 1) <= 0.01:
+            return self
+        return self._replace(titles=self.titles | {axis: axis for axis in "xyz"})
+
 
 def read(data: Buffer, hints: Hints) -> Cloud:
     data, declared_count = _blank_count_lines(_checked_text(data))
@@ -68,10 +76,6 @@ def read(data: Buffer, hints: Hints) -> Cloud:
         raise InputError(
             f"the rows have {width:,} columns, over the limit of {limits.MOST_FIELDS:,}"
         )
-    if width >= 8 and hints.columns is None:
-        from regcli.io.trajectories import refuse_as_cloud
-
-        refuse_as_cloud(head, hints.decimal)
 
     extension = suffix(hints.name)[1:]
     notes = table.notes[:3]

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from regcli import Cloud, InputError, read_cloud
+from regcli import Cloud, InputError, Sim3, read_cloud
 from regcli.io.clouds import write_cloud
 from regcli.io.values import read_values
 
@@ -207,3 +207,9 @@ def test_what_may_be_no_2d_scan_is_refused(read, lines, name, said):
     with pytest.raises(InputError, match=said):
         read(lines, name)
     assert not read(lines, name, columns="1,2").points[:, 2].any()
+
+
+@pytest.mark.parametrize(("scale", "header"), [(1, "X (ft),Y (ft),Z (ft)"), (0.3048, "x,y,z")])
+def test_a_unit_in_the_titles_does_not_outlive_a_change_of_scale(read, folder, scale, header):
+    write_cloud(folder / "out.csv", read(["X (ft),Y (ft),Z (ft)", "1,2,3"]).moved(Sim3(scale)))
+    assert (folder / "out.csv").read_text().splitlines()[0] == header
