@@ -98,7 +98,9 @@ class Names:
             return [ControlPoint(name, "unused") for name in names]
         offsets = result.transform.apply(np.asarray(pairs.source)) - np.asarray(pairs.target)
         distances = lengths(offsets)
-        statuses = np.where(distances <= result.residuals.threshold, "inlier", "outlier")
+        within = distances <= result.residuals.threshold
+        # Least squares sets no point aside, and a blunder then pulls good ones past the threshold.
+        statuses = np.where(within | (pairs.options.loss == "l2"), "inlier", "outlier")
         if pairs.weights is not None:
             statuses[np.asarray(pairs.weights) == 0] = "check"
         return [

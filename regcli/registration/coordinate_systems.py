@@ -14,9 +14,8 @@ from regcli.core.crs import Crs, Unit
 from regcli.core.errors import InputError
 from regcli.core.result import Result
 from regcli.core.stages import Listener
-from regcli.io.crs import same_projection
 
-_SAMPLE_ROWS = 256
+_SAMPLE_ROWS = 64
 _WIDEST_ANGLE = 400  # a full turn in grads
 _SAME_UNIT = 1e-9
 _SIMILAR_UNIT = 1e-3  # the two kinds of foot may be mixed within a cloud
@@ -123,6 +122,8 @@ def compare(sources: Sequence[Declared], target: Declared) -> list[str]:
 def _differences(source: Declared, target: Declared) -> list[str]:
     if source.crs is None or target.crs is None:
         return []
+    from regcli.io.crs import same_projection
+
     units = f"{source.name} is in {_units(source.crs)} and {target.name} in {_units(target.crs)}"
     ratios = _height_ratio(source.crs), _height_ratio(target.crs)
     if not math.isclose(*ratios, rel_tol=_SIMILAR_UNIT):

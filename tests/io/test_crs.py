@@ -126,6 +126,17 @@ def test_laspy_reads_the_system_that_replaced_a_files_own(
         assert stored == {1024: 1, 3072: 25832, 3076: 9001, 4096: 7837, 4099: 9001}
 
 
+def test_a_record_that_is_not_understood_stays_until_the_system_is_replaced(tmp_path):
+    las = laspy.create(point_format=1)
+    las.vlrs.append(laspy.VLR("LASF_Projection", 2112, "", b"the site's own grid\0"))
+    las.x, las.y, las.z = np.eye(3)
+    las.write(tmp_path / "a.las")
+    cloud = read_cloud(tmp_path / "a.las")
+    for written, records in ((cloud, 1), (cloud.with_crs(None), 0)):
+        write_cloud(tmp_path / "b.las", written)
+        assert len(laspy.read(tmp_path / "b.las").vlrs) == records
+
+
 def test_e57_metadata_reaches_las(tmp_path):
     pye57 = pytest.importorskip("pye57", reason="the e57 extra is not installed")
     libe57 = pye57.libe57

@@ -99,6 +99,12 @@ def test_a_blunder_that_the_fit_absorbs_is_a_suspect():
     assert "P2 pulls the fit" in result.warnings[-1]
 
 
+def test_least_squares_blames_only_the_wrong_point():
+    surveyed = SURVEYED + np.outer(np.arange(10) == 3, [0.5, 0, 0])
+    result = regcli.align(*both(surveyed=surveyed), loss="l2")
+    assert [point.name for point in result.control_points if point.doubted] == ["P3"]
+
+
 @pytest.mark.parametrize("axes", [(1, 1, 1), (1, 1, 0)])
 def test_noise_alone_seldom_makes_a_suspect(axes):
     rng = np.random.default_rng(0)

@@ -155,7 +155,7 @@ def write(file: BinaryIO, cloud: Cloud, variant: str | None) -> list[str]:
         for axis, name in enumerate("XYZ"):
             records[name][rows] = steps[:, axis]
 
-    layout, lost = georeference.with_crs(layout, cloud.crs)
+    layout, lost = georeference.with_crs(layout, cloud)
     dropped = len(cloud) - len(points)
     if dropped:
         lost.append(f"{dropped:,} of {len(cloud):,} rows (NaN or Inf; later rows move up)")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from dataclasses import replace
 
+from regcli.core.cloud import Cloud
 from regcli.core.crs import CRS_PART, Crs, GeoKeys
 from regcli.io.crs import as_keys, from_definition
 from regcli.io.las.header import PROJECTION, Layout, Record
@@ -27,9 +28,12 @@ def read_crs(layout: Layout) -> Crs | None:
     return from_definition(wkt, keys if keys.directory else None)
 
 
-def with_crs(layout: Layout, crs: Crs | None) -> tuple[Layout, list[str]]:
-    """The layout with this system in place of its own, and what of it could not be stored."""
-    if crs == read_crs(layout):
+def with_crs(layout: Layout, cloud: Cloud) -> tuple[Layout, list[str]]:
+    """The layout with the cloud's system in place of its own, and what could not be stored."""
+    crs = cloud.crs
+    # Records that were not understood give no `crs`, and stay until `Cloud.with_crs` voids them.
+    voided = CRS_PART not in cloud.native_parts and any(each.is_crs for each in layout.records)
+    if crs == read_crs(layout) and not voided:
         return layout, []
     modern = layout.header.version.minor >= 4
     payloads = {}
