@@ -12,7 +12,8 @@ import numpy as np
 import regcli
 from regcli.core.arrays import Array
 from regcli.core.result import Residuals, Result, percent
-from regcli.report import content, document
+from regcli.core.sim3 import Sim3
+from regcli.report import content, control_points, document, wording
 from regcli.report.content import Scene, View
 
 _MAX_WARNINGS = 20
@@ -41,7 +42,9 @@ pre { margin: 8px 0; padding: 10px; font-size: 12px; background: #f4f5f7; overfl
 .warning { margin-top: 8px; padding: 8px 18px; border-radius: 8px; background: #fff3cd }
 .note, footer { color: #57606a; font-size: 13px }
 .figure { height: 320px }
-#before, #after { height: 480px }
+#before, #after, #plan, #paths { height: 480px }
+.numbers td, .numbers thead th { padding: 0 0 0 20px; text-align: right; white-space: nowrap }
+.numbers { display: block; overflow-x: auto; font-variant-numeric: tabular-nums }
 """
 
 # plotly.js is nearly 5 MB, so the page holds it gzipped. Turning one 3D view turns the other.
@@ -82,29 +85,36 @@ draw().then(() => { document.body.dataset.state = "drawn"; }, error => {
   document.body.dataset.state = "failed";
   for (const figure of document.querySelectorAll(".figure:not(.js-plotly-plot)"))
     figure.textContent = `This browser cannot draw the figure (${error}). ` +
-      "Use a newer one, or regcli align --plot.";
+      "Use a newer one, or the flag --plot.";
 });
 """
 
 
 def render(result: Result, scene: Scene) -> bytes:
+    drawn = figures(result, scene)
+    after_note = scene.after.note if scene.after else ""
+    facts = facts_html(content.facts(result, scene.transform))
+    transform = transform_html(result, scene.transform)
+    body = f"""<div class="wide"><section><h2>Result</h2>{facts}</section>
+<section>{transform}{_alternatives_html(result)}</section></div>
+{control_points.section(result.control_points)}
+{section(drawn, "before", "Before", note=f"{_MOUSE_HINT} {scene.before.note}")}
+{section(drawn, "after", content.after_title(result), content.NO_FIT, after_note)}
+{section(drawn, "histogram", "Residuals", content.NO_RESIDUALS)}
+{section(drawn, "convergence", "Convergence", content.NO_STEPS)}"""
+    footer = f"{scene.sampling_note} The figures under Result and Residuals count all points."
+    return whole(result, content.verdict(result), body, drawn, footer)
+
+
+def whole(
+    result: Result, headline: tuple[str, str], body: str, drawn: dict[str, Json], footer: str
+) -> bytes:
+    """The page around the HTML `body`: the verdict and its colour, the warnings, the figures."""
     from plotly.offline import get_plotlyjs
 
-    drawn = figures(result, scene)
-
-    def section(name: str, title: str, otherwise: str = "", note: str = "") -> str:
-        placeholder = f'<div class="figure" id="{name}">Drawing; this needs JavaScript.</div>'
-        body = placeholder if name in drawn else otherwise
-        return f'<section><h2>{title}</h2>{body}<p class="note">{escape(note)}</p></section>'
-
-    verdict, colour = content.verdict(result)
+    verdict, colour = headline
     names = escape(content.names(result))
     reason = f'<p id="reason">{escape(content.text(result.reason))}</p>' if result.reason else ""
-    facts = "".join(
-        f"<tr><th>{label}</th><td>{escape(value)}</td></tr>"
-        for label, value in content.facts(result, scene.transform)
-    )
-    after_note = scene.after.note if scene.after else ""
     return f"""<!DOCTYPE html>
 <html lang="en"><head><meta charset="utf-8">
 <meta http-equiv="Content-Security-Policy" content="{_SECURITY_POLICY}">
@@ -113,19 +123,28 @@ def render(result: Result, scene: Scene) -> bytes:
 <header style="background: {colour}"><h1>{verdict}</h1><p id="names">{names}</p>{reason}</header>
 {_warnings_html(result.warnings)}
 <main>
-<div class="wide"><section><h2>Result</h2><table>{facts}</table></section>
-<section>{_transform_html(result, scene)}{_alternatives_html(result)}</section></div>
-{section("before", "Before", note=f"{_MOUSE_HINT} {scene.before.note}")}
-{section("after", content.after_title(result), content.NO_FIT, after_note)}
-{section("histogram", "Residuals", content.NO_RESIDUALS)}
-{section("convergence", "Convergence", content.NO_STEPS)}
+{body}
 </main>
-<footer>{scene.sampling_note} The figures under Result and Residuals count all points.
+<footer>{footer}
 Made by regcli {regcli.__version__}.</footer>
 <script type="text/plain" id="library">{_gzip_base64(get_plotlyjs().encode())}</script>
 <script type="text/plain" id="figures">{_gzip_base64(document.encode(drawn))}</script>
 <script>{_SCRIPT}</script></body></html>
 """.encode()
+
+
+def section(
+    drawn: dict[str, Json], name: str, title: str, otherwise: str = "", note: str = ""
+) -> str:
+    """The place of the figure `name`, or the text `otherwise` if that is not among `drawn`."""
+    placeholder = f'<div class="figure" id="{name}">Drawing; this needs JavaScript.</div>'
+    body = placeholder if name in drawn else escape(otherwise)
+    return f'<section><h2>{title}</h2>{body}<p class="note">{escape(note)}</p></section>'
+
+
+def facts_html(facts: wording.Rows) -> str:
+    rows = (f"<tr><th>{label}</th><td>{escape(value)}</td></tr>" for label, value in facts)
+    return f"<table>{''.join(rows)}</table>"
 
 
 def _gzip_base64(data: bytes) -> str:
@@ -142,14 +161,16 @@ def _warnings_html(warnings: list[str]) -> str:
     )
 
 
-def _transform_html(result: Result, scene: Scene) -> str:
-    if scene.transform is None:
+def transform_html(
+    result: Result, transform: Sim3 | None, equation: str = "target = s R source + t"
+) -> str:
+    if transform is None:
         return f"<h2>Transform</h2>{content.NO_FIT}"
-    matrix = _matrix_text(scene.transform.matrix)
+    matrix = _matrix_text(transform.matrix)
     title = "Transform" if result.ok else "Refused transform: do not rely on it"
     return (
         f'<h2>{title}</h2><pre id="matrix">{matrix}</pre>'
-        '<p class="note">target = s R source + t, as the matrix [sR t; 0 0 0 1].<br>'
+        f'<p class="note">{equation}, as the matrix [sR t; 0 0 0 1].<br>'
         "Saved as text, it is a file for <code>regcli apply</code>.</p>"
     )
 
@@ -180,7 +201,7 @@ _LAYOUT = {
     "showlegend": True,
     "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom", "itemsizing": "constant"},
 }
-_LAYOUT_2D = _LAYOUT | {"margin": {"l": 70, "r": 20, "t": 30, "b": 60}}
+LAYOUT_2D = _LAYOUT | {"margin": {"l": 70, "r": 20, "t": 30, "b": 60}}
 _LAYOUT_3D = _LAYOUT | {"margin": {"l": 0, "r": 0, "t": 30, "b": 0}}
 
 
@@ -188,22 +209,22 @@ def figures(result: Result, scene: Scene) -> dict[str, Json]:
     """The figures that have something to show, by the id of their element."""
     up = result.settings.get("up", "z")
     clouds = [
-        _scatter("source", scene.before.source, content.SOURCE),
-        _scatter("target", scene.before.target, content.TARGET),
+        scatter_3d("source", scene.before.source, content.SOURCE),
+        scatter_3d("target", scene.before.target, content.TARGET),
     ]
-    found = {"before": _figure_3d(clouds, scene.before, up)}
+    found = {"before": figure_3d(clouds, scene.before, up)}
     if scene.after:
         clouds = _coloured_by_residual(content.shading(result, scene), scene.after)
-        found["after"] = _figure_3d(clouds, scene.after, up)
+        found["after"] = figure_3d(clouds, scene.after, up)
     if result.residuals:
-        found["histogram"] = _histogram(result.residuals)
+        found["histogram"] = histogram(result.residuals)
     curves = content.curves(result)
     if curves:
         found["convergence"] = _convergence(curves)
     return found
 
 
-def _typed_array(values: Array) -> Json:
+def typed_array(values: Array) -> Json:
     return {"dtype": "f4", "bdata": base64.b64encode(values.astype("<f4").tobytes()).decode()}
 
 
@@ -211,14 +232,14 @@ def _xyz(vector: Array) -> Json:
     return dict(zip("xyz", vector.tolist(), strict=True))
 
 
-def _scatter(name: str, points: Array, colour: str | Json, size: float = 1.2) -> Json:
+def scatter_3d(name: str, points: Array, colour: str | Json, size: float = 1.2) -> Json:
     return {
         "type": "scatter3d",
         "mode": "markers",
         "name": name,
-        "x": _typed_array(points[:, 0]),
-        "y": _typed_array(points[:, 1]),
-        "z": _typed_array(points[:, 2]),
+        "x": typed_array(points[:, 0]),
+        "y": typed_array(points[:, 1]),
+        "z": typed_array(points[:, 2]),
         # A square costs two triangles to draw, and a circle many.
         "marker": {"symbol": "square", "size": size, "color": colour},
         "hoverinfo": "skip",
@@ -228,7 +249,9 @@ def _scatter(name: str, points: Array, colour: str | Json, size: float = 1.2) ->
 def _coloured_by_residual(shading: content.Shading, view: View) -> list[Json]:
     traces = []
     if len(shading.logs):
-        inliers = _scatter("inliers", view.source[shading.inliers], _typed_array(shading.logs), 1.4)
+        inliers = scatter_3d(
+            "inliers", view.source[shading.inliers], typed_array(shading.logs), 1.4
+        )
         positions, labels = shading.ticks
         inliers["marker"] |= {
             "colorscale": "Viridis",
@@ -244,12 +267,12 @@ def _coloured_by_residual(shading: content.Shading, view: View) -> list[Json]:
         }
         traces.append(inliers)
     for group in shading.others:
-        traces.append(_scatter(group.name, view.source[group.mask], group.colour, 1.1))
-    traces.append(_scatter("target", view.target, content.BACKDROP, 1.0))
+        traces.append(scatter_3d(group.name, view.source[group.mask], group.colour, 1.1))
+    traces.append(scatter_3d("target", view.target, content.BACKDROP, 1.0))
     return traces
 
 
-def _figure_3d(traces: list[Json], view: View, up: str) -> Json:
+def figure_3d(traces: list[Json], view: View, up: str) -> Json:
     # Sparse clouds get larger markers.
     enlargement = float(np.clip((10_000 / max(len(view.source), 1)) ** 0.3, 1, 4))
     for trace in traces:
@@ -277,7 +300,9 @@ def _figure_3d(traces: list[Json], view: View, up: str) -> Json:
     return {"data": traces, "layout": _LAYOUT_3D | {"scene": scene}}
 
 
-def _histogram(residuals: Residuals) -> Json:
+def histogram(
+    residuals: Residuals, label: str = content.RESIDUAL_LABEL, of: str = "points"
+) -> Json:
     bars = content.bars(residuals)
     hover_texts = [
         f"{count:,} from {bars.edges[i]} to {bars.edges[i + 1]}"
@@ -295,21 +320,21 @@ def _histogram(residuals: Residuals) -> Json:
     positions, labels = bars.ticks
     layout: Json = {
         "xaxis": {
-            "title": {"text": content.RESIDUAL_LABEL},
+            "title": {"text": label},
             "tickvals": positions,
             "ticktext": labels,
             "range": [-0.3, len(bars.counts) + 0.3],
         },
-        "yaxis": {"title": {"text": "points"}},
+        "yaxis": {"title": {"text": of}},
         "showlegend": False,
     }
     if bars.threshold is not None:
         x = bars.threshold
         line = {"x0": x, "x1": x, "y0": 0, "y1": 1, "yref": "paper"}
         layout["shapes"] = [{"type": "line", "line": {"dash": "dot"}, **line}]
-        label = {"x": x, "y": 1, "yref": "paper", "yanchor": "bottom", "showarrow": False}
-        layout["annotations"] = [{"text": f"inliers: within {residuals.threshold:.3g}", **label}]
-    return {"data": [trace], "layout": _LAYOUT_2D | layout}
+        place = {"x": x, "y": 1, "yref": "paper", "yanchor": "bottom", "showarrow": False}
+        layout["annotations"] = [{"text": f"inliers: within {residuals.threshold:.3g}", **place}]
+    return {"data": [trace], "layout": LAYOUT_2D | layout}
 
 
 def _convergence(curves: list[content.Curve]) -> Json:
@@ -338,4 +363,4 @@ def _convergence(curves: list[content.Curve]) -> Json:
     exponents = content.log_range(curves)
     if exponents is not None:
         y_axis |= {"type": "log", "dtick": 1, "range": exponents}
-    return {"data": traces, "layout": _LAYOUT_2D | {"xaxis": x_axis, "yaxis": y_axis}}
+    return {"data": traces, "layout": LAYOUT_2D | {"xaxis": x_axis, "yaxis": y_axis}}

@@ -23,7 +23,7 @@ from regcli.report.content import Scene, View
 _INCHES = (14.0, 10.5)
 _DPI = 110
 _LINE_CHARACTERS = 165
-_LINE_HEIGHT = 0.0165
+LINE_HEIGHT = 0.0165
 _MAX_WARNINGS = 3
 _NOTE_COLOUR = "#57606a"
 _WARNING_COLOUR = "#8a6100"
@@ -37,7 +37,9 @@ class _Box(NamedTuple):
 
 
 @contextmanager
-def sheet(inches: tuple[float, float], dpi: int, result: Result) -> Iterator[Any]:
+def sheet(
+    inches: tuple[float, float], dpi: int, result: Result, headline: tuple[str, str] | None = None
+) -> Iterator[Any]:
     """A figure headed by the verdict and the files' names. It ignores the user's matplotlibrc."""
     from matplotlib import style
     from matplotlib.figure import Figure
@@ -47,7 +49,7 @@ def sheet(inches: tuple[float, float], dpi: int, result: Result) -> Iterator[Any
     with style.context(["default", settings]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(inches, dpi)
-        verdict, colour = content.verdict(result)
+        verdict, colour = headline or content.verdict(result)
         figure.text(0.02, 0.985, verdict, color=colour, size=19, weight="bold", va="top")
         figure.text(0.98, 0.978, content.names(result, 50), size=11, va="top", ha="right")
         yield figure
@@ -61,7 +63,7 @@ def png(figure: Any) -> bytes:
 
 def render(result: Result, scene: Scene) -> bytes:
     with sheet(_INCHES, _DPI, result) as figure:
-        top = _draw_notes(figure, result)
+        top = draw_notes(figure, result)
         top = _draw_facts(figure, top, result, scene)
         _draw_before(figure, _Box(0.01, 0.33, 0.45, top - 0.33), result, scene)
         _draw_after(figure, _Box(0.47, 0.33, 0.45, top - 0.33), result, scene)
@@ -71,7 +73,7 @@ def render(result: Result, scene: Scene) -> bytes:
         return png(figure)
 
 
-def _draw_notes(figure: Any, result: Result) -> float:
+def draw_notes(figure: Any, result: Result) -> float:
     """A refusal's reason and the first warnings. Returns the height at which they end."""
     notes = [(result.reason, content.BAD)] if result.reason else []
     for warning in result.warnings[:_MAX_WARNINGS]:
@@ -82,7 +84,7 @@ def _draw_notes(figure: Any, result: Result) -> float:
     for note, colour in notes:
         for line in textwrap.wrap(content.text(note), _LINE_CHARACTERS, max_lines=3):
             figure.text(0.02, top, line, color=colour, va="top")
-            top -= _LINE_HEIGHT
+            top -= LINE_HEIGHT
     return top
 
 
@@ -90,14 +92,14 @@ def _draw_facts(figure: Any, top: float, result: Result, scene: Scene) -> float:
     """The result's figures and the matrix. Returns the height at which the 3D views may start."""
     facts = content.facts(result, scene.transform)
     for row, (label, value) in enumerate(facts):
-        height = top - row * _LINE_HEIGHT
+        height = top - row * LINE_HEIGHT
         figure.text(0.02, height, label, weight="bold", va="top")
         figure.text(0.09, height, value, va="top")
     if scene.transform:
         rows = ["".join(f"{value:17.10g}" for value in row) for row in scene.transform.matrix]
         matrix = "\n".join(rows)
         figure.text(0.98, top, matrix, family="monospace", va="top", ha="right", linespacing=1.6)
-    return top - len(facts) * _LINE_HEIGHT - 0.035
+    return top - len(facts) * LINE_HEIGHT - 0.035
 
 
 def _draw_before(figure: Any, box: _Box, result: Result, scene: Scene) -> None:
@@ -111,7 +113,7 @@ def _draw_before(figure: Any, box: _Box, result: Result, scene: Scene) -> None:
 def _draw_after(figure: Any, box: _Box, result: Result, scene: Scene) -> None:
     view = scene.after
     if view is None:
-        _draw_placeholder(figure.add_axes(box), content.NO_FIT)
+        draw_placeholder(figure.add_axes(box), content.NO_FIT)
         return
     axes = _axes_3d(figure, box, content.after_title(result), view, result)
     shading = content.shading(result, scene)
@@ -166,14 +168,14 @@ def _draw_legend(axes: Any) -> None:
         handle.set_sizes([30])
 
 
-def _draw_placeholder(axes: Any, message: str) -> None:
+def draw_placeholder(axes: Any, message: str) -> None:
     axes.set_axis_off()
     axes.text(0.5, 0.5, message, ha="center", color=_NOTE_COLOUR, size=12)
 
 
 def _draw_histogram(axes: Any, result: Result) -> None:
     if result.residuals is None:
-        _draw_placeholder(axes, content.NO_RESIDUALS)
+        draw_placeholder(axes, content.NO_RESIDUALS)
         return
     bars = content.bars(result.residuals)
     axes.bar(bars.centres, bars.counts, 0.94, color=bars.colours)
@@ -189,7 +191,7 @@ def _draw_histogram(axes: Any, result: Result) -> None:
 def _draw_convergence(axes: Any, result: Result) -> None:
     curves = content.curves(result)
     if not curves:
-        _draw_placeholder(axes, content.NO_STEPS)
+        draw_placeholder(axes, content.NO_STEPS)
         return
     for curve in curves:
         axes.plot(
