@@ -4,25 +4,29 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Context
 
 from regcli.cli import flags
 from regcli.cli.common import Device, Json, Quiet, conclude, print_bytes, print_json
 from regcli.cli.flags import FIT, MODEL, READING, WRITING, choice, flag
+from regcli.jobs.traj.options import POSITION_FORMATS
 from regcli.report.progress import Progress
 
 TIME = "Pairing the poses"
+FRAMES = "Sensors and coordinates"
 
 Estimate = Annotated[
     str, Argument(metavar="ESTIMATE", help="The trajectory to move; - for standard input.")
 ]
-Reference = Annotated[str, Argument(metavar="REFERENCE", help="The trajectory to move it onto.")]
+Reference = Annotated[
+    str, Argument(metavar="REFERENCE", help="The poses or positions to move it onto.")
+]
 
 Aligned = Annotated[str | None, flag(WRITING, "FILE", "The moved estimate, whole.")]
 Residuals = Annotated[
     str | None, flag(WRITING, "FILE", "The ATE of each pose: .npy .txt .csv .ply.")
 ]
-Plot = Annotated[str | None, flag(WRITING, "FILE.png", "A picture of the paths and the error.")]
+Plot = Annotated[str | None, flag(WRITING, "FILE.png", "A picture of the paths and the errors.")]
 
 _MODEL_HELP = "With a scale, rigid, or rigid at a held scale.  [default: sim3]"
 Model = Annotated[str | None, choice(MODEL, flags.MODEL_NAMES, _MODEL_HELP)]
@@ -34,16 +38,34 @@ TimeOffset = Annotated[
 MaxOffset = Annotated[float | None, flag(TIME, "SECONDS", "Bound that search.")]
 MaxTimeDiff = Annotated[float, flag(TIME, "SECONDS", "How near in time a partner must be.")]
 RpeDelta = Annotated[int, flag(TIME, "N", "The RPE's step, in paired poses.")]
-
-EstimateFormat = Annotated[
-    str | None, choice(READING, flags.POSE_FORMAT_NAMES, "The estimate's format.")
+_INTERPOLATE_HELP = (
+    "Interpolate the denser path at the other's times.  "
+    "[default: for positions, and where nearest times give too few pairs]"
+)
+Interpolate = Annotated[
+    bool | None,
+    flag(TIME, None, _INTERPOLATE_HELP, "--interpolate/--no-interpolate", show_default=False),
 ]
+
+_EXTRINSIC_HELP = "The transform from the estimate's sensor to the reference's; auto estimates it."
+Extrinsic = Annotated[str | None, flag(FRAMES, "auto|FILE", _EXTRINSIC_HELP)]
+_CRS_HELP = "The projection for degrees.  [default: east, north, up about the first row]"
+Crs = Annotated[str | None, flag(FRAMES, "EPSG:N", _CRS_HELP)]
+NoAlign = Annotated[
+    bool, flag(MODEL, None, "Fit nothing: measure the estimate where it lies.", "--no-align")
+]
+
+# Too many for the line of a flag, so they are listed in its help.
+_FORMATS = flags.Choice((*flags.POSE_FORMAT_NAMES, *POSITION_FORMATS))
+_FORMAT_HELP = f"The estimate's format: {', '.join(_FORMATS.choices)}."
+EstimateFormat = Annotated[str | None, flag(READING, "FORMAT", _FORMAT_HELP, click_type=_FORMATS)]
 ReferenceFormat = Annotated[
-    str | None, choice(READING, flags.POSE_FORMAT_NAMES, "The reference's format.")
+    str | None, flag(READING, "FORMAT", "The reference's format, likewise.", click_type=_FORMATS)
 ]
 
 
 def traj(
+    context: Context,
     estimate: Estimate,
     reference: Reference,
     output: flags.Output = None,
@@ -58,6 +80,7 @@ def traj(
     scale_rule: flags.ScaleRule = "umeyama",
     yaw_only: flags.YawOnly = False,
     up: flags.Up = "z",
+    no_align: NoAlign = False,
     loss: flags.Loss = "l2",
     delta: flags.Delta = "auto",
     max_iters: flags.MaxIters = 50,
@@ -66,7 +89,10 @@ def traj(
     time_offset: TimeOffset = "0",
     max_offset: MaxOffset = None,
     max_time_diff: MaxTimeDiff = 0.01,
+    interpolate: Interpolate = None,
     rpe_delta: RpeDelta = 1,
+    extrinsic: Extrinsic = None,
+    crs: Crs = None,
     estimate_format: EstimateFormat = None,
     reference_format: ReferenceFormat = None,
     decimal: flags.Decimal = None,
@@ -77,52 +103,26 @@ def traj(
 ) -> None:
     """Align a trajectory to its reference, and measure ATE and RPE.
 
-    Reads TUM, KITTI, EuRoC, COLMAP's images.txt and DA3's camera_poses.txt. Prints the 4x4 matrix
-    of reference = s R estimate + t. The defaults give the figures of `evo_ape -as`, and --model se3
-    those of -a.
+    Reads poses (TUM, KITTI, EuRoC, COLMAP and more), and tables of positions by time or by image
+    name, in lengths or in degrees. Prints the 4x4 matrix of reference = s R estimate + t. The
+    defaults give the figures of `evo_ape -as`, and --model se3 those of -a.
 
     \b
     Examples:
       regcli traj traj_estimate.txt traj_reference.txt --aligned aligned.txt
       regcli traj traj_estimate.txt traj_reference.txt --loss auto --time-offset auto
+      regcli traj traj_estimate.txt traj_reference.txt --extrinsic auto --report page.html
       regcli traj traj_estimate.txt traj_reference.txt --json | jq .residuals.rmse
     """
-    from regcli.core.options import Options
-    from regcli.jobs.traj.comparison import TimeOptions
     from regcli.jobs.traj.report import as_dict, print_summary
     from regcli.jobs.traj.run import run
-    from regcli.report.outputs import Outputs, encode_transform
+    from regcli.report.outputs import encode_transform
 
-    options = Options(
-        model=model,
-        scale=scale,
-        scale_range=scale_range,
-        scale_rule=scale_rule,
-        yaw_only=yaw_only,
-        up=up,
-        loss=loss,
-        delta=delta,
-        max_iters=max_iters,
-        tol=tol,
-        seed=seed,
-        device=device,
-    )
-    time_options = TimeOptions(time_offset, max_offset, max_time_diff, rpe_delta)
     output, stdout_format = flags.transform_outputs(output, format, json)
-    outputs = Outputs(output, format, report, residuals, aligned, plot)
+    given = {name: value for name, value in context.params.items() if name not in ("json", "quiet")}
+    given["output"] = output
     with Progress(quiet) as progress:
-        comparison = run(
-            estimate,
-            reference,
-            options,
-            time_options,
-            outputs,
-            estimate_format=estimate_format,
-            reference_format=reference_format,
-            decimal=decimal,
-            force=force,
-            progress=progress,
-        )
+        comparison = run(**given, progress=progress)
 
     result = comparison.result
     if json:

@@ -36,7 +36,6 @@ class Trajectory:
     unread: tuple[str, ...] = ()  # the file's columns that are not part of a pose
     notes: tuple[str, ...] = ()  # warnings for the user
     names: tuple[str, ...] = ()  # of the poses, in a file that has no `images`
-    crs: str | None = None  # what positions that were read in degrees have become
 
     def __len__(self) -> int:
         return len(self.positions)

@@ -20,9 +20,11 @@ from regcli.core.sim3 import Sim3, rotation_about
 from regcli.core.stages import Stages
 from regcli.core.trajectory import Trajectory
 from regcli.io.trajectories import read_trajectory
-from regcli.jobs.traj.comparison import TimeOptions, associate_by_time, compare
+from regcli.jobs.traj.association import associate_by_time
+from regcli.jobs.traj.comparison import compare
+from regcli.jobs.traj.options import TimeOptions
 from regcli.jobs.traj.run import run as run_job
-from regcli.report.outputs import Outputs
+from rigs import MOUNT, compared, located
 
 FILES = SAMPLES / "traj_estimate.txt", SAMPLES / "traj_reference.txt"
 REAL = SHARED / "real" / "trajectories"
@@ -270,9 +272,7 @@ def test_the_job_gives_and_writes_a_refused_fit_only_if_forced(tmp_path, force):
     estimate = str(tmp_path / "shuffled.txt")
     np.savetxt(estimate, rows)
     aligned = tmp_path / "aligned.txt"
-    options = Options(device="numpy")
-    outputs = Outputs(aligned=aligned)
-    result = run_job(estimate, str(FILES[1]), options, TimeOptions(), outputs, force=force).result
+    result = run_job(estimate, FILES[1], device="numpy", aligned=aligned, force=force).result
     assert not result.ok and result.settings["source"] == estimate
     assert (result.transform is not None) == aligned.exists() == force
 
@@ -325,9 +325,23 @@ def test_the_colmap_recipe(tmp_path):
         model.add_image_with_trivial_frame(image, pycolmap.Rigid3d(pose.matrix[:3]))
     (tmp_path / "sparse").mkdir()
     model.write_text(str(tmp_path / "sparse"))
-    recipe("pycolmap", tmp_path)
+    recipe("sparse metric", tmp_path)
     moved = pycolmap.Reconstruction(str(tmp_path / "metric"))
     centres = {image.name: image.projection_center() for image in moved.images.values()}
     np.testing.assert_allclose(
         [centres[name] for name in rows], REFERENCE.positions[list(rows.values())], atol=1e-6
     )
+
+
+def test_an_extrinsic_planted_in_a_real_run_is_found():
+    if not PAIRS["euroc"][0].exists():
+        pytest.skip("the real trajectories are not here")
+    estimate, reference = map(read_trajectory, PAIRS["euroc"])
+    body = reference.mounted(MOUNT.inverse())
+    error = compared(estimate, body, "auto").extrinsic.transform @ MOUNT.inverse()
+    lever = compared(estimate, located(body), "auto").extrinsic.lever_arm
+    misses = np.linalg.norm([error.translation, lever - MOUNT.inverse().translation], axis=1)
+    print(
+        f"\noff by {error.degrees:.2f} degrees and {misses[0]:.3f} m; by positions {misses[1]:.3f}"
+    )
+    assert error.degrees < 1 and misses.max() < 0.04

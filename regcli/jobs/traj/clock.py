@@ -19,6 +19,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from regcli.core import procrustes
 from regcli.core.arrays import Array, lengths
 from regcli.core.errors import Refusal
+from regcli.jobs.traj.motions import Motions, axes
 from regcli.jobs.traj.track import Track
 
 # The search. A misfit is the RMS residual of a trimmed fit, as a share of the path's radius.
@@ -227,23 +228,6 @@ class _Shift(NamedTuple):
     seconds: float
 
 
-class _Motions(NamedTuple):
-    """Relative motions: in the sensor's frame, or without rotations in the world's."""
-
-    translations: Array
-    rotations: Array | None
-
-    @classmethod
-    def between(cls, points: Array, rotations: Array | None) -> _Motions:
-        """From the first to the second of (..., 2, n) poses."""
-        translations = points[..., 1, :, :] - points[..., 0, :, :]
-        if rotations is None:
-            return cls(translations, None)
-        to_sensor = rotations[..., 0, :, :, :].swapaxes(-1, -2)
-        in_sensor_frame = (to_sensor @ translations[..., None])[..., 0]
-        return cls(in_sensor_frame, to_sensor @ rotations[..., 1, :, :, :])
-
-
 @np.errstate(all="ignore")
 def _refine_on_motions(sparse: Track, dense: Track, start: float, max_change: float) -> float:
     """The shift with the smallest standard error over all strides, with rotations and without.
@@ -298,7 +282,7 @@ def _fit_shift(
     first = np.arange(0, len(sparse) - stride, len(sparse) // _MAX_MOTIONS + 1)
     ends = np.array([first, first + stride])
     rotations = sparse.rotations[ends] if use_rotations else None
-    source = _Motions.between(sparse.points[ends], rotations)
+    source = Motions.between(sparse.points[ends], rotations)
 
     shift = start
     weights = None
@@ -330,14 +314,14 @@ def _fit_shift(
     return None
 
 
-def _motions_at(track: Track, times: Array, use_rotations: bool) -> tuple[_Motions, Array]:
+def _motions_at(track: Track, times: Array, use_rotations: bool) -> tuple[Motions, Array]:
     """The motions between (probes, 2, n) times, and which of the n are valid at every probe."""
     points, valid = track.points_at(times)
     rotations = track.rotations_at(times) if use_rotations else None
-    return _Motions.between(points, rotations), np.asarray(valid.all(axis=(0, 1)))
+    return Motions.between(points, rotations), np.asarray(valid.all(axis=(0, 1)))
 
 
-def _first_weights(source: _Motions, target: _Motions) -> Array:
+def _first_weights(source: Motions, target: Motions) -> Array:
     """Weights under which a jump counts no more than an upper-quartile step."""
     excesses = []
     for motions in (source, target):
@@ -348,7 +332,7 @@ def _first_weights(source: _Motions, target: _Motions) -> Array:
     return 1 / np.max(excesses, axis=0) ** 2
 
 
-def _motion_errors(source: _Motions, target: _Motions, weights: Array) -> Array:
+def _motion_errors(source: Motions, target: Motions, weights: Array) -> Array:
     """The (probes, n, 3 or 6) errors left by a scale, and a rotation and lever arm between sensors.
 
     A camera's estimate mistakes part of each rotation for a translation, so that its rotations
@@ -361,13 +345,8 @@ def _motion_errors(source: _Motions, target: _Motions, weights: Array) -> Array:
     of_translations = _vector_residuals(
         source.translations, target.translations, weights, lever_terms
     )
-    of_rotations = _vector_residuals(_axes(source.rotations), _axes(target.rotations), weights)
+    of_rotations = _vector_residuals(axes(source.rotations), axes(target.rotations), weights)
     return np.concatenate([of_translations, of_rotations], axis=2)
-
-
-def _axes(rotations: Array) -> Array:
-    """Each rotation's axis, times twice the sine of its angle."""
-    return rotations[..., [2, 0, 1], [1, 2, 0]] - rotations[..., [1, 2, 0], [2, 0, 1]]
 
 
 def _vector_residuals(

@@ -2,70 +2,35 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass, field, replace
-from typing import Any, Literal, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from regcli.backends import device
-from regcli.core.arrays import Array, finite_rows
+from regcli.core import procrustes
+from regcli.core.arrays import Array, lengths
 from regcli.core.errors import InputError, Refusal
 from regcli.core.options import Options
 from regcli.core.result import Result
+from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
 from regcli.core.trajectory import Trajectory
-from regcli.jobs.traj import metrics
+from regcli.jobs.traj import association, extrinsic, metrics, rotations
+from regcli.jobs.traj.association import Association, PosePairs
 from regcli.jobs.traj.clock import OffsetSearch
-from regcli.jobs.traj.fit import PathFit
+from regcli.jobs.traj.extrinsic import Extrinsic
+from regcli.jobs.traj.fit import PathFit, unaligned
+from regcli.jobs.traj.geodesy import Projection
+from regcli.jobs.traj.metrics import PoseErrors
+from regcli.jobs.traj.options import FrameOptions, TimeOptions
 from regcli.jobs.traj.track import Track
 
-Association = Literal["time", "name", "row"]  # what tells which poses correspond
-
 _MIN_CLOCK_GAIN = 2.0  # warn if another clock offset would lower the error by more than this factor
-
-
-@dataclass(frozen=True)
-class TimeOptions:
-    """The flags of `regcli traj` about time. The fields' names are keys of the report."""
-
-    time_offset: float | str = 0.0  # seconds added to the estimate's stamps, or "auto"
-    max_offset: float | None = None
-    max_time_diff: float = 0.01
-    rpe_delta: int = 1
-
-    def __post_init__(self) -> None:
-        searching = self.time_offset == "auto"
-        if not searching:
-            object.__setattr__(self, "time_offset", _parse_offset(self.time_offset))
-        if self.max_offset is not None and not (searching and 0 < self.max_offset < math.inf):
-            raise InputError(
-                "--max-offset bounds --time-offset auto; "
-                "give both, with a positive number of seconds"
-            )
-        if not 0 <= self.max_time_diff < math.inf:
-            raise InputError(
-                f"--max-time-diff must be seconds, 0 or more, and not {self.max_time_diff}"
-            )
-        if self.rpe_delta < 1:
-            raise InputError(f"--rpe-delta must be 1 or more, and not {self.rpe_delta}")
-
-
-def _parse_offset(given: float | str) -> float:
-    try:
-        seconds = float(given)
-    except ValueError:
-        seconds = math.nan
-    if not math.isfinite(seconds):
-        raise InputError(f"--time-offset must be seconds or 'auto', and not {given!r}")
-    return seconds
-
-
-class Correspondences(NamedTuple):
-    """Row `estimate[i]` of the estimate goes with row `reference[i]` of the reference."""
-
-    estimate: Array
-    reference: Array
+_MIN_LEVER_GAIN = 2.0  # and the same for a lever arm
+_EXACT = 1e-4  # a lever arm that explains under this share of the path's radius needs no warning
+_ROUNDS = 4  # between a lever arm and the scale or the clock offset, which depend on each other
+_SAME_OFFSET = 1e-4  # seconds
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,9 +40,28 @@ class Comparison:
     reference: Trajectory
     association: Association
     time_offset: float
-    rows: Correspondences = field(default=Correspondences(np.zeros(0, int), np.zeros(0, int)))
-    ate: dict[str, Any] | None = None  # as `PoseErrors.summary` gives them; None without a fit
-    rpe: dict[str, Any] | None = None
+    pairs: PosePairs | None = None
+    extrinsic: Extrinsic | None = None
+    projection: Projection | None = None  # of positions that were read in degrees
+    # The rest is there once there is a fit, even a refused one.
+    fit: Sim3 | None = None
+    finding: rotations.Finding | None = None
+    absolute: PoseErrors | None = None
+    relative: PoseErrors | None = None
+    drift: dict[str, Any] | None = None
+
+    @property
+    def ate(self) -> dict[str, Any] | None:
+        return self.absolute.summary() if self.absolute else None
+
+    @property
+    def rpe(self) -> dict[str, Any] | None:
+        return self.relative.summary() if self.relative else None
+
+    def placed(self, poses: Trajectory) -> Trajectory:
+        """Poses of the estimate, in the reference's world and for the reference's sensor."""
+        moved = poses.moved(self.fit or Sim3())
+        return moved.mounted(self.extrinsic.transform.inverse()) if self.extrinsic else moved
 
 
 class _Clock(NamedTuple):
@@ -95,35 +79,62 @@ def compare(
     options: Options,
     time_options: TimeOptions,
     stages: Stages,
+    frames: FrameOptions | None = None,
 ) -> Comparison:
-    """A refused result still holds the best transform found, if there is one."""
+    """A refused result still holds the best transform found, if there is one.
+
+    `frames.extrinsic` is "auto", a `Sim3` or None.
+    """
+    frames = frames or FrameOptions()
     options = options.for_pairing("rows")
     request = device.Request.parse(options.device)
-    association = _choose_association(estimate, reference, time_options)
-    warnings = [*estimate.notes, *reference.notes]
+    _check_extrinsic(estimate, frames)
+    kind = association.choose(estimate, reference, time_options)
 
-    with stages("clock", "comparing the clocks"):
-        clock = _set_clock(estimate, reference, association, time_options)
-    if clock.warning:
-        warnings.append(clock.warning)
-    result = Result(model=str(options.model), refusal=clock.refusal)
-    synchronised = estimate.delayed(clock.offset)
-    comparison = Comparison(result, synchronised, reference, association, clock.offset)
+    def set_clock(poses: Trajectory) -> _Clock:
+        with stages("clock", "comparing the clocks"):
+            return _set_clock(poses, reference, kind, time_options)
 
-    if result.ok:
+    def compare_at(clock: _Clock) -> Comparison:
+        model = "none" if frames.no_align else str(options.model)
+        result = Result(model=model, refusal=clock.refusal)
+        blank = Comparison(result, estimate.delayed(clock.offset), reference, kind, clock.offset)
+        if not result.ok:
+            return blank
         with stages("associate", "pairing the poses"):
-            rows = _associate(estimate, reference, association, time_options, clock.offset)
-            rows, dropped = _keep_finite(estimate, reference, rows)
-        comparison = replace(comparison, rows=rows, result=replace(result, dropped=dropped))
-        comparison = _fit(comparison, options, time_options, request, stages)
+            pairs = association.pair(estimate, reference, kind, time_options, clock.offset)
+        result = replace(result, pairs=len(pairs), dropped=pairs.dropped)
+        if len(pairs) < (1 if frames.no_align else association.MIN_PAIRS):
+            refusal = association.too_few(blank.estimate, reference, kind, time_options, len(pairs))
+            return replace(blank, result=result.refused(refusal))
+        with stages("fit", "fitting"):
+            result, mount = _fit(pairs, options, frames, request, stages)
+        fitted = replace(blank, result=result, pairs=pairs, extrinsic=mount, fit=result.transform)
         with stages("errors", "measuring the errors"):
-            comparison = _measure(comparison, time_options.rpe_delta)
+            return _measure(fitted, time_options.rpe_delta)
+
+    clock = set_clock(estimate)
+    comparison = compare_at(clock)
+    # A lever arm can pass for a delay, so the clocks are compared again without it.
+    for _ in range(_ROUNDS):
+        if not (comparison.extrinsic and comparison.fit):
+            break
+        clock = set_clock(estimate.mounted(comparison.extrinsic.to_sensor(comparison.fit.scale)))
+        if not clock.refusal and abs(clock.offset - comparison.time_offset) < _SAME_OFFSET:
+            break
+        comparison = compare_at(clock)
 
     result = comparison.result
+    warnings = [*estimate.notes, *reference.notes, *filter(None, [clock.warning])]
+    if _confounded(comparison, time_options):
+        warnings.append(
+            "without the reference's rotations, a vehicle's lever arm along its way passes for a "
+            "delay, so neither may be right; give --time-offset in seconds, or --extrinsic T"
+        )
     clock_evidence = {"clock": clock.evidence} if clock.evidence else {}
     result = replace(
         result,
-        warnings=warnings + result.warnings,
+        warnings=warnings + _pairing_warnings(comparison) + result.warnings,
         evidence=result.evidence | clock_evidence,
         settings=vars(options) | vars(time_options) | result.settings,
         timings=stages.seconds,
@@ -131,32 +142,28 @@ def compare(
     return replace(comparison, result=result)
 
 
-def _choose_association(
-    estimate: Trajectory, reference: Trajectory, time_options: TimeOptions
-) -> Association:
-    timed = estimate.stamps is not None and reference.stamps is not None
-    has_offset = time_options.time_offset != 0
-    if has_offset and not timed:
+def _confounded(comparison: Comparison, options: TimeOptions) -> bool:
+    """Whether both the clock offset and the lever arm came from positions, with few turns."""
+    mount = comparison.extrinsic
+    partly_open = mount is not None and len(mount.undetermined) > 0
+    return (
+        options.time_offset == "auto" and partly_open and not rotations.turns(comparison.reference)
+    )
+
+
+def _check_extrinsic(estimate: Trajectory, frames: FrameOptions) -> None:
+    if frames.extrinsic is not None and not rotations.turns(estimate):
         raise InputError(
-            "--time-offset needs times in both trajectories, and one has none; drop it"
+            "--extrinsic needs the estimate's rotations, and it has none that change; "
+            "give the file with rotations first"
         )
-    if estimate.images and reference.images and not has_offset:
-        return "name"
-    if timed:
-        return "time"
-    if len(estimate) != len(reference):
-        raise InputError(
-            f"the estimate has {len(estimate):,} poses and the reference {len(reference):,}, "
-            "and without times they pair by row; give both the same frames, or save both as TUM"
-        )
-    return "row"
 
 
 def _set_clock(
-    estimate: Trajectory, reference: Trajectory, association: Association, options: TimeOptions
+    estimate: Trajectory, reference: Trajectory, kind: Association, options: TimeOptions
 ) -> _Clock:
     """Search for the offset if asked to. Otherwise check whether a nearby one fits much better."""
-    search = _offset_search(estimate, reference) if association == "time" else None
+    search = _offset_search(estimate, reference) if kind == "time" else None
     if isinstance(options.time_offset, str):
         if search is None:
             cause = "fewer than 3 poses have distinct times, so no clock offset can be found"
@@ -185,135 +192,134 @@ def _offset_search(estimate: Trajectory, reference: Trajectory) -> OffsetSearch 
     return OffsetSearch(estimate_track, reference_track)
 
 
-def _associate(
-    estimate: Trajectory,
-    reference: Trajectory,
-    association: Association,
-    options: TimeOptions,
-    offset: float,
-) -> Correspondences:
-    if association == "time":
-        assert estimate.stamps is not None and reference.stamps is not None
-        return associate_by_time(estimate.stamps, reference.stamps, options.max_time_diff, offset)
-    if association == "row":
-        return Correspondences(np.arange(len(estimate)), np.arange(len(reference)))
-    reference_rows = {image.name: row for row, image in enumerate(reference.images)}
-    pairs = [
-        (row, reference_rows[image.name])
-        for row, image in enumerate(estimate.images)
-        if image.name in reference_rows
-    ]
-    rows = np.array(pairs, int).reshape(-1, 2)
-    return Correspondences(rows[:, 0], rows[:, 1])
-
-
-def associate_by_time(
-    estimate: Array, reference: Array, max_diff: float, offset: float = 0.0
-) -> Correspondences:
-    """As evo does: each stamp of the shorter list takes the nearest of the other, in time order."""
-    if len(estimate) > len(reference):
-        reference_rows, estimate_rows = _nearest(reference, estimate + offset, max_diff)
-    else:
-        estimate_rows, reference_rows = _nearest(estimate, reference - offset, max_diff)
-    return Correspondences(estimate_rows, reference_rows)
-
-
-def _nearest(queries: Array, stamps: Array, max_diff: float) -> tuple[Array, Array]:
-    """The rows of the queries that have a stamp within `max_diff`, and the rows of those stamps.
-
-    Of two stamps that are equally near, the earlier wins.
-    """
-    order = np.argsort(queries, kind="stable")
-    queries = queries[order]
-    times, first_rows = np.unique(stamps, return_index=True)
-    after = np.minimum(np.searchsorted(times, queries), len(times) - 1)
-    before = np.maximum(after - 1, 0)
-    earlier_wins = np.abs(times[before] - queries) <= np.abs(times[after] - queries)
-    nearest = np.where(earlier_wins, before, after)
-    close = np.abs(times[nearest] - queries) <= max_diff
-    return order[close], first_rows[nearest[close]]
-
-
-def _keep_finite(
-    estimate: Trajectory, reference: Trajectory, rows: Correspondences
-) -> tuple[Correspondences, dict[str, int]]:
-    """The pairs that have both positions, and the report's counts of what was left out."""
-    finite = finite_rows(estimate.positions[rows.estimate])
-    finite &= finite_rows(reference.positions[rows.reference])
-    dropped = {
-        "non_finite": int((~finite).sum()),
-        "unmatched": len(estimate) - len(np.unique(rows.estimate)),
-    }
-    return Correspondences(rows.estimate[finite], rows.reference[finite]), dropped
+def _pairing_warnings(comparison: Comparison) -> list[str]:
+    pairs = comparison.pairs
+    if pairs is None:
+        return []
+    warnings = list(pairs.notes)
+    possible = min(len(comparison.estimate), len(comparison.reference))
+    if 2 * len(pairs) < possible:
+        warning = f"only {len(pairs):,} of {possible:,} poses have a partner"
+        if comparison.association == "time" and not pairs.interpolated:
+            warning += "; use --interpolate, or raise --max-time-diff, if the rates differ"
+        warnings.append(warning)
+    return warnings
 
 
 def _fit(
-    comparison: Comparison,
+    pairs: PosePairs,
     options: Options,
-    time_options: TimeOptions,
+    frames: FrameOptions,
     request: device.Request,
     stages: Stages,
-) -> Comparison:
-    """`comparison` with the result of fitting its paired positions."""
-    source = comparison.estimate.positions[comparison.rows.estimate]
-    target = comparison.reference.positions[comparison.rows.reference]
-    if len(source) < 3:
-        refused = comparison.result.refused(_too_few_pairs(comparison, time_options))
-        return replace(comparison, result=replace(refused, pairs=len(source)))
+) -> tuple[Result, Extrinsic | None]:
+    """The fit of the paired positions, with the estimate's taken to the reference's sensor."""
+    target = pairs.reference.positions
 
-    def fit_on(chosen: device.Device) -> Result:
-        return replace(PathFit(source, target, options, chosen).result(), device=chosen.name)
+    def fit(source: Array) -> Result:
+        usable = np.isfinite(source).all(axis=1)  # a lever arm needs a rotation
+        dropped = pairs.dropped | {"non_finite": pairs.dropped["non_finite"] + int((~usable).sum())}
+        if usable.sum() < (1 if frames.no_align else association.MIN_PAIRS):
+            cause = f"only {usable.sum()} paired poses have the rotation that --extrinsic needs"
+            return Result(refusal=Refusal("too_few_pairs", cause), dropped=dropped)
+        if frames.no_align:
+            return replace(unaligned(source[usable], target[usable]), dropped=dropped)
 
-    warnings: list[str] = []
-    with stages("fit", "fitting"):
+        def fit_on(chosen: device.Device) -> Result:
+            found = PathFit(source[usable], target[usable], options, chosen).result()
+            return replace(found, device=chosen.name)
+
+        warnings: list[str] = []
         result = device.run(fit_on, request, False, stages.tell, warnings.append)
-    possible = min(len(comparison.estimate), len(comparison.reference))
-    if 2 * len(source) < possible:
-        warning = f"only {len(source):,} of {possible:,} poses have a partner"
-        if comparison.association == "time":
-            warning += "; raise --max-time-diff if the rates differ"
-        warnings.append(warning)
-    result = replace(result, warnings=warnings + result.warnings, dropped=comparison.result.dropped)
-    return replace(comparison, result=result)
+        return replace(result, warnings=warnings + result.warnings, dropped=dropped)
 
+    if frames.extrinsic is None:
+        return fit(pairs.estimate.positions), None
 
-def _too_few_pairs(comparison: Comparison, options: TimeOptions) -> Refusal:
-    count = len(comparison.rows.estimate)
-    cause = f"only {count} usable poses pair by {comparison.association}, and a transform needs 3"
-    advice = "check that both files are of the same run"
-    if comparison.association == "time":
-        cause += (
-            f": the estimate runs {_time_range(comparison.estimate)} "
-            f"and the reference {_time_range(comparison.reference)}"
-        )
-        advice = (
-            f"try --time-offset auto, or raise --max-time-diff from {options.max_time_diff:g} s"
-        )
-    return Refusal("too_few_pairs", cause, advice)
-
-
-def _time_range(trajectory: Trajectory) -> str:
-    assert trajectory.stamps is not None
-    return f"from {trajectory.stamps.min():.3f} to {trajectory.stamps.max():.3f} s"
+    model = procrustes.RIGID if frames.no_align else options.transforms
+    held_scale = model.scale_low if model.holds_scale else None
+    if frames.estimates_extrinsic:
+        mount = extrinsic.estimate(pairs, held_scale)
+    else:
+        mount = extrinsic.given(pairs, frames.extrinsic)
+    scale = held_scale or mount.scale
+    for _ in range(_ROUNDS):
+        result = fit(pairs.estimate.mounted(mount.to_sensor(scale)).positions)
+        if result.transform is None or abs(result.scale / scale - 1) < 1e-6:
+            break
+        scale = result.scale
+    return replace(result, warnings=mount.warnings(pairs) + result.warnings), mount
 
 
 def _measure(comparison: Comparison, rpe_delta: int) -> Comparison:
-    """`comparison` with its ATE and RPE, if there is a transform."""
-    result = comparison.result
-    if result.transform is None:
+    """`comparison` with its errors, if there is a fit."""
+    result, pairs, mount = comparison.result, comparison.pairs, comparison.extrinsic
+    if comparison.fit is None or pairs is None:
         return comparison
-    moved = comparison.estimate.rows(comparison.rows.estimate).moved(result.transform)
-    reference = comparison.reference.rows(comparison.rows.reference)
-    ate = metrics.absolute(moved, reference)
-    rpe = metrics.relative(moved, reference, rpe_delta)
+    finding = rotations.check(pairs, comparison.fit, mount.transform if mount else None)
+    moved = comparison.placed(pairs.estimate)
+    if not finding.comparable:
+        moved = replace(moved, rotations=np.full_like(moved.rotations, np.nan))
+    absolute = metrics.absolute(moved, pairs.reference)
 
     warnings = list(result.warnings)
-    if rpe_delta >= len(moved):
+    if result.ok and mount and finding.code == "convention":  # the lever arm turns with them
+        result = result.refused(Refusal("settings", f"--extrinsic cannot be used: {finding.cause}"))
+    if finding.warning and (comparison.result.ok or not finding.comparable):
+        warnings.append(finding.warning)
+    if finding.comparable and rpe_delta >= len(moved):
         warnings.append(
             f"there is no RPE: --rpe-delta {rpe_delta} needs more than the "
             f"{len(moved):,} paired poses"
         )
+    if result.ok and finding.code in ("compared", "missing", "constant"):
+        warnings += _lever_warnings(pairs, mount, absolute.distances)
+
     pose_residuals = np.full(len(comparison.estimate), np.nan)
-    pose_residuals[comparison.rows.estimate] = ate.distances
-    result = replace(result, warnings=warnings, point_residuals=pose_residuals)
-    return replace(comparison, result=result, ate=ate.summary(), rpe=rpe.summary())
+    pose_residuals[pairs.rows] = absolute.distances
+    return replace(
+        comparison,
+        result=replace(result, warnings=warnings, point_residuals=pose_residuals),
+        finding=finding,
+        absolute=absolute,
+        relative=metrics.relative(moved, pairs.reference, rpe_delta),
+        drift=metrics.drift(moved, pairs.reference),
+    )
+
+
+def _lever_warnings(pairs: PosePairs, mount: Extrinsic | None, errors: Array) -> list[str]:
+    """Whether another lever arm than that of `mount`, or than none, explains most of the errors."""
+    usable = pairs.estimate.has_rotation
+    target = pairs.reference.positions[usable]
+    if (mount and mount.estimated) or not rotations.turns(pairs.estimate):
+        return []
+    target = target - np.median(target, axis=0)
+    exact = _EXACT * float(np.median(lengths(target)))
+    if np.nanmedian(errors) <= exact:
+        return []
+    found = extrinsic.estimate(pairs)
+    current = mount or Extrinsic(Sim3())
+    change = float(lengths(found.lever_arm - current.lever_arm))
+    if found.standard_error is None or change < 5 * found.standard_error:
+        return []
+
+    def median_error(candidate: Extrinsic) -> float:
+        """Of a similarity by least absolute errors, whatever model and loss were asked for."""
+        source = pairs.estimate.mounted(candidate.to_sensor(found.scale)).positions[usable]
+        source = source - np.median(source, axis=0)
+        left = np.ones(len(source))
+        for _ in range(6):
+            fit = procrustes.fit(source, target, 1 / left, procrustes.Model()).sim3()
+            left = np.maximum(lengths(fit.apply(source) - target), exact)
+        return float(np.median(left))
+
+    if exact == 0 or not median_error(current) > _MIN_LEVER_GAIN * median_error(found):
+        return []
+    lever = extrinsic.vector_words(found.lever_arm)
+    advice = "give --extrinsic T, or --extrinsic auto"
+    if mount:
+        advice = f"--extrinsic gives {extrinsic.vector_words(mount.lever_arm)}, so check it"
+    return [
+        f"most of the error comes from a lever arm: the reference's sensor seems to lie at {lever} "
+        f"in the estimate's; {advice}"
+    ]

@@ -196,6 +196,27 @@ class PathFit:
         return warnings
 
 
+def unaligned(source: Array, target: Array) -> Result:
+    """The result of leaving the estimate where it is."""
+    errors = np.linalg.norm(source - target, axis=1)
+    median = float(np.median(errors))
+    radius = float(np.median(np.linalg.norm(target - target.mean(axis=0), axis=1)))
+    warnings = []
+    if median > _UNRELATED * radius > 0:
+        warnings.append(
+            f"the median error is {median / radius:.0%} of the path's radius, as if the files were "
+            "in different frames; drop --no-align if they are"
+        )
+    return Result(
+        Sim3(),
+        warnings=warnings,
+        model="none",
+        converged=True,
+        pairs=len(source),
+        residuals=residuals(errors, _MEDIANS * median),
+    )
+
+
 def _step_lengths(positions: Array) -> Array:
     """The step at each pose, smoothed and capped so that a jump does not count as travel."""
     steps = np.pad(np.linalg.norm(np.diff(positions, axis=0), axis=1), (5, 4), "reflect")

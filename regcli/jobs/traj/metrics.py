@@ -1,4 +1,6 @@
-"""The absolute and relative pose errors (ATE and RPE) of paired poses, as evo defines them."""
+"""The absolute and relative pose errors (ATE and RPE) of paired poses, as evo defines them,
+and the drift of KITTI's odometry benchmark.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +12,11 @@ from regcli.core.arrays import Array
 from regcli.core.quaternions import degrees_of
 from regcli.core.result import Histogram, Residuals
 from regcli.core.trajectory import Trajectory
+from regcli.jobs.traj.motions import Motions
 
 _HISTOGRAM_BINS = 10
+_DRIFT_LENGTHS = range(100, 801, 100)
+_DRIFT_STEP = 10  # poses between the starts of two segments
 
 
 class PoseErrors(NamedTuple):
@@ -37,16 +42,49 @@ def absolute(estimate: Trajectory, reference: Trajectory) -> PoseErrors:
 
 def relative(estimate: Trajectory, reference: Trajectory, delta: int) -> PoseErrors:
     """The errors of the motions from pose 0 to pose `delta`, from there to `2 delta`, and so on."""
-    return absolute(_motions(estimate, delta), _motions(reference, delta))
+    rows = np.arange(0, len(estimate), delta)
+    return _of_motions(estimate, reference, np.array([rows[:-1], rows[1:]]))
 
 
-def _motions(poses: Trajectory, delta: int) -> Trajectory:
-    """Every `delta`-th pose, in the frame of the one before it."""
-    positions = poses.positions[::delta]
-    rotations = poses.rotations[::delta]
-    to_previous = rotations[:-1].swapaxes(1, 2)
-    translations = np.einsum("nij,nj->ni", to_previous, np.diff(positions, axis=0))
-    return Trajectory(translations, to_previous @ rotations[1:])
+def drift(estimate: Trajectory, reference: Trajectory) -> dict[str, Any] | None:
+    """The mean errors of the motions over 100 to 800 m of the reference, for their length.
+
+    Under the report's keys. None if the path is too short.
+    """
+    steps = np.linalg.norm(np.diff(reference.positions, axis=0), axis=1)
+    travelled = np.r_[0, np.cumsum(steps)]
+    first = np.arange(0, len(reference), _DRIFT_STEP)
+    shares = {}
+    for length in _DRIFT_LENGTHS:
+        last = np.searchsorted(travelled, travelled[first] + length, "right")
+        ends = np.array([first, last])[:, last < len(reference)]
+        errors = np.column_stack(_of_motions(estimate, reference, ends))
+        errors = errors[np.isfinite(errors).all(axis=1)]
+        if len(errors):
+            shares[length] = errors / length
+    if not shares:
+        return None
+    lengths = [{"length": length} | _mean_drift(each) for length, each in shares.items()]
+    return _mean_drift(np.vstack(list(shares.values()))) | {"lengths": lengths}
+
+
+def _mean_drift(shares: Array) -> dict[str, Any]:
+    translation, rotation = (100 * shares.mean(axis=0)).tolist()
+    return {
+        "segments": len(shares),
+        "translation_percent": translation,
+        "rotation_degrees_per_100m": rotation,
+    }
+
+
+def _of_motions(estimate: Trajectory, reference: Trajectory, ends: Array) -> PoseErrors:
+    """The errors of the motions between (2, n) rows."""
+    both = []
+    for poses in (estimate, reference):
+        translations, rotations = Motions.between(poses.positions[ends], poses.rotations[ends])
+        assert rotations is not None
+        both.append(Trajectory(translations, rotations))
+    return absolute(*both)
 
 
 def _statistics(errors: Array) -> dict[str, float] | None:
