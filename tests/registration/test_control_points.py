@@ -87,6 +87,8 @@ def test_a_mistyped_point_is_named_in_every_report_and_moves_nothing():
     assert "misses <b>[red]P3 by 9," in report["warnings"][-1]
     (line,) = (line for line in run.stderr.splitlines() if line.startswith(names[3]))
     assert line.split()[1:3] == ["9", "-9"] and line.endswith("outlier")
+    section = page.partition('id="control-points"')[2].partition("</section>")[0]
+    assert "&lt;b&gt;[red]P3</td>" in section and "target only" in section
     assert names[3] not in page
 
 
