@@ -38,7 +38,8 @@ def apply(
     """Move a cloud or a trajectory by a transform.
 
     Rows keep their order and their fields, and normals and Gaussian splats turn with the points.
-    Poses stay rigid: a scale acts on their positions only.
+    A mesh keeps its faces. Poses stay rigid: a scale acts on their positions only. A COLMAP
+    model moves whole, from one folder to another.
 
     \b
     Examples:

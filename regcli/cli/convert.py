@@ -13,10 +13,15 @@ from regcli.io.pose_formats import TRAJECTORY_FORMATS
 from regcli.report.progress import Progress
 
 Source = Annotated[
-    str, Argument(metavar="IN", help="The cloud or trajectory to read; - for standard input.")
+    str,
+    Argument(metavar="IN", help="A cloud, a trajectory or a COLMAP folder; - for standard input."),
 ]
 Destination = Annotated[
-    str | None, Argument(metavar="OUT", help="The file to write; - for standard output.")
+    str | None,
+    Argument(
+        metavar="OUT",
+        help="The file to write, or a COLMAP model's new folder; - for standard output.",
+    ),
 ]
 Output = Annotated[str | None, flag(WRITING, "FILE", "Another way to give OUT.", "--output", "-o")]
 Format = Annotated[
@@ -34,7 +39,8 @@ Encoding = Annotated[
     choice(
         WRITING,
         formats.ENCODING_NAMES,
-        "For PLY (not compressed) and PCD (not big-endian).  [default: as IN has it, else binary]",
+        "For PLY (not compressed), PCD (not big-endian) and a COLMAP model (neither).  "
+        "[default: as IN has it, else binary]",
     ),
 ]
 

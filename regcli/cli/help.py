@@ -60,9 +60,20 @@ def write(formatter: Any, sections: Sections) -> None:
             heading = f"  {term}"
             if lines and len(term) <= _MAX_TERM_WIDTH:
                 heading = heading.ljust(indent) + lines.pop(0)
+            elif len(heading) > formatter.width:
+                heading = _wrap_choices(heading, formatter.width)
             formatter.write(heading + "\n")
             for line in lines:
                 formatter.write(" " * indent + line + "\n")
+
+
+def _wrap_choices(heading: str, width: int) -> str:
+    """A long list of choices continues after a `|`, under its first choice."""
+    indent = " " * (heading.rindex(" ") + 1)
+    lines = textwrap.wrap(
+        heading.replace("|", "| "), width, subsequent_indent=indent, break_on_hyphens=False
+    )
+    return "\n".join(lines).replace("| ", "|")
 
 
 def _wrap(description: str, width: int) -> list[str]:

@@ -9,7 +9,10 @@ from regcli.cli.common import Json, Quiet, print_facts, print_json, warn
 from regcli.report.progress import Progress
 
 File = Annotated[
-    str, Argument(metavar="FILE", help="A cloud or a trajectory; - for standard input.")
+    str,
+    Argument(
+        metavar="FILE", help="A cloud, a trajectory or a COLMAP folder; - for standard input."
+    ),
 ]
 
 

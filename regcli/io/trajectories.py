@@ -107,10 +107,6 @@ def read_either(path: PathLike, kind: str | None, hints: Hints) -> Cloud | Traje
     return parse_cloud(path, data, data is stored, replace(hints, whole=True), bool(kind))
 
 
-def refuse_as_cloud(data: Buffer, decimal: str | None = None) -> None:
-    """Does nothing: `clouds.parse_cloud` has already checked for poses."""
-
-
 def _with_path_in_notes(trajectory: Trajectory, path: PathLike) -> Trajectory:
     return replace(trajectory, notes=tuple(f"{label(path)}: {note}" for note in trajectory.notes))
 

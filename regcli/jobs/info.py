@@ -45,6 +45,7 @@ def _cloud_facts(cloud: Cloud) -> dict[str, Any]:
         "dtype": "float32" if was_widened else points.dtype.name,
         "min": low.tolist(),
         "max": high.tolist(),
+        "crs": cloud.crs.name if cloud.crs else None,
         "fields": list(cloud.fields),
         "other": list(cloud.native_parts),
     }

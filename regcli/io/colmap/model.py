@@ -18,7 +18,7 @@ from regcli.core.sim3 import Sim3
 from regcli.core.trajectory import Trajectory
 from regcli.io import colmap, text
 from regcli.io.colmap import images, points, records
-from regcli.io.files import PathLike, about, read_bytes, suffix
+from regcli.io.files import PathLike, about, read_bytes, suffix, writing_errors
 from regcli.io.hints import Hints
 
 _FRAME_HEAD_BYTES = 64  # its id, its rig's id and its pose
@@ -167,7 +167,7 @@ def _atomic_folder(folder: str) -> Iterator[str]:
     target = os.path.realpath(folder)
     stem = os.path.join(os.path.dirname(target), f".regcli-{os.urandom(6).hex()}")
     temporary, earlier = f"{stem}.part", f"{stem}.old"
-    try:
+    with writing_errors(folder):
         try:
             os.makedirs(temporary)
             yield temporary
@@ -183,5 +183,3 @@ def _atomic_folder(folder: str) -> Iterator[str]:
                 os.rename(earlier, target)
             shutil.rmtree(temporary, ignore_errors=True)
             shutil.rmtree(earlier, ignore_errors=True)
-    except OSError as error:
-        raise InputError(f"{folder}: cannot be written: {error.strerror or error}") from None

@@ -38,17 +38,17 @@ def guess(data: Buffer, decimal: str | None = None) -> Guess | None:
     if images.is_text(head):
         return Guess("colmap")
 
-    rows = _first_rows(lines)
+    rows = _first_rows(lines, decimal)
     if len(data) <= _HEAD_BYTES and len(set(map(len, rows))) == 1:
         stacked.refuse_transform(np.array(rows))
     return stacked.guess(rows) or (tables.guess(lines, decimal) if width >= 7 else None)
 
 
-def _first_rows(lines: list[bytes]) -> stacked.Rows:
+def _first_rows(lines: list[bytes], decimal: str | None) -> stacked.Rows:
     # Fewer lines after a failure, so that a damaged row does not hide what the file is.
     for count in (200, 40, 10):
         with suppress(InputError):
-            return text.number_rows(text.decode(b"\n".join(lines[:count])))
+            return stacked.number_rows(b"\n".join(lines[:count]), decimal)
     return []
 
 
@@ -68,5 +68,5 @@ def parse(data: Buffer, format: str | None, decimal: str | None) -> Trajectory:
         return g2o.parse(text.decode(data))
     if form in ("matrices", "log"):
         limits.check_lines(data)
-        return stacked.parse(text.number_rows(text.decode(data)))
+        return stacked.parse(stacked.number_rows(data, decimal))
     return tables.parse(data, format, decimal)

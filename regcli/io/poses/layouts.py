@@ -37,6 +37,7 @@ _QUATERNION_STEMS = (
     *("q", "qrs", "quat", "quaternion", "rot", "rotation"),
     *(f"{prefix}orientation" for prefix in _ROS_PREFIXES),
 )
+_MATRIX_STEMS = ("r", "m", "t", "rot", "pose")  # followed by a row and a column
 USUAL_NAMES = TIME_NAMES | {
     stem + axis for stem in (*POSITION_STEMS, *_QUATERNION_STEMS) for axis in "xyzw"
 }
@@ -78,14 +79,50 @@ def find_layout(table: Columns, format: str | None) -> Layout | None:
     if format in (None, "tum", "euroc", "xyzq") and table.named:
         layout = _layout_by_name(table, format)
     if not layout and format in (None, "kitti", "da3", "stamped"):
-        layout = _matrix_layout(table, width)
+        layout = _matrix_layout_by_name(table) or _matrix_layout(table, width)
     if not layout and format in (None, "tum", "euroc") and width >= 8:
         layout = _layout_by_position(table, width, format)
     if not layout and format in (None, "xyzq") and width == 7:
         layout = _layout_without_time(table, format)
-    if not layout and format is None and width in (7, 8) and not table.named:
-        _refuse_leading_quaternions(table, width)
+    if not layout and format is None and not table.named:
+        _refuse_leading_rotations(table, width)
     return layout
+
+
+def _keys(table: Columns) -> list[str]:
+    return [key_without_unit(name.lstrip("%#")) for name in table.names] if table.named else []
+
+
+def _find_columns(keys: list[str], stems: Sequence[str], endings: Sequence[str]) -> list[int]:
+    for stem in stems:
+        if all(keys.count(stem + ending) == 1 for ending in endings):
+            return [keys.index(stem + ending) for ending in endings]
+    return []
+
+
+def _matrix_layout_by_name(table: Columns) -> Layout | None:
+    """Columns such as r11 to r33 beside tx ty tz, or m00 to m23, in any order."""
+    keys = _keys(table)
+    for digits, last in (("012", "3"), ("123", "4")):
+        rotation = _find_columns(keys, _MATRIX_STEMS, [i + j for i in digits for j in digits])
+        position = _find_columns(keys, _MATRIX_STEMS, [i + last for i in digits])
+        position = position or _find_columns(keys, POSITION_STEMS, "xyz")
+        if not rotation or not position:
+            continue
+        pose = np.column_stack([np.reshape(rotation, (3, 3)), position]).ravel().tolist()
+        values = columns(table, pose)
+        if not mostly_valid(is_similarity(values), values):
+            return None
+        if _find_columns(keys, _MATRIX_STEMS, [last + last]):
+            pose += _find_columns(keys, _MATRIX_STEMS, [last + j for j in (*digits, last)])
+        time = next((column for column, name in enumerate(keys) if name in TIME_NAMES), None)
+        if time is not None:
+            ticks = ticks_per_second(table.names[time], table.column(time))
+            return Layout("stamped", pose, time, ticks)
+        has_fields = len(keys) > len(pose) + _MAX_LEADING_COLUMNS
+        doubt = "its rows have rotations, but no time" if has_fields else None
+        return Layout("kitti" if len(pose) == 12 else "da3", pose, doubt=doubt)
+    return None
 
 
 def _matrix_layout(table: Columns, width: int) -> Layout | None:
@@ -116,16 +153,9 @@ def _likeness_to_time(name: str, values: Array) -> tuple[bool, bool]:
 
 
 def _layout_by_name(table: Columns, format: str | None) -> Layout | None:
-    keys = [key_without_unit(name.lstrip("%#")) for name in table.names]
-
-    def find_columns(stems: Sequence[str], axes: str) -> list[int]:
-        for stem in stems:
-            if all(keys.count(stem + axis) == 1 for axis in axes):
-                return [keys.index(stem + axis) for axis in axes]
-        return []
-
-    position = find_columns(POSITION_STEMS, "xyz")
-    quaternion = find_columns(_QUATERNION_STEMS, "xyzw")
+    keys = _keys(table)
+    position = _find_columns(keys, POSITION_STEMS, "xyz")
+    quaternion = _find_columns(keys, _QUATERNION_STEMS, "xyzw")
     if not position or not quaternion:
         return None
     pose = position + quaternion
@@ -215,14 +245,25 @@ def _layout_without_time(table: Columns, format: str | None) -> Layout | None:
     return None
 
 
-def _refuse_leading_quaternions(table: Columns, width: int) -> None:
-    """Programs that put the quaternion first differ in its order, and in the pose's direction."""
-    first = width - 7
-    quaternions = columns(table, range(first, first + 4))
-    if mostly_valid(is_unit(quaternions, 1e-4), quaternions) and np.ptp(quaternions[:, 3]) > 1e-3:
+def _refuse_leading_rotations(table: Columns, width: int) -> None:
+    """Programs that put the rotation first differ in its order, and in the pose's direction."""
+    first = {7: 0, 8: 1, 12: 0, 13: 1, 16: 0, 17: 1}.get(width)
+    if first is None or not all(_is_numeric(table, column) for column in range(first, width)):
+        return
+    values = columns(table, range(first, width))
+    if width - first == 7:
+        values = values[:, :4]
+        # Tiny coordinates beside a column of ones have unit length too.
+        valid = is_unit(values, 1e-4) & (np.ptp(np.nan_to_num(values[:, 3])) > 1e-3)
+        what, last, names = "quaternions", first + 4, "x y z qx qy qz qw"
+    else:
+        by_columns = values.reshape(len(values), 4, -1).swapaxes(1, 2).reshape(len(values), -1)
+        valid = is_similarity(by_columns)
+        what, last, names = "matrices, the translation last", width, "r11 to r33 and tx ty tz"
+    if mostly_valid(valid, values):
         raise Unusable(
-            f"columns {first + 1} to {first + 4} are quaternions, and not coordinates; "
-            "save the poses with a header that names x y z qx qy qz qw"
+            f"columns {first + 1} to {last} are {what}, and not coordinates; "
+            f"save the poses with a header that names {names}"
         )
 
 

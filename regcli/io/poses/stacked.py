@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from regcli.core.arrays import Array
 from regcli.core.errors import InputError
+from regcli.io import text
+from regcli.io.files import Buffer
 from regcli.io.poses.checks import is_similarity, is_unit, mostly_valid, poses_of
 from regcli.io.poses.found import Guess, Stored, Unusable, invalid_pose_notes, is_a_transform
+from regcli.io.poses.layouts import columns
+from regcli.io.table import Table
 
 Rows = list[list[float]]
 
@@ -27,8 +32,8 @@ def are_poses(matrices: Array) -> bool:
     if matrices.shape[1] == 3:
         return False
     transposed = matrices.swapaxes(1, 2).reshape(-1, 16)
-    is_affine = (matrices[:, 3] == (0, 0, 0, 1)).all(axis=1)
-    is_affine &= matrices[:, :3, :3].any(axis=2).all(axis=1)
+    is_affine = np.all(matrices[:, 3] == (0, 0, 0, 1), axis=1)
+    is_affine &= np.all(matrices[:, :3, :3].any(axis=2), axis=1)
     is_affine &= (matrices[:, :3, 3] != 1).any(axis=1)  # or else it is points as x y z 1
     if mostly_valid(is_similarity(transposed), rows):
         problem = "look transposed, with the translation in the last row; transpose them"
@@ -51,6 +56,20 @@ def refuse_transform(values: Array) -> None:
             raise is_a_transform()
     elif values.shape == (1, 8) and values[0, 0] > 0 and is_unit(values[:, 1:5], 1e-4)[0]:
         raise is_a_transform()  # COLMAP's scale, quaternion and translation
+
+
+def number_rows(data: Buffer, decimal: str | None) -> Rows:
+    """Unlike a `Table`'s, these may differ in width, or stand in brackets as NumPy prints them."""
+    content = text.decode(data)
+    with suppress(InputError):
+        rows = text.number_rows(content)
+        if len(set(map(len, rows))) == 1 and len(rows) == len(content.splitlines()):
+            return rows
+    with suppress(InputError):  # a table may have empty cells
+        table = Table(data, (), decimal)
+        if len(table.names) == 4:
+            return columns(table, range(4)).tolist()
+    return text.number_rows(content)
 
 
 def guess(rows: Rows) -> Guess | None:
