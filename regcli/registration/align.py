@@ -54,28 +54,22 @@ def align_pair(
         )
         notes += compare([Declared(source.name, source.crs)], Declared(target.name, target.crs))
         names = _names(inputs, options, source, target, notes.append)
-        counts = (
-            (len(names.source_rows),) * 2 if names else (len(source.points), len(target.points))
-        )
-        options = replace(options, pairing=_pairing(inputs, options, *counts))
-        # Names pick their rows on the host.
-        weights = load_weights(
-            inputs, len(source.points), Request.parse("cpu") if names else request
-        )
+        rows = len(source.points), len(target.points)
+        pairable = (len(names.source_rows), len(names.target_rows)) if names else rows
+        options = replace(options, pairing=_pairing(inputs, options, *pairable))
+        weights_on = Request.parse("cpu") if names else request  # names pick rows on the host
+        weights = load_weights(inputs, rows[0], weights_on)
     job = Job(
         source.points, target.points, weights, options, start, request, stages, per_point, notes
     )
     clouds = {"source": source.cloud, "target": target.cloud}
-    faces = {role: c.faces for role, c in clouds.items() if c and c.faces is not None}
+    faces = {
+        role: cloud.faces for role, cloud in clouds.items() if cloud and cloud.faces is not None
+    }
     result = _by_names(job, names) if names else _run(job, faces)
-
-    # Shapes are rigid by default, which different units rule out unless a header is wrong.
     scale = implied_scale(source.crs, target.crs)
     if scale and result.pairing == "none" and options.model is None and start is None:
-        converting = replace(job, options=replace(options, pairing="none", scale=scale))
-        converted = _run(converting, faces)
-        if converted.ok or not result.ok:
-            job, result = converting, converted
+        job, result = _at_scale(job, faces, scale, rigid=result)
     return replace(
         result,
         warnings=[*dict.fromkeys(notes), *result.warnings, *against_units(result, scale)],
@@ -107,7 +101,8 @@ def _by_names(job: Job, names: Names) -> Result:
         named = names.annotated(named, job)
     if names.in_order or (named.pairing == "rows" and named.code != NO_CONSENSUS.code):
         return named
-    if len(job.source) == len(job.target):
+    # Where every name has a partner, the names are meant, and an order that fits is a symmetry.
+    if len(job.source) == len(job.target) > len(names.source_rows):
         unnamed = _run(job, {})
     elif named.pairing == "none":
         unnamed = _run(replace(job, options=replace(job.options, pairing="none")), {})
@@ -117,6 +112,13 @@ def _by_names(job: Job, names: Names) -> Result:
         return named
     warning = "the points of equal names agree on no transform, so the names were ignored"
     return replace(unnamed, warnings=[warning, *unnamed.warnings])
+
+
+def _at_scale(job: Job, faces: dict[str, Array], scale: float, rigid: Result) -> tuple[Job, Result]:
+    """Shapes are rigid by default, which different units rule out unless a header is wrong."""
+    held = replace(job, options=replace(job.options, pairing="none", scale=scale))
+    result = _run(held, faces)
+    return (job, rigid) if rigid.ok and not result.ok else (held, result)
 
 
 def _run(job: Job, faces: dict[str, Array]) -> Result:

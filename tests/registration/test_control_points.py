@@ -145,6 +145,13 @@ def test_rows_in_one_order_still_pair_under_unrelated_names(others):
     assert "the names were ignored" in result.warnings[0] and not result.control_points
 
 
+def test_names_that_disagree_never_yield_to_a_symmetric_order():
+    corners = np.array([[1, 1, 1], [9, 1, 1], [9, 5, 1], [1, 5, 1]], float)
+    turned = table("b.csv", ["P2", "P3", "P1", "P0"], RIGID.apply(corners[[2, 3, 0, 1]]))
+    with pytest.raises(AlignmentError):
+        regcli.align(table("a.csv", NAMES, corners), turned)
+
+
 def test_pairing_by_rows_overrules_the_names():
     files = table("a.csv", NAMES, LOCAL), table("b.csv", NAMES[::-1], SURVEYED)
     result = regcli.align(*files, pairing="rows")
