@@ -168,7 +168,10 @@ def _columns_by_place(
     while width and not any(table.cells(width - 1)):  # after a trailing separator
         width -= 1
     if width < 3 or (width > 4 and in_degrees is None):
-        raise InputError(f"its {width} columns hold neither poses nor positions; {_HOW_TO_NAME}")
+        raise InputError(
+            f"its {width} columns are not poses with valid rotations; for positions alone, "
+            f"{_HOW_TO_NAME}; for point clouds, use `regcli align`"
+        )
     firsts = table.cells(0)
     is_text = 2 * sum(not text.NUMERAL.fullmatch(cell) for cell in firsts) > len(firsts)
     if width == 3:

@@ -69,6 +69,7 @@ def test_a_named_projection_and_its_unit(files):
     feet = run(*files, crs="+proj=utm +zone=32 +datum=WGS84 +units=ft")
     np.testing.assert_allclose(feet.reference.positions * 0.3048, found.reference.positions)
     assert run(*files, crs="EPSG:4978").result.scale == pytest.approx(TRUTH.scale, 1e-5)
+    assert "heights are kept" in run(*files, crs="EPSG:32632+5773").result.warnings[0]
     assert "scales distances here by 1.48" in run(*files, crs="EPSG:3857").result.warnings[0]
 
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from regcli.backends import device
 from regcli.core import procrustes
-from regcli.core.arrays import Array, lengths
+from regcli.core.arrays import Array
 from regcli.core.errors import InputError, Refusal
 from regcli.core.options import Options
 from regcli.core.result import Result
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
 from regcli.core.trajectory import Trajectory
-from regcli.jobs.traj import association, extrinsic, metrics, rotations
+from regcli.jobs.traj import association, extrinsic, lever_check, metrics, rotations
 from regcli.jobs.traj.association import Association, PosePairs
 from regcli.jobs.traj.clock import OffsetSearch
 from regcli.jobs.traj.extrinsic import Extrinsic
@@ -27,8 +27,6 @@ from regcli.jobs.traj.options import FrameOptions, TimeOptions
 from regcli.jobs.traj.track import Track
 
 _MIN_CLOCK_GAIN = 2.0  # warn if another clock offset would lower the error by more than this factor
-_MIN_LEVER_GAIN = 2.0  # and the same for a lever arm
-_EXACT = 1e-4  # a lever arm that explains under this share of the path's radius needs no warning
 _ROUNDS = 4  # between a lever arm and the scale or the clock offset, which depend on each other
 _SAME_OFFSET = 1e-4  # seconds
 
@@ -273,7 +271,7 @@ def _measure(comparison: Comparison, rpe_delta: int) -> Comparison:
             f"{len(moved):,} paired poses"
         )
     if result.ok and finding.code in ("compared", "missing", "constant"):
-        warnings += _lever_warnings(pairs, mount, absolute.distances)
+        warnings += lever_check.warnings(pairs, mount, absolute.distances)
 
     pose_residuals = np.full(len(comparison.estimate), np.nan)
     pose_residuals[pairs.rows] = absolute.distances
@@ -285,41 +283,3 @@ def _measure(comparison: Comparison, rpe_delta: int) -> Comparison:
         relative=metrics.relative(moved, pairs.reference, rpe_delta),
         drift=metrics.drift(moved, pairs.reference),
     )
-
-
-def _lever_warnings(pairs: PosePairs, mount: Extrinsic | None, errors: Array) -> list[str]:
-    """Whether another lever arm than that of `mount`, or than none, explains most of the errors."""
-    usable = pairs.estimate.has_rotation
-    target = pairs.reference.positions[usable]
-    if (mount and mount.estimated) or not rotations.turns(pairs.estimate):
-        return []
-    target = target - np.median(target, axis=0)
-    exact = _EXACT * float(np.median(lengths(target)))
-    if np.nanmedian(errors) <= exact:
-        return []
-    found = extrinsic.estimate(pairs)
-    current = mount or Extrinsic(Sim3())
-    change = float(lengths(found.lever_arm - current.lever_arm))
-    if found.standard_error is None or change < 5 * found.standard_error:
-        return []
-
-    def median_error(candidate: Extrinsic) -> float:
-        """Of a similarity by least absolute errors, whatever model and loss were asked for."""
-        source = pairs.estimate.mounted(candidate.to_sensor(found.scale)).positions[usable]
-        source = source - np.median(source, axis=0)
-        left = np.ones(len(source))
-        for _ in range(6):
-            fit = procrustes.fit(source, target, 1 / left, procrustes.Model()).sim3()
-            left = np.maximum(lengths(fit.apply(source) - target), exact)
-        return float(np.median(left))
-
-    if exact == 0 or not median_error(current) > _MIN_LEVER_GAIN * median_error(found):
-        return []
-    lever = extrinsic.vector_words(found.lever_arm)
-    advice = "give --extrinsic T, or --extrinsic auto"
-    if mount:
-        advice = f"--extrinsic gives {extrinsic.vector_words(mount.lever_arm)}, so check it"
-    return [
-        f"most of the error comes from a lever arm: the reference's sensor seems to lie at {lever} "
-        f"in the estimate's; {advice}"
-    ]

@@ -39,7 +39,8 @@ class Projection(NamedTuple):
         from pyproj.exceptions import ProjError
 
         try:
-            system = CRS(code).to_2d() if CRS(code).is_projected else CRS(code)
+            whole = CRS(code)
+            system = whole.to_2d() if whole.is_projected else whole
             transformer = Transformer.from_crs("EPSG:4326", system, always_xy=True)
         except ProjError:
             raise InputError(
@@ -70,6 +71,8 @@ class Projection(NamedTuple):
                 f"{system.name} scales distances here by {worst:.4g} and heights by 1, which "
                 "distorts the path; choose a local projection, such as the UTM zone"
             )
+        if whole.is_compound:
+            notes.append(f"--crs: the heights are kept, and not converted to those of {whole.name}")
         if projection.height_factor != 1:
             notes.append(f"the unit of {system.name} is the {unit.unit_name}, for heights too")
         return projection._replace(notes=tuple(notes))
