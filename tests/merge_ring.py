@@ -18,7 +18,8 @@ from regcli.core.options import Options
 from regcli.core.sim3 import Sim3, rotation_about
 from regcli.core.stages import Stages
 from regcli.io.clouds import read_cloud
-from regcli.jobs.merge.multiway import Plan, edge_of, merge_scans
+from regcli.jobs.merge.multiway import edge_of, merge_scans
+from regcli.jobs.merge.plan import Plan
 from regcli.registration.pose_graph import Edge, optimise
 
 COUNT = 15

@@ -21,7 +21,8 @@ from regcli.io.scan_poses import read_scan_poses
 from regcli.jobs.merge import workers
 from regcli.jobs.merge.downsample import voxel_downsample
 from regcli.jobs.merge.links import Attempt, Link, ScanCache, ScanSize, ScanSummary, Setup
-from regcli.jobs.merge.multiway import MultiwayRegistration, Plan, merge_scans
+from regcli.jobs.merge.multiway import MultiwayRegistration, merge_scans
+from regcli.jobs.merge.plan import Plan
 from regcli.jobs.merge.run import MergeJob, run_merge
 
 EYES = [(1.0, 2.0, 2.1), (0.7, 3.1, 1.9), (1.3, 3.6, 2.2), (1.4, 2.5, 2.0)]
@@ -142,6 +143,7 @@ def test_a_stranger_is_named_and_nothing_is_written(room, tmp_path):
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["report.json"]
     report = json.loads((tmp_path / "out/report.json").read_text())
     assert report["poses"][1] is None and report["groups"] == [[0, 2], [1]]
+    assert np.allclose(report["group_poses"][1:], [np.eye(4), report["poses"][2]])
     assert miss(Sim3.from_matrix(report["poses"][2]), room.truth[1], room.points[1]) < 0.03
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from regcli.core.arrays import Array, finite_rows
 from regcli.core.cloud import Cloud
 from regcli.io.clouds import read_cloud
-from regcli.jobs.merge.multiway import Merged, Plan
+from regcli.jobs.merge.plan import Merged, Plan
 
 
 def voxel_downsample(points: Array, voxel: float, origin: Array) -> Array:

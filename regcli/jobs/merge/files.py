@@ -11,7 +11,7 @@ from regcli.core.arrays import Array
 from regcli.io import formats, graphs
 from regcli.io.clouds import output_format
 from regcli.io.files import writing
-from regcli.jobs.merge.multiway import Merged
+from regcli.jobs.merge.plan import Merged
 from regcli.report import folders
 
 # By their keys in the report's `files`. The merged cloud's key is "cloud".

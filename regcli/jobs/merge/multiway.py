@@ -6,19 +6,17 @@ import math
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from dataclasses import replace
 
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
 
 from regcli.core.arrays import Array
-from regcli.core.options import Options
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
-from regcli.io.hints import Hints
 from regcli.jobs.merge import retrieval, workers
 from regcli.jobs.merge.links import Attempt, Link, ScanCache, ScanSize, ScanSummary, Setup
+from regcli.jobs.merge.plan import EdgeOutcome, Merged, Plan
 from regcli.jobs.merge.shared_scan import common_voxel
 from regcli.registration import coordinate_systems, pose_graph
 
@@ -28,45 +26,6 @@ _MIN_LOOP_OVERLAP = 0.3
 _DISTANT_HOPS = 4
 # The most scans of one group that try a partner in one round of bridging.
 _MAX_BRIDGES_PER_ROUND = 8
-
-
-@dataclass(frozen=True)
-class Plan:
-    """The scans, and how to register them."""
-
-    paths: Sequence[str]
-    options: Options
-    hints: Hints = field(default_factory=Hints)
-    start: Sequence[Sim3] | None = None  # a rough T_world_scan for each scan
-    unordered: bool = False  # if true, consecutive scans need not overlap
-    loops: int = 2  # the most loop closures tried per scan
-
-
-class EdgeOutcome(NamedTuple):
-    """What the pose graph made of a registered pair."""
-
-    weight: float  # 0 if the edge was dropped
-    residual: float  # an RMS distance, in scan 0's unit
-
-
-@dataclass(eq=False)
-class Merged:
-    poses: list[Sim3 | None]  # onto scan 0; None for a scan that is not attached to it
-    groups: list[list[int]]  # the connected components of the graph
-    sizes: list[ScanSize]
-    links: list[Link]  # every pair that was tried
-    outcomes: dict[Link, EdgeOutcome]  # for the links that have a transform
-    descriptor_sets: int  # how many times a scan's descriptors were computed
-    warnings: list[str]
-
-    @property
-    def attached(self) -> dict[int, Sim3]:
-        """The poses that were found, by scan."""
-        return {scan: pose for scan, pose in enumerate(self.poses) if pose is not None}
-
-    @property
-    def unattached(self) -> list[int]:
-        return [scan for scan, pose in enumerate(self.poses) if pose is None]
 
 
 def merge_scans(
@@ -129,12 +88,13 @@ class MultiwayRegistration:
             if not self.plan.unordered:
                 self._register_neighbours()
             self._bridge_groups()
+        before = pose_graph.chain([Sim3()] * self.count, self._edges())[0]
         with self.stages("loops", "closing loops"):
             for turn in range(self.plan.loops):
                 self._register(self._propose_loops(use_similarity=turn == 0))
         with self.stages("graph", "solving the pose graph"):
             solved = self._solve()
-        return self._result(solved)
+        return self._result(solved, before)
 
     def _describe_scans(self) -> None:
         self.sizes = self.map_scans(self.setup, ScanCache.size, range(self.count))
@@ -284,7 +244,7 @@ class MultiwayRegistration:
             poses, edges, scaled=self.scaled, radius=radius, tolerance=tolerance, soft=True
         )
 
-    def _result(self, solved: pose_graph.Optimised) -> Merged:
+    def _result(self, solved: pose_graph.Optimised, before: list[Sim3]) -> Merged:
         roots = self._roots()
         poses = [pose if roots[scan] == 0 else None for scan, pose in enumerate(solved.poses)]
         groups = [np.flatnonzero(roots == root).tolist() for root in np.unique(roots)]
@@ -298,7 +258,17 @@ class MultiwayRegistration:
         warnings += self.system_warnings
         for link, outcome in outcomes.items():
             warnings += self._link_warnings(link, outcome)
-        return Merged(poses, groups, self.sizes, self.links, outcomes, descriptor_sets, warnings)
+        return Merged(
+            poses,
+            groups,
+            self.sizes,
+            self.links,
+            outcomes,
+            descriptor_sets,
+            warnings,
+            solved.poses,
+            before,
+        )
 
     def _link_warnings(self, link: Link, outcome: EdgeOutcome) -> list[str]:
         pair = f"{self.plan.paths[link.attempt.source]} onto {self.plan.paths[link.attempt.target]}"

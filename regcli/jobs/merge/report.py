@@ -6,7 +6,7 @@ from typing import Any
 
 from regcli.core.errors import Refusal
 from regcli.jobs.merge.links import Link
-from regcli.jobs.merge.multiway import Merged, Plan
+from regcli.jobs.merge.plan import Merged, Plan
 from regcli.report.document import SCHEMA, of_crs
 
 _MAX_NAMED_SCANS = 8  # in one message
@@ -29,6 +29,7 @@ def as_dict(plan: Plan, merged: Merged) -> dict[str, Any]:
         "scans": [_scan(merged, scan, path) for scan, path in enumerate(plan.paths)],
         "unattached": [plan.paths[scan] for scan in merged.unattached],
         "groups": merged.groups,
+        "group_poses": [pose.matrix for pose in merged.group_poses],
         "edges": [_edge(merged, link) for link in merged.links],
         "pairs_tried": len(merged.links),
         "descriptor_sets": merged.descriptor_sets,

@@ -17,7 +17,8 @@ from regcli.io.files import split_key
 from regcli.io.hints import Hints
 from regcli.io.scan_poses import read_scan_poses
 from regcli.jobs.merge import downsample, files, report
-from regcli.jobs.merge.multiway import Merged, Plan, merge_scans
+from regcli.jobs.merge.multiway import merge_scans
+from regcli.jobs.merge.plan import Merged, Plan
 from regcli.report import document
 
 # The fields of `Options` that a merge takes as flags.
