@@ -64,6 +64,8 @@ SIMULATED = {
     "part": ("plain", "scaled", "good start"),
     "terrain": ("plain", "scaled", "good start"),
     "map": ("plain", "scaled", "bad start"),
+    "figurine": ("plain", "plain", "scaled"),
+    "roof": ("plain", "scaled"),
 }
 
 
@@ -128,8 +130,21 @@ def simulated_trials():
         for name, variants in SIMULATED.items():
             for variant in variants:
                 yield Trial(f"simulated {name}", variant, (name, seed), (name, seed), None)
-        for name in ("room", "street", "car_park", "map", "part", "terrain"):
+        for name in ("room", "street", "car_park", "map", "part", "terrain", "figurine", "roof"):
             yield Trial(f"simulated {name}", "plain", (name, seed), (name, seed + SEEDS), None)
+
+
+def mixed_trials(folders, rng):
+    """Unrelated clouds of any two kinds, real or simulated, brought to one size."""
+    real = defaultdict(list)
+    for pair in itertools.chain.from_iterable(map(read_pairs, folders)):
+        real[pair.scene].append(pair.source)
+    kinds = [paths for paths in real.values() if len(paths) > SEEDS]
+    kinds += [[(name, seed) for seed in range(100, 100 + SEEDS)] for name in SIMULATED]
+    for one, other in itertools.permutations(kinds, 2):
+        for _ in range(2):
+            source, target = (kind[rng.integers(len(kind))] for kind in (one, other))
+            yield Trial("mixed", "resized", source, target, None)
 
 
 def radius_of(points):
@@ -145,16 +160,20 @@ def terrain_pair(seed):
     return small, scenes.terrain(40_000, seed + 1, (3 * seed, 3 * seed), (1.2, 1.2)), Sim3()
 
 
-def clouds_of(trial):
-    if isinstance(trial.source, Path):
-        return load(trial.source), load(trial.target), trial.truth
-    name = trial.source[0]
+def simulate(name, seed):
     make = terrain_pair if name == "terrain" else getattr(scenes, f"{name}_pair")
-    source, target, truth = make(trial.source[1])
-    if trial.target != trial.source:
-        target, truth = make(trial.target[1])[1], None
-    source, target = (p[np.isfinite(p).all(axis=1) & p.any(axis=1)] for p in (source, target))
-    return source, target, truth
+    *clouds, truth = make(seed)
+    return *(p[np.isfinite(p).all(axis=1) & p.any(axis=1)] for p in clouds), truth
+
+
+def clouds_of(trial):
+    if trial.source == trial.target:
+        return simulate(*trial.source)
+    source, target = (
+        load(name) if isinstance(name, Path) else simulate(*name)[side]
+        for side, name in enumerate((trial.source, trial.target))
+    )
+    return source, target, trial.truth
 
 
 def spoiled(trial, rng):
@@ -162,6 +181,8 @@ def spoiled(trial, rng):
     source, target, truth = clouds_of(trial)
     if trial.variant == "mirrored":
         source, truth = source * (-1, 1, 1), None
+    if trial.variant == "resized":
+        source = source * (radius_of(target) / radius_of(source) * 1.5 ** rng.uniform(-1, 1))
     if trial.variant.startswith("cluttered"):
         share = rng.uniform(0.05, 1)
         source, target = (
@@ -226,7 +247,9 @@ def rankings(device, numbered):
 
 
 def collect(given):
-    trials = [*real_trials(given.folders, np.random.default_rng(0)), *simulated_trials()]
+    rng = np.random.default_rng(0)
+    trials = [*real_trials(given.folders, rng), *simulated_trials()]
+    trials += mixed_trials(given.folders, rng)
     numbered = list(enumerate(trials))[:: given.every]
     with multiprocessing.get_context("spawn").Pool(given.jobs) as pool:
         results = pool.map(functools.partial(rankings, given.device), numbered, 8)
@@ -249,9 +272,7 @@ def collect(given):
 
 
 def has_answer(trial):
-    paired = (
-        trial.truth is not None if isinstance(trial.source, Path) else trial.source == trial.target
-    )
+    paired = trial.truth is not None or trial.source == trial.target
     return paired and trial.variant != "mirrored"
 
 

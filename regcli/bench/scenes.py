@@ -275,6 +275,39 @@ def part_pair(seed: int = 0) -> tuple[Array, Array, Sim3]:
     return truth.inverse().apply(scan), _sample_boxes(boxes, 4 * density, rng), truth
 
 
+def figurine_pair(seed: int = 0) -> tuple[Array, Array, Sim3]:
+    """Two range scans of a lumpy object on a turntable, each with its origin inside the object."""
+    rng = np.random.default_rng([seed, 9])
+    steps = rng.normal(0, 0.17, (4, 12, 3))
+    centres = (steps + rng.normal(0, 0.05, (4, 1, 3))).cumsum(axis=1).reshape(-1, 3)
+    balls = list(zip(centres + 50, rng.uniform(0.12, 0.4, len(centres)), strict=True))
+    world = World((100, 100, 100), [], balls)
+    rays = _rays(*[np.linspace(-0.2, 0.2, rng.integers(170, 260))] * 2)
+    pivot = Sim3(translation=np.array([-10.0, 0, 0]))
+    scans, poses = [], []
+    for yaw in (rng.uniform(0.4, 1.5), 0.0):
+        eye = 50 - 10 * np.cos(yaw), 50 - 10 * np.sin(yaw), 50.0
+        points, pose = world.scan(eye, rays, yaw, rng.uniform(0.002, 0.01), len(scans))
+        scans.append(pivot.apply(points[points[:, 0] < 20]))
+        poses.append(pose @ pivot.inverse())
+    return scans[0], scans[1], poses[1].inverse() @ poses[0]
+
+
+def roof_pair(seed: int = 0) -> tuple[Array, Array, Sim3]:
+    """Two airborne surveys of one building's roof. Only its outline fixes the pose along the ridge."""
+    rng = np.random.default_rng([seed, 10])
+    length, width = rng.uniform((15, 8), (60, 25))
+    ridge, slopes = width * rng.uniform(0.15, 0.4), rng.uniform(0.15, 0.9, 2)
+    surveys = []
+    for count in rng.integers(3000, 12000, 2):
+        x, y = rng.uniform(0, (length, width), (count, 2)).T
+        z = np.minimum(slopes[0] * (y - ridge), slopes[1] * (ridge - y))
+        points = np.column_stack([x + 500, y + 300, z])
+        surveys.append(points + rng.normal(0, rng.uniform(0.01, 0.05), points.shape))
+    truth = random_pose(int(rng.integers(2**31)))
+    return truth.inverse().apply(surveys[0]), surveys[1], truth
+
+
 def laser_pair(seed: int = 0, rays: int = 720) -> tuple[Array, Array, Sim3]:
     """Two scans of a furnished hall by a 2D laser, at any yaw, each in its sensor's frame."""
     rng = np.random.default_rng([seed, 6])

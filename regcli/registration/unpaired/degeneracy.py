@@ -24,6 +24,8 @@ _NOISE_SHARE = 0.012  # what noise alone may give, when measured with one cloud'
 # A Gauss-Newton step that is worth following: in radians or log scale, and as a share of the cost.
 _LEAST_STEP = 1e-3
 _LEAST_COST_DROP = 0.02
+# Outlines bound a motion if sliding by this many voxels uncovers this share of the smaller cloud.
+_SLIDE_VOXELS, _LEAST_OVERLAP_DROP = 8, 0.015
 _EXPONENTIAL_STEPS = 2**24  # exp(A) is taken as (I + A / n)^n
 
 
@@ -62,12 +64,7 @@ def slide_back(level: Level, pose: Pose, start: Pose, degenerate: Sequence[Motio
     """
     points = level.source.sample[lengths(level.source.sample) < 3][::4]
     found = pose.transform
-    generators = np.zeros((len(degenerate), 4, 4))
-    for generator, motion in zip(generators, degenerate, strict=True):
-        generator[:3, :3] = skew(motion.step[:3]) + motion.step[6] * np.eye(3)
-        generator[:3, 3] = motion.step[3:6]
-    pivot = Sim3(translation=found.translation)
-    generators = pivot.matrix @ generators @ pivot.inverse().matrix
+    generators = _generators(pose, degenerate)
     wanted = start.transform.apply(points)
     for _ in range(2):
         moved = found.apply(points)
@@ -75,9 +72,34 @@ def slide_back(level: Level, pose: Pose, start: Pose, degenerate: Sequence[Motio
         velocities = homogeneous @ generators[:, :3].swapaxes(1, 2)
         jacobian = velocities.reshape(len(degenerate), -1).T
         amounts = np.linalg.lstsq(jacobian, (wanted - moved).ravel(), rcond=None)[0]
-        small_step = np.eye(4) + np.tensordot(amounts, generators, 1) / _EXPONENTIAL_STEPS
-        found = Sim3.from_matrix(np.linalg.matrix_power(small_step, _EXPONENTIAL_STEPS)) @ found
+        found = _exponential(np.tensordot(amounts, generators, 1)) @ found
     return pose.moved_to(found)
+
+
+def bounded_by_outlines(level: Level, pose: Pose, degenerate: Sequence[Motion]) -> bool:
+    """Whether sliding loses overlap, either way along each of these directions."""
+    slid = []
+    for generator in _generators(pose, degenerate):
+        speed = level.distance(pose, Pose.of(_exponential(generator) @ pose.transform))
+        step = generator * _SLIDE_VOXELS / max(speed, _LEAST_STEP)
+        slid += [Pose.of(_exponential(sign * step) @ pose.transform) for sign in (-1, 1)]
+    here, *along = level.contacts([pose, *slid])
+    return all(one.overlap < here.overlap - _LEAST_OVERLAP_DROP for one in along)
+
+
+def _generators(pose: Pose, degenerate: Sequence[Motion]) -> Array:
+    """The motions as 4x4 velocities in the target's frame."""
+    generators = np.zeros((len(degenerate), 4, 4))
+    for generator, motion in zip(generators, degenerate, strict=True):
+        generator[:3, :3] = skew(motion.step[:3]) + motion.step[6] * np.eye(3)
+        generator[:3, 3] = motion.step[3:6]
+    pivot = Sim3(translation=pose.transform.translation)
+    return pivot.matrix @ generators @ pivot.inverse().matrix
+
+
+def _exponential(velocity: Array) -> Sim3:
+    small_step = np.eye(4) + velocity / _EXPONENTIAL_STEPS
+    return Sim3.from_matrix(np.linalg.matrix_power(small_step, _EXPONENTIAL_STEPS))
 
 
 def held_unknowns_pull(level: Level, pose: Pose, model: Model) -> bool:

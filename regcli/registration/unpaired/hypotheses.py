@@ -12,6 +12,7 @@ from regcli.backends.unpaired import poses as pose_rows
 from regcli.backends.unpaired.poses import Pose
 from regcli.core.arrays import Array
 from regcli.core.procrustes import Model
+from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
 from regcli.registration.unpaired import degeneracy, icp, verdict
 from regcli.registration.unpaired.correspondences import (
@@ -40,6 +41,7 @@ _SCALE_BAND = 1.16  # a level serves the scales within this factor of its own
 _LATER_SCALE_BAND = 1.05
 # In the target's unit. Two sweeps whose mean points are this near were taken from one place.
 _SAME_SAMPLING = 0.25
+_SAME_TURN = 0.05  # radians
 
 
 @dataclass(eq=False)
@@ -48,6 +50,7 @@ class Hypothesis:
     level: Level  # the first at its scale
     mirrored: bool = False
     has_prior: bool = False
+    by_outlines: bool = False  # whether they settle its degenerate motions, as a start would
     measured: dict[Correspondences | None, Measured] = field(default_factory=dict)
     motions: list[Motion] | None = None  # once they have been worth measuring
 
@@ -59,9 +62,8 @@ class Hypothesis:
         stiffness = mean.stiffness
         if self.motions is not None:
             stiffness = min((motion.stiffness for motion in self.motions), default=0.0)
-        return mean._replace(
-            stiffness=stiffness, prior=float(self.has_prior), mirrored=float(self.mirrored)
-        )
+        prior = float(self.has_prior or self.by_outlines)
+        return mean._replace(stiffness=stiffness, prior=prior, mirrored=float(self.mirrored))
 
     @property
     def inlier_count(self) -> int:
@@ -83,6 +85,7 @@ class Search:
     model: Model  # between the scans' own units
     rng: np.random.Generator
     stages: Stages
+    use_outlines: bool = True
     ranked: list[Hypothesis] = field(default_factory=list)  # distinct poses, best first
     table: Array = field(default_factory=lambda: verdict.table_of([]))  # their evidence
     levels: list[Correspondences] = field(default_factory=list)
@@ -208,7 +211,29 @@ class Search:
             for earlier in self.levels:
                 _measure(earlier, [one for one in found if _serves(earlier.level, one.pose)])
         self.levels.append(matches)
+        outlined_before = any(one.by_outlines for one in self.ranked)
         self._rank(self.ranked + found)
+        outlined = next((one for one in self.ranked if one.by_outlines), None)
+        if outlined and not outlined_before:
+            self._add_half_turns(matches, outlined)
+
+    def _add_half_turns(self, matches: Correspondences, outlined: Hypothesis) -> None:
+        """A symmetric outline fits as well turned, and descriptors on planes propose no rivals."""
+        axes = self.target.principal_axes
+        directions = axes[:3, :3].T if self.model.up is None else np.eye(3)[[self.model.up]]
+        centre = axes[:3, 3]
+        turns = [
+            Sim3.through(1.0, 2 * np.outer(axis, axis) / (axis @ axis) - np.eye(3), centre, centre)
+            for axis in directions
+            if axis.any()
+        ]
+        starts = [Pose.of(turn @ outlined.pose.transform) for turn in turns]
+        turned = [
+            Hypothesis(pose, outlined.level, outlined.mirrored)
+            for pose in self._refined(outlined.level, starts)
+        ]
+        _measure(matches, turned)
+        self._rank(self.ranked + turned)
 
     def _rank(self, hypotheses: list[Hypothesis]) -> None:
         """Stiffness costs three passes of ICP and can only lower the odds, so it is measured only
@@ -219,10 +244,34 @@ class Search:
             if verdict.log_odds(one.evidence) > best - _OUT_OF_REACH:
                 self.motions_of(one)
                 best = max(best, float(verdict.log_odds(one.evidence)))
+        if self.start is None:
+            self._settle_by_outlines(ranked)
         evidence = {one: one.evidence for one in ranked}
         odds = verdict.log_odds(Evidence(*verdict.table_of([*evidence.values()]).T))
         self.ranked = [ranked[k] for k in np.argsort(-odds[: len(ranked)], kind="stable")]
         self.table = verdict.table_of([evidence[one] for one in self.ranked])
+
+    def _settle_by_outlines(self, hypotheses: list[Hypothesis]) -> None:
+        """Of the poses that differ only by sliding, the outlines choose the best covered."""
+        settled: list[Array] = []
+        for one in sorted(hypotheses, key=lambda one: -one.evidence.overlap):
+            linear = one.pose.transform.rotation
+            is_new = all(np.abs(linear - other).max() > _SAME_TURN for other in settled)
+            one.by_outlines = is_new and self.outlines_decide(one)
+            if one.by_outlines:
+                settled.append(linear)
+
+    def outlines_decide(self, one: Hypothesis) -> bool:
+        """Whether the surfaces slide, but the smaller is covered here and not a little way along.
+
+        A sweep's outline counts for nothing: it ends where its sensor's range does.
+        """
+        if not self.use_outlines or one.evidence.overlap < verdict.SAME_OUTLINE:
+            return False
+        degenerate = verdict.degenerate_motions(self.motions_of(one), self.model)
+        if not degenerate or one.level.sweeps:
+            return False
+        return degeneracy.bounded_by_outlines(one.level, one.pose, degenerate)
 
     def motions_of(self, one: Hypothesis) -> list[Motion]:
         if one.motions is None:

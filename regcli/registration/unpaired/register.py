@@ -256,7 +256,8 @@ class _Pair:
 
     def search(self, start: Sim3 | None, hint: Sim3 | None) -> Search:
         rng = np.random.default_rng(self.options.seed)
-        search = Search(self.source, self.target, self.model, rng, self.stages)
+        use_outlines = self.policy.use_outlines
+        search = Search(self.source, self.target, self.model, rng, self.stages, use_outlines)
         if start is None:
             units = self.source.unit / self.target.unit
             same_units = self.model.scale_low <= units <= self.model.scale_high
@@ -287,13 +288,7 @@ class _Pair:
         start = None
         if chosen.has_prior and (self.policy.use_outlines or self.policy.start_flag):
             start = search.start
-        # A sweep ends where its sensor's range does, wherever the sensor is.
-        by_outlines = (
-            bool(degenerate)
-            and self.policy.use_outlines
-            and chosen.level.contact(chosen.pose).same_outline
-            and not chosen.level.sweeps
-        )
+        by_outlines = search.outlines_decide(chosen)
         ranking = verdict.Ranking(
             table=search.table,
             chosen=search.ranked.index(chosen),

@@ -53,7 +53,7 @@ _CLOSE_RIVAL = 0.1  # of the chosen pose's chance; only the wording of a refusal
 FEWEST_POINTS = 30
 _COLLINEAR = 1e-4  # a cloud's second extent, as a share of its first
 _COMPARABLE_SIZES = 10
-_SAME_OUTLINE = 0.9  # with this much overlap, outlines may fix what the surfaces leave open
+SAME_OUTLINE = 0.9  # with this much overlap, outlines may fix what the surfaces leave open
 _PLAINLY_RIGHT = 0.95, 0.75  # the consistency and overlap at which a start needs no search
 _IDENTICAL_SHARE, _IDENTICAL_SPACINGS = 0.9, 0.01
 # What a pose outside the model must differ by to be named: after a refusal, and beside a fit.
@@ -71,10 +71,6 @@ class Contact(NamedTuple):
     consistency: float  # hits, as a share of hits and conflicts
     overlap: float  # the covered share of the smaller surface
 
-    @property
-    def same_outline(self) -> bool:
-        return self.overlap >= _SAME_OUTLINE
-
 
 class Evidence(NamedTuple):
     """For one hypothesis, or with an array in each field for many."""
@@ -86,7 +82,7 @@ class Evidence(NamedTuple):
     free_space: Any  # see `free_space_conflict`; 0 without a viewpoint
     has_view: Any
     stiffness: Any = _STIFF  # of the least constrained motion, or of the scale
-    prior: Any = 0.0  # whether a start leads to it
+    prior: Any = 0.0  # whether a start leads to it, or the outlines do
     mirrored: Any = 0.0
 
     @property
