@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-import zipfile
 from contextlib import ExitStack
 from typing import Any
 
@@ -117,8 +116,4 @@ def _write(out: str | None, y: Array, grad: str | None, gradients: dict[str, Arr
         if out is not None:
             npy.write_array(stack.enter_context(files.writing(out)), y)
         if grad is not None:
-            file = stack.enter_context(files.writing(grad))
-            archive = stack.enter_context(zipfile.ZipFile(file, "w"))
-            for name, array in gradients.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    npy.write_array(member, array)
+            npz.write_arrays(stack.enter_context(files.writing(grad)), gradients)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import math
 from typing import Any
 
@@ -15,7 +14,7 @@ from regcli.companions.xray.reflections import Reflections, Settings, open_colum
 from regcli.core.arrays import Array
 from regcli.core.errors import InputError
 from regcli.core.stages import Listener
-from regcli.io import files, text
+from regcli.io import files, npz, text
 from regcli_kernels.gpu.xray_series import LEAST_VARIANCE
 
 # These two set the default number of shells.
@@ -232,9 +231,7 @@ def _write(path: str, data: Reflections, terms: Terms, result: Evaluation) -> No
     }
     with files.writing(path) as file:
         if files.suffix(path) == ".npz":
-            archive = io.BytesIO()  # numpy.savez seeks, which a pipe cannot
-            np.savez(archive, **columns)
-            file.write(archive.getbuffer())
+            npz.write_arrays(file, columns)
         else:
             table = np.column_stack(list(columns.values()))
             formats = ["%.17g" if array.dtype.kind == "f" else "%d" for array in columns.values()]
