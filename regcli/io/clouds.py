@@ -22,6 +22,7 @@ from regcli.io.arrays import no_points
 from regcli.io.detection import detect, unpacked
 from regcli.io.files import Buffer, PathLike, about, label, read_bytes, split_key, suffix, writing
 from regcli.io.hints import Hints
+from regcli.io.pose_formats import TABLE_FORMATS
 
 _MOST_LISTED = 12  # names in the warning about what a format cannot hold
 _MAX_TRANSFORM_BYTES = 512  # of one as NPY
@@ -137,7 +138,7 @@ def _check_for_poses(data: Buffer, module: str, hints: Hints, insist: bool) -> t
         raise
     if guess is None or (insist and guess.doubt):
         return ()
-    return guess.cloud_notes()
+    return guess.cloud_notes(" or --columns" if guess.format in TABLE_FORMATS else "")
 
 
 def output_format(path: PathLike, format: str | None = None, encoding: str | None = None) -> str:

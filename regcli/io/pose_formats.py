@@ -19,5 +19,6 @@ TRAJECTORY_DESCRIPTIONS = {
     "array": "an array of poses",
 }
 TRAJECTORY_FORMATS = tuple(TRAJECTORY_DESCRIPTIONS)
+TABLE_FORMATS = ("tum", "kitti", "euroc", "da3", "stamped", "xyzq")  # a pose on each row
 TRAJECTORY_EXTENSIONS = {"csv": "euroc", "json": "nerf"}  # others are their format's name
 TRANSFORM_FORMATS = ("matrix", "json", "npy", "colmap", "pdal")

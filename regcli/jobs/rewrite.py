@@ -43,7 +43,7 @@ def rewrite_cloud(
     if is_model and _names_a_folder(out, format):
         return _rewrite_model(source, out, encoding, _read_motion(transform, inverse), progress)
     check_outputs([out], inputs)
-    _check_format(out, format, encoding)
+    _check_format(out, format, encoding, is_model)
     if is_model and kind is None and _names_a_trajectory(out, format):
         kind = "colmap"
 
@@ -132,7 +132,7 @@ def _check_model_part(out: str, data: Cloud | Trajectory, format: str | None) ->
         raise InputError(f"{out}: this file of a COLMAP model is not written alone; {_MOVE_WHOLE}")
 
 
-def _check_format(out: str, format: str | None, encoding: str | None) -> None:
+def _check_format(out: str, format: str | None, encoding: str | None, is_model: bool) -> None:
     """Refuse, before reading, an output that could hold neither a cloud nor a trajectory."""
     # Without an extension, a trajectory is written in its own format.
     if (format or _extension(out)) in ("", "json", *TRAJECTORY_FORMATS):
@@ -141,4 +141,5 @@ def _check_format(out: str, format: str | None, encoding: str | None) -> None:
         clouds.output_format(out, format, encoding)
     except InputError as error:
         listed = ", ".join(TRAJECTORY_FORMATS)
-        raise InputError(f"{error}; for a trajectory also {listed}") from None
+        folder = "; for the whole model, end the name with /" if is_model else ""
+        raise InputError(f"{error}; for a trajectory also {listed}{folder}") from None

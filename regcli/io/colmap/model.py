@@ -113,14 +113,14 @@ class Model:
 
     def write(self, folder: str, binary: bool) -> list[str]:
         """Writes all of the folder or nothing. Returns warnings."""
+        read = set(map(os.path.basename, self.files.values()))
+        others = sorted(set(os.listdir(self.folder)) - read)
         with _atomic_folder(folder) as temporary:
             try:
                 (self._model.write_binary if binary else self._model.write_text)(temporary)
             except _PYCOLMAP_ERRORS as error:
                 raise MachineError(f"{folder}: cannot be written: {error}") from None
             self._check_copy(temporary, folder)
-        read = set(map(os.path.basename, self.files.values()))
-        others = sorted(set(os.listdir(self.folder)) - read)
         if not others:
             return []
         listed = ", ".join(others[:8]) + (f" and {len(others) - 8} more" if others[8:] else "")

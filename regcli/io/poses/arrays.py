@@ -10,7 +10,7 @@ from regcli.core.arrays import Array
 from regcli.core.errors import InputError
 from regcli.io.poses import stacked, tables
 from regcli.io.poses.found import Guess, Stored
-from regcli.io.poses.layouts import MAY_BE_A_SURFACE, find_layout
+from regcli.io.poses.layouts import LIKELY_A_SURFACE, find_layout
 
 _HEAD_ROWS = 1200  # a multiple of 3 and of 4
 _TABLE_WIDTHS = range(7, 19)
@@ -46,7 +46,8 @@ def guess(array: Array) -> Guess | None:
     if array.shape[-1] == 4:
         return Guess("array") if _matrix_height(array) else None
     layout = find_layout(_Columns(array[:_HEAD_ROWS]), None)
-    if layout is None or layout.doubt == MAY_BE_A_SURFACE:
+    # Arrays are often sorted by x, as `numpy.unique` leaves them, and --columns cannot insist.
+    if layout is None or layout.doubt == LIKELY_A_SURFACE:
         return None
     return Guess(layout.format, layout.doubt)
 

@@ -21,7 +21,7 @@ class Guess(NamedTuple):
     format: str
     doubt: str | None = None  # why this might be a cloud
 
-    def cloud_notes(self) -> tuple[str, ...]:
+    def cloud_notes(self, more_advice: str = "") -> tuple[str, ...]:
         """For a reader of clouds, which would take a pose's first three numbers for a point."""
         if self.doubt:
             return (f"read as a cloud, though it might be a trajectory: {self.doubt}",)
@@ -29,7 +29,7 @@ class Guess(NamedTuple):
             return ()
         raise InputError(
             f"this is a trajectory and not a cloud: {TRAJECTORY_DESCRIPTIONS[self.format]}; "
-            "use `regcli traj`, or take its positions with `regcli convert`"
+            f"use `regcli traj`, or take its positions with `regcli convert`{more_advice}"
         )
 
 

@@ -44,7 +44,8 @@ USUAL_NAMES = TIME_NAMES | {
 # A unit in the name of the time column, and its ticks per second.
 _TIME_UNITS = {r"nano|(\b|_)ns\b": 1e9, r"(\b|_)us\b": 1e6, r"(\b|_)ms\b": 1e3, r"(\b|_)s\b": 1.0}
 
-MAY_BE_A_SURFACE = "columns 5 to 8 may be quaternions, or a surface's normals and another field"
+_MAY_BE_NORMALS = "columns 5 to 8 may be quaternions, or normals and another field"
+LIKELY_A_SURFACE = "columns 5 to 8 may be quaternions, or a surface's normals and another field"
 
 
 class Columns(Protocol):
@@ -207,9 +208,9 @@ def _layout_by_position(table: Columns, width: int, format: str | None) -> Layou
             return None
         doubt = "columns 5 to 8 are quaternions, but the first does not rise as a time does"
     elif any(map(_is_surface, normals)):
-        doubt = MAY_BE_A_SURFACE
+        doubt = _MAY_BE_NORMALS if has_unix_times or is_path else LIKELY_A_SURFACE
     elif is_cloud_like and not has_unix_times and not is_path:
-        doubt = "columns 5 to 8 may be quaternions, or normals and another field"
+        doubt = _MAY_BE_NORMALS
         if has_no_rotations:
             doubt = "the first column rises as a time does, but columns 5 to 8 are empty"
 
