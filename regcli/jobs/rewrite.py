@@ -41,6 +41,7 @@ def rewrite_cloud(
     with about(source):
         is_model = colmap.is_model(source)
     if is_model and _names_a_folder(out, format):
+        check_model_output(out, inputs)
         return _rewrite_model(source, out, encoding, _read_motion(transform, inverse), progress)
     check_outputs([out], inputs)
     _check_format(out, format, encoding, is_model)
@@ -106,7 +107,6 @@ def _rewrite_model(
 ) -> dict[str, Any]:
     if encoding not in (None, "ascii", "binary"):
         raise InputError(f"--encoding is ascii or binary for a COLMAP model, and not {encoding!r}")
-    check_model_output(out, source)
     progress(f"reading {source}")
     with about(source):
         model = Model(source)

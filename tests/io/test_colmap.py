@@ -146,7 +146,8 @@ def test_only_an_earlier_model_is_replaced(model):
     assert "project.ini" in run_here("apply", "motion.txt", "bin", "txt").stderr
     assert sorted(os.listdir("txt")) == sorted(set(os.listdir("bin")) - {"project.ini"})
     assert_moved("txt", model, TRUTH)
-    for out, words in (("txt", "also an input"), ("bin", "project.ini"), (".", "current folder")):
+    refusals = {"txt": "also an input", "bin": "project.ini", "missing/../bin": "project.ini"}
+    for out, words in (refusals | dict.fromkeys((".", "", "missing/.."), "current folder")).items():
         run = run_here("apply", "motion.txt", "txt", out)
         assert run.returncode == 2 and words in run.stderr
     assert "folders" in run_here("apply", "motion.txt", "txt", "points3D.bin").stderr

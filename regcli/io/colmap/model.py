@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shutil
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -18,7 +18,15 @@ from regcli.core.sim3 import Sim3
 from regcli.core.trajectory import Trajectory
 from regcli.io import colmap, text
 from regcli.io.colmap import images, points, records
-from regcli.io.files import PathLike, about, read_bytes, suffix, writing_errors
+from regcli.io.files import (
+    PathLike,
+    about,
+    check_outputs,
+    read_bytes,
+    reading_errors,
+    suffix,
+    writing_errors,
+)
 from regcli.io.hints import Hints
 
 _FRAME_HEAD_BYTES = 64  # its id, its rig's id and its pose
@@ -140,25 +148,24 @@ class Model:
                     raise InputError(f"{self.files[part]}: {records.damaged()}")
 
 
-def check_model_output(folder: str, source: PathLike) -> None:
+def check_model_output(folder: str, inputs: Sequence[PathLike]) -> None:
     """Refuse, before any work, to replace anything but an earlier run's model."""
-    if not os.path.exists(folder):
+    target = os.path.realpath(folder)  # of "" and of "missing/.." too, which do not exist as typed
+    if not os.path.exists(target):
         return
-    with about(folder):
-        if not os.path.isdir(folder):
+    with about(folder or target), reading_errors():
+        if not os.path.isdir(target):
             raise InputError("this is a file, and a COLMAP model needs a folder; choose another")
-        if os.path.samefile(folder, source):
-            raise InputError(
-                "this is also an input, and inputs are never overwritten; choose another name"
-            )
-        if os.path.samefile(folder, os.curdir):
+        if os.path.samefile(target, os.curdir):
             raise InputError("the current folder cannot be replaced; name a new folder in it")
-        others = sorted(set(os.listdir(folder)) - set(colmap.FILE_NAMES))
-        if others:
-            raise InputError(
-                f"this folder would be replaced, and it holds more than a model ({others[0]}); "
-                "name a new folder"
-            )
+        names = sorted(os.listdir(target))
+        for name in names:
+            if name not in colmap.FILE_NAMES or not os.path.isfile(os.path.join(target, name)):
+                raise InputError(
+                    f"this folder would be replaced, and it holds more than a model ({name}); "
+                    "name a new folder"
+                )
+    check_outputs([os.path.join(target, name) for name in names], inputs)
 
 
 @contextmanager
