@@ -264,8 +264,8 @@ class _Graph:
         derivative = whitening @ derivative[:, :dof, :dof]
 
         to_overlap = np.linalg.inv(via_source)
-        by_source = derivative @ _adjoints(to_overlap @ state[self.sources])[:, :dof, :dof]
-        by_target = -derivative @ _adjoints(to_overlap @ state[self.targets])[:, :dof, :dof]
+        by_source = derivative @ adjoints_of(to_overlap @ state[self.sources])[:, :dof, :dof]
+        by_target = -derivative @ adjoints_of(to_overlap @ state[self.targets])[:, :dof, :dof]
         blocks = np.array([by_source, by_target])
         nodes = np.array([self.sources, self.targets])
         side, edge, row, column = np.indices(blocks.shape).reshape(4, -1)
@@ -283,7 +283,7 @@ class _Graph:
             cost = np.square(errors[kept]).sum()
             step = self._step(errors[kept].ravel(), jacobian[kept_rows])
             while np.abs(step).max() > _MIN_STEP:
-                moved = state @ _step_matrices(step)
+                moved = state @ step_matrices(step)
                 errors, jacobian = self._linearise(moved, whitening)
                 if np.square(errors[kept]).sum() <= cost * (1 + 1e-9):
                     state = moved
@@ -382,7 +382,7 @@ def _stiffness_whitening(
         if edge.stiffness is None:
             return None
         to_step_frame = edge.stiffness.frame.inverse() @ overlap.frame
-        (adjoint,) = _adjoints(to_step_frame.matrix[None])
+        (adjoint,) = adjoints_of(to_step_frame.matrix[None])
         in_overlap_frames.append(adjoint.T @ edge.stiffness.hessian @ adjoint)
     hessians = np.array(in_overlap_frames)[:, :dof, :dof]
 
@@ -393,7 +393,7 @@ def _stiffness_whitening(
     return np.sqrt(values)[..., None] * vectors.swapaxes(1, 2)
 
 
-def _step_matrices(steps: Array) -> Array:
+def step_matrices(steps: Array) -> Array:
     rotations = Rotation.from_rotvec(steps[:, :3]).as_matrix()
     matrices = np.tile(np.eye(4), (len(steps), 1, 1))
     matrices[:, :3, :3] = rotations * np.exp(steps[:, 6, None, None])
@@ -405,7 +405,7 @@ def _skews(vectors: Array) -> Array:
     return np.cross(np.eye(3), vectors[:, None])
 
 
-def _adjoints(matrices: Array) -> Array:
+def adjoints_of(matrices: Array) -> Array:
     """For each Sim3 matrix M, the 7x7 map from a step d to the step M d M^-1."""
     linear = matrices[:, :3, :3]
     translation = matrices[:, :3, 3]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,6 +17,7 @@ from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
 from regcli.io.clouds import read_cloud
 from regcli.io.hints import Hints
+from regcli.jobs.merge import joint
 from regcli.jobs.merge.shared_scan import SharedScan
 from regcli.registration.coordinate_systems import cartesian_crs
 from regcli.registration.pose_graph import Stiffness
@@ -150,6 +152,12 @@ class ScanCache:
         source.drop_undescribed()
         target.drop_undescribed()
         return link
+
+    def equations(self, queries: Sequence[joint.Query]) -> list[joint.Equations]:
+        return [
+            joint.equations(self.scan(one.source), self.scan(one.target), one, self.setup.options)
+            for one in queries
+        ]
 
 
 def _link(source: SharedScan, target: SharedScan, attempt: Attempt, options: Options) -> Link:

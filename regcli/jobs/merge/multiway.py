@@ -7,6 +7,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from scipy.sparse.csgraph import shortest_path
@@ -14,7 +15,7 @@ from scipy.sparse.csgraph import shortest_path
 from regcli.core.arrays import Array
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
-from regcli.jobs.merge import retrieval, workers
+from regcli.jobs.merge import joint, retrieval, workers
 from regcli.jobs.merge.links import Attempt, Link, ScanCache, ScanSize, ScanSummary, Setup
 from regcli.jobs.merge.plan import EdgeOutcome, Merged, Plan
 from regcli.jobs.merge.shared_scan import common_voxel
@@ -26,6 +27,9 @@ _MIN_LOOP_OVERLAP = 0.3
 _DISTANT_HOPS = 4
 # The most scans of one group that try a partner in one round of bridging.
 _MAX_BRIDGES_PER_ROUND = 8
+_REFINED_PARTNERS = 6  # per scan, beside those that it is linked to
+_EXACT_SPACINGS = 1e-3  # links that agree this well are of scans that hold the same points
+_QUERIES_PER_TASK = 32
 
 
 def merge_scans(
@@ -94,6 +98,8 @@ class MultiwayRegistration:
                 self._register(self._propose_loops(use_similarity=turn == 0))
         with self.stages("graph", "solving the pose graph"):
             solved = self._solve()
+        with self.stages("refine", "refining all poses together"):
+            solved = self._refine(solved)
         return self._result(solved, before)
 
     def _describe_scans(self) -> None:
@@ -244,6 +250,37 @@ class MultiwayRegistration:
             poses, edges, scaled=self.scaled, radius=radius, tolerance=tolerance, soft=True
         )
 
+    def _refine(self, solved: pose_graph.Optimised) -> pose_graph.Optimised:
+        """Without a loop whose links disagree, each pair's own fit is the best there is."""
+        links, kept = self._fitted_links(), solved.weights > 0
+        spacings = [
+            pose.scale * size.spacing for pose, size in zip(solved.poses, self.sizes, strict=True)
+        ]
+        if solved.residuals[kept].max(initial=0) <= _EXACT_SPACINGS * np.median(spacings):
+            return solved
+
+        def measure(queries: Sequence[joint.Query]) -> list[joint.Equations]:
+            starts = range(0, len(queries), _QUERIES_PER_TASK)
+            tasks = [queries[start : start + _QUERIES_PER_TASK] for start in starts]
+            answers = self.map_scans(self.setup, ScanCache.equations, tasks)
+            return [answer for task in answers for answer in task]
+
+        pairs = self._refined_pairs(solved.poses, list(compress(links, kept)))
+        poses = joint.adjust(solved.poses, pairs, measure, self.scaled)
+        residuals = np.array([_residual(link, poses) for link in links])
+        return pose_graph.Optimised(poses, solved.weights, residuals)
+
+    def _refined_pairs(self, poses: Sequence[Sim3], kept: list[Link]) -> list[tuple[int, int]]:
+        """The kept links, and each scan's most overlapping partners that were not tried."""
+        roots = self._roots()
+        overlaps = self._predicted_overlaps(poses) * (self.untried & (roots == roots[:, None]))
+        pairs = {(link.attempt.source, link.attempt.target) for link in kept}
+        for scan, shares in enumerate(overlaps):
+            for other in np.argsort(-shares, kind="stable")[:_REFINED_PARTNERS].tolist():
+                if shares[other] >= _MIN_LOOP_OVERLAP:
+                    pairs.add((max(scan, other), min(scan, other)))
+        return sorted(pairs)
+
     def _result(self, solved: pose_graph.Optimised, before: list[Sim3]) -> Merged:
         roots = self._roots()
         poses = [pose if roots[scan] == 0 else None for scan, pose in enumerate(solved.poses)]
@@ -287,3 +324,12 @@ def _attempt(one: int, other: int, kind: str, poses: Sequence[Sim3] | None) -> A
     start = poses[target].inverse() @ poses[source]
     start_is_users = kind != "loop"
     return Attempt(source, target, kind, start, start_is_users)
+
+
+def _residual(link: Link, poses: Sequence[Sim3]) -> float:
+    """The RMS distance by which the poses miss the link."""
+    assert link.transform is not None
+    assert link.anchors is not None
+    by_link = (poses[link.attempt.target] @ link.transform).apply(link.anchors)
+    gaps = poses[link.attempt.source].apply(link.anchors) - by_link
+    return float(np.sqrt(np.square(gaps).sum(axis=1).mean()))
