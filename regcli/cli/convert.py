@@ -14,13 +14,17 @@ from regcli.report.progress import Progress
 
 Source = Annotated[
     str,
-    Argument(metavar="IN", help="A cloud, a trajectory or a COLMAP folder; - for standard input."),
+    Argument(
+        metavar="IN",
+        help="A cloud, a trajectory, a BAG:TOPIC or a COLMAP folder; - for standard input.",
+    ),
 ]
 Destination = Annotated[
     str | None,
     Argument(
         metavar="OUT",
-        help="The file to write, or a COLMAP model's new folder; - for standard output.",
+        help="The file to write, or a new folder for a COLMAP model or a topic's scans; "
+        "- for standard output.",
     ),
 ]
 Output = Annotated[str | None, flag(WRITING, "FILE", "Another way to give OUT.", "--output", "-o")]
@@ -64,7 +68,7 @@ def convert(
     """Rewrite a cloud or a trajectory in another format.
 
     Rows keep their order and their fields. A trajectory written in a cloud's format gives its
-    positions.
+    positions. From a ROS bag or MCAP, BAG:TOPIC gives a trajectory, or a folder of scans.
 
     \b
     Examples:

@@ -11,7 +11,8 @@ from regcli.report.progress import Progress
 File = Annotated[
     str,
     Argument(
-        metavar="FILE", help="A cloud, a trajectory or a COLMAP folder; - for standard input."
+        metavar="FILE",
+        help="A cloud, a trajectory, a recording or a COLMAP folder; - for standard input.",
     ),
 ]
 
@@ -30,7 +31,8 @@ def info(
 ) -> None:
     """Describe a cloud or a trajectory.
 
-    Prints its format, size and bounds, and its fields or times.
+    Prints its format, size and bounds, and its fields or times. For a ROS bag or MCAP, it lists the
+    topics; BAG:TOPIC describes one.
 
     \b
     Examples:

@@ -17,7 +17,7 @@ import numpy as np
 from regcli.core.arrays import blocks, finite_rows
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
-from regcli.io import colmap, formats
+from regcli.io import colmap, formats, recordings
 from regcli.io.arrays import no_points
 from regcli.io.detection import detect, unpacked
 from regcli.io.files import Buffer, PathLike, about, label, read_bytes, split_key, suffix, writing
@@ -52,13 +52,17 @@ def _without_gz(path: PathLike) -> str:
 def read_cloud(
     path: PathLike, whole: bool = True, hints: Hints | None = None, **told: Any
 ) -> Cloud:
-    """Read a file, standard input for `-`, or the points of a COLMAP model's folder.
+    """Read a file, standard input for `-`, a recording's scan, or a COLMAP model's points.
 
     Without `whole`, a format may skip everything but the coordinates. The keywords are those of
     `Hints`: `columns`, `decimal`, `bin_columns`, `intrinsics` and `depth_scale`.
     """
     hints = replace(hints or Hints(), whole=whole, **told)
     with about(path):
+        if address := recordings.address_of(path):
+            scan = _import("recordings.scans").read_scan(address).cloud
+            _check_points(scan)
+            return scan
         is_model = colmap.is_model(path)
     if is_model:
         cloud = read_cloud(colmap.model_files(path)["points3D"], whole, hints)
@@ -90,12 +94,16 @@ def parse_cloud(
                 f"only an NPZ has arrays, and an E57 or PTX scans, to choose with ':{key}'"
             )
         cloud: Cloud = _import(module).read(data, hints)
-        if len(cloud) == 0:
-            raise no_points()
-        if not any(finite_rows(cloud.points[rows]).any() for rows in blocks(len(cloud), 4096)):
-            raise InputError(f"there are no finite points: all {len(cloud):,} rows hold NaN or Inf")
+        _check_points(cloud)
     name = label(file if file == "-" else path)
     return replace(cloud, notes=tuple(f"{name}: {note}" for note in (*doubts, *cloud.notes)))
+
+
+def _check_points(cloud: Cloud) -> None:
+    if len(cloud) == 0:
+        raise no_points()
+    if not any(finite_rows(cloud.points[rows]).any() for rows in blocks(len(cloud), 4096)):
+        raise InputError(f"there are no finite points: all {len(cloud):,} rows hold NaN or Inf")
 
 
 def _reader(data: Buffer, hints: Hints) -> str:

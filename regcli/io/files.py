@@ -6,6 +6,7 @@ import errno
 import io
 import mmap
 import os
+import re
 import stat
 import sys
 from collections.abc import Iterable, Iterator
@@ -19,6 +20,8 @@ Buffer = bytes | mmap.mmap
 
 DESCRIPTORS = ("/dev/std", "/dev/fd/", "/proc/self/fd/")  # how the names of open streams start
 _COLMAP_PARTS = ("cameras", "images", "points3D", "frames", "rigs")
+_RECORDING_SIGNATURES = {"ros1": b"#ROSBAG V", "mcap": b"\x89MCAP", "sqlite3": b"SQLite format"}
+_BAG_PART = re.compile(r".*\.(db3|mcap)(\.zstd|-wal|-shm)?")
 _MACHINE_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.EFBIG)
 
 _unfinished: set[str] = set()  # the temporary files that this process is writing
@@ -41,10 +44,40 @@ def about(name: PathLike) -> Iterator[None]:
 def split_key(path: PathLike) -> tuple[str, str | None]:
     """The file and the key of `scene.npz:points`. A file whose own name has a colon has no key."""
     name = os.fspath(path)
-    file, colon, key = name.rpartition(":")
-    if colon and not os.path.exists(name) and (file == "-" or os.path.isfile(file)):
-        return file, key
+    if ":" in name and not os.path.exists(name):
+        for colon in reversed([index for index, letter in enumerate(name) if letter == ":"]):
+            file = name[:colon]
+            if file == "-" or os.path.isfile(file) or _bag_parts(file):
+                return file, name[colon + 1 :]
     return name, None
+
+
+def recording_format(file: str) -> str | None:
+    """One of "ros1", "mcap", "sqlite3", or "ros2" for a bag's folder; None for anything else."""
+    if file == "-" or file.startswith(DESCRIPTORS):
+        return None
+    if not os.path.isfile(file):
+        return "ros2" if _bag_parts(file) else None
+    with reading_errors(), open(file, "rb") as stream:
+        head = stream.read(16)
+    found = next(
+        (key for key, mark in _RECORDING_SIGNATURES.items() if head.startswith(mark)), None
+    )
+    return None if found == "sqlite3" and suffix(file) != ".db3" else found
+
+
+def _bag_parts(folder: str) -> list[str]:
+    """The files of a ROS 2 bag, whose metadata may be missing. Empty for any other path."""
+    try:
+        names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
+    except (OSError, ValueError):
+        return []
+    parts = [name for name in names if _BAG_PART.fullmatch(name)]
+    if parts and "metadata.yaml" in names:
+        parts.append("metadata.yaml")
+    elif parts != names and names != ["metadata.yaml"]:
+        return []
+    return [os.path.join(folder, name) for name in parts or names]
 
 
 def suffix(path: PathLike) -> str:
@@ -135,12 +168,12 @@ def is_stream(path: PathLike) -> bool:
 
 
 def input_files(path: PathLike) -> list[str]:
-    """The files that an input's name stands for. A folder is a COLMAP model."""
+    """The files that an input's name stands for. A folder is a COLMAP model or a ROS 2 bag."""
     file = split_key(path)[0]
     if not os.path.isdir(file):
         return [file]
     names = (f"{part}.{form}" for part in _COLMAP_PARTS for form in ("bin", "txt"))
-    return [file, *(os.path.join(file, name) for name in names)]
+    return [file, *_bag_parts(file), *(os.path.join(file, name) for name in names)]
 
 
 def check_outputs(outputs: Iterable[PathLike], inputs: Iterable[PathLike]) -> None:
@@ -234,6 +267,32 @@ def _atomic_file(path: str) -> Iterator[BinaryIO]:
         with suppress(FileNotFoundError):
             os.unlink(temporary)
         _unfinished.discard(temporary)
+
+
+@contextmanager
+def writing_folder(folder: str) -> Iterator[str]:
+    """A temporary folder beside `folder`, which takes its place once the block has finished."""
+    import shutil
+
+    target = os.path.realpath(folder)
+    stem = os.path.join(os.path.dirname(target), f".regcli-{os.urandom(6).hex()}")
+    temporary, earlier = f"{stem}.part", f"{stem}.old"
+    with writing_errors(folder):
+        try:
+            os.makedirs(temporary)
+            yield temporary
+            for name in os.listdir(temporary):
+                with open(os.path.join(temporary, name), "rb") as file:
+                    os.fsync(file.fileno())
+            if os.path.isdir(target):
+                shutil.copymode(target, temporary)
+                os.rename(target, earlier)
+            os.rename(temporary, target)
+        finally:
+            if os.path.exists(earlier) and not os.path.exists(target):
+                os.rename(earlier, target)
+            shutil.rmtree(temporary, ignore_errors=True)
+            shutil.rmtree(earlier, ignore_errors=True)
 
 
 def remove_unfinished() -> None:

@@ -21,7 +21,7 @@ _MESH = "import it into Blender, and export PLY or GLB"
 _CAD = "export it from a CAD program, such as FreeCAD, as STL or OBJ"
 _SCANNER = "export it from the scanner's software as E57 or LAS"
 _ARRAY = "load the points in Python, and save them with numpy.save"
-_RECORDING = "save its clouds as PCD"
+_RECORDING = "name the unpacked file, and a topic of clouds or poses in it"
 
 TABLE = (
     Foreign("a file of Gaussian splats in SPZ", _SPLATS, rb"NGSP"),
@@ -48,8 +48,8 @@ TABLE = (
         "export its scans as PCD or LAS with the lidar's software",
         rb"\xd4\xc3\xb2\xa1|\xa1\xb2\xc3\xd4|\x4d\x3c\xb2\xa1|\n\r\r\n.{4}\x4d\x3c\x2b\x1a",
     ),
-    Foreign("a ROS bag", _RECORDING, rb"#ROSBAG", (".db3",)),
-    Foreign("an MCAP recording", _RECORDING, rb"\x89MCAP"),
+    Foreign("a piped or packed ROS bag", _RECORDING, rb"#ROSBAG", (".db3",)),
+    Foreign("a piped or packed MCAP recording", _RECORDING, rb"\x89MCAP"),
     Foreign(
         "a layer of a GIS",
         "convert it with `ogr2ogr -f CSV -lco GEOMETRY=AS_XYZ OUT.csv FILE`",

@@ -16,12 +16,22 @@ from regcli.core.arrays import Array
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
 from regcli.core.trajectory import Trajectory
-from regcli.io import colmap, formats, npy, npz
+from regcli.io import colmap, formats, npy, npz, recordings
 from regcli.io.clouds import parse_cloud, read_cloud, write_cloud
 from regcli.io.colmap import images, points
 from regcli.io.colmap.model import Model
 from regcli.io.detection import detect, unpacked
-from regcli.io.files import Buffer, PathLike, about, label, read_bytes, split_key, suffix, writing
+from regcli.io.files import (
+    Buffer,
+    PathLike,
+    about,
+    label,
+    read_bytes,
+    recording_format,
+    split_key,
+    suffix,
+    writing,
+)
 from regcli.io.hints import Hints
 from regcli.io.pose_formats import TRAJECTORY_EXTENSIONS, TRAJECTORY_FORMATS
 from regcli.io.poses import arrays, content, documents, stacked
@@ -35,12 +45,16 @@ _INVERSE_KEYS = re.compile(r"w2c|world_?(2|to)_?cam|extrinsic")  # of arrays in 
 def read_trajectory(
     path: PathLike, format: str | None = None, decimal: str | None = None
 ) -> Trajectory:
-    """From a file, standard input for `-`, an NPZ's array, or a COLMAP model's folder."""
+    """From a file, standard input for `-`, an NPZ's array, a recording, or a COLMAP model."""
     if format not in (None, *FORMATS):
         raise InputError(
             f"a trajectory's format cannot be {format!r}; choose from {', '.join(FORMATS)}"
         )
     with about(path):
+        if address := recordings.address_of(path):
+            from regcli.io.recordings.poses import read_poses
+
+            return _with_path_in_notes(read_poses(address), path)
         if colmap.is_model(path):
             model = Model(path)
             found = Stored(**vars(model.trajectory()), native=model.files.get("frames"))
@@ -54,6 +68,8 @@ def parse_trajectory(
 ) -> Trajectory:
     """Parse the unpacked content of `path`."""
     file, key = split_key(path)
+    if recording_format(file):
+        return read_trajectory(path)
     with about(path):
         colmap.refuse_other_parts(file)
         module = _module(data, file)
@@ -91,7 +107,15 @@ def read_either(path: PathLike, kind: str | None, hints: Hints) -> Cloud | Traje
                 f"--columns is for clouds, and --as {kind} reads a trajectory; drop one of them"
             )
         return read_trajectory(path, kind, hints.decimal)
-    if hints.columns is not None or os.path.isdir(path):
+    with about(path):
+        address = recordings.address_of(path)
+        if address and kind is None:
+            from regcli.io.recordings.contents import kind_at
+
+            kind = "cloud" if kind_at(address) == "scans" else None
+    if address and kind is None:
+        return read_trajectory(path)
+    if address or hints.columns is not None or os.path.isdir(path):
         return read_cloud(path, hints=hints)
     with about(path):
         stored = read_bytes(split_key(path)[0])
@@ -174,9 +198,19 @@ def output_format(path: PathLike, trajectory: Trajectory, format: str | None = N
     """
     extension = suffix(os.fspath(path).lower().removesuffix(".gz"))[1:]
     chosen = format or extension
+    if trajectory.format == "gps":
+        with about("--format" if format else path):
+            if chosen not in ("", "txt", "csv", "gps"):
+                raise InputError(
+                    "latitude and longitude are no lengths, and are written only as csv; "
+                    "`regcli traj` projects them"
+                )
+        return "gps"
     if not format and extension == "npy" and trajectory.format == "array" and motion_of(trajectory):
         chosen = "array"
-    elif chosen == "txt" and trajectory.format in ("array", "nerf"):
+    elif (chosen == "txt" and trajectory.format in ("array", "nerf")) or (
+        chosen in ("", "txt") and trajectory.format not in FORMATS
+    ):
         chosen = "kitti" if trajectory.stamps is None else "tum"
     elif chosen in ("", "txt"):
         chosen = trajectory.format
@@ -197,7 +231,7 @@ def write_trajectory(
 ) -> list[str]:
     """Returns warnings: of what the format cannot hold, and of what was not moved with it."""
     chosen = output_format(path, trajectory, format)
-    if chosen in FORMATS:
+    if chosen in (*FORMATS, "gps"):
         if encoding is not None:
             raise InputError(
                 f"--encoding is for PLY and PCD, and not for {chosen.upper()}; drop it"

@@ -14,7 +14,7 @@ import numpy as np
 from regcli.core.arrays import Array
 from regcli.core.errors import InputError
 from regcli.core.sim3 import RoundedSim3, Sim3
-from regcli.io import npy, text
+from regcli.io import npy, recordings, text
 from regcli.io.detection import unpacked
 from regcli.io.files import PathLike, about, read_bytes, suffix
 from regcli.io.pose_formats import TRANSFORM_FORMATS
@@ -29,6 +29,10 @@ _CLOUD_EXTENSIONS = ("ply", "pcd", "npz", "las", "laz", "e57", "xyz", "pts")
 def read_transform(path: PathLike) -> Sim3:
     """The content decides the format."""
     with about(path):
+        if address := recordings.address_of(path):
+            from regcli.io.recordings.poses import read_fixed
+
+            return read_fixed(address)
         data = unpacked(read_bytes(path))
         if len(data) > _MAX_BYTES or data[:8].lower().startswith(_CLOUD_SIGNATURES):
             raise InputError(

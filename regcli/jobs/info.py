@@ -1,14 +1,20 @@
-"""`regcli info`: the facts about a cloud or a trajectory."""
+"""`regcli info`: the facts about a cloud, a trajectory or a recording."""
 
 from __future__ import annotations
 
 from typing import Any
 
-from regcli.core.arrays import blocks, bounds
+import numpy as np
+
+from regcli.core.arrays import Array, blocks, bounds
 from regcli.core.cloud import Cloud
 from regcli.core.stages import Listener
 from regcli.core.trajectory import Trajectory
+from regcli.io import recordings
+from regcli.io.clouds import read_cloud
+from regcli.io.files import about
 from regcli.io.hints import Hints
+from regcli.io.point_times import point_times
 from regcli.io.trajectories import read_either
 from regcli.report.document import SCHEMA
 
@@ -16,6 +22,10 @@ from regcli.report.document import SCHEMA
 def describe(path: str, kind: str | None, hints: Hints, progress: Listener) -> dict[str, Any]:
     """The JSON report. `kind` is the value of `--as`."""
     progress(f"reading {path}")
+    with about(path):
+        address = recordings.address_of(path)
+        if address and kind is None and (facts := _recording_facts(address)):
+            return {"schema": SCHEMA, "file": path, **facts}
     data = read_either(path, kind, hints)
     facts = _trajectory_facts(data) if isinstance(data, Trajectory) else _cloud_facts(data)
     return {"schema": SCHEMA, "file": path, **facts, "warnings": data.notes}
@@ -23,11 +33,62 @@ def describe(path: str, kind: str | None, hints: Hints, progress: Listener) -> d
 
 def summary(report: dict[str, Any]) -> list[tuple[str, str]]:
     """The report's facts as labelled lines, without the empty ones."""
-    return [
+    lines = [
         (key.replace("_", " "), _as_text(value))
         for key, value in report.items()
-        if key not in ("schema", "warnings") and value not in ([], None)
+        if key not in ("schema", "warnings", "topics") and value not in ([], None)
     ]
+    for index, topic in enumerate(report.get("topics", [])):
+        holds = f" ({topic['holds']})" if topic["holds"] else ""
+        words = f"{topic['name']}: {topic['messages']:,} {topic['type']}{holds}"
+        lines.append(("" if index else "topics", words))
+    return lines
+
+
+def _recording_facts(address: recordings.Address) -> dict[str, Any] | None:
+    """Of a whole recording, or of a topic's scans. None for one scan, and for poses."""
+    from regcli.io.recordings import contents, scans
+
+    if address.is_bare:
+        found = contents.read_contents(address.file)
+        return {
+            "kind": "recording",
+            "format": found.format,
+            "messages": sum(topic.length for topic in found.topics),
+            "start": found.start,
+            "duration": found.duration,
+            "topics": [
+                {"name": each.name, "type": each.type, "messages": each.length, "holds": each.kind}
+                for each in found.topics
+            ],
+            "warnings": [f"{address.file}: {note}" for note in found.notes],
+        }
+    if len(address.numbers or ()) == 1 or contents.kind_at(address) != "scans":
+        return None
+    listing = scans.list_topic(address)
+    stamps = np.array(listing.stamps) / 1e9
+    first = read_cloud(listing.paths[0])
+    times = point_times(first, stamps[0])
+    return {
+        "kind": "scans",
+        "format": first.format,
+        "scans": len(stamps),
+        **_time_facts(stamps),
+        "frame": listing.frame or None,
+        "points": len(first),
+        "fields": list(first.fields),
+        "point_times": None if times is None else np.round([times.min(), times.max()], 6).tolist(),
+        "warnings": listing.notes,
+    }
+
+
+def _time_facts(stamps: Array | None) -> dict[str, float | None]:
+    if stamps is None:
+        return {"start": None, "duration": None, "rate": None}
+    start = float(stamps.min())
+    seconds = float(stamps.max()) - start
+    rate = round((len(stamps) - 1) / seconds, 6) if seconds else None
+    return {"start": start, "duration": round(seconds, 6), "rate": rate}
 
 
 def _cloud_facts(cloud: Cloud) -> dict[str, Any]:
@@ -53,21 +114,13 @@ def _cloud_facts(cloud: Cloud) -> dict[str, Any]:
 
 def _trajectory_facts(trajectory: Trajectory) -> dict[str, Any]:
     low, high, finite = bounds(trajectory.positions)
-    start = duration = rate = None
-    if trajectory.stamps is not None:
-        start = float(trajectory.stamps.min())
-        seconds = float(trajectory.stamps.max()) - start
-        duration = round(seconds, 6)
-        rate = round((len(trajectory) - 1) / seconds, 6) if seconds else None
     return {
         "kind": "trajectory",
         "format": trajectory.format,
         "poses": len(trajectory),
         "non_finite": len(trajectory) - finite,
-        "start": start,
-        "duration": duration,
-        "rate": rate,
-        "path_length": trajectory.path_length,
+        **_time_facts(trajectory.stamps),
+        "path_length": None if trajectory.format == "gps" else trajectory.path_length,
         "min": low.tolist(),
         "max": high.tolist(),
         "other": list(trajectory.unread),

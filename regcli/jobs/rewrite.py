@@ -1,4 +1,4 @@
-"""`regcli convert` and `regcli apply`: read a cloud, a trajectory or a model, move it, write it."""
+"""`regcli convert` and `regcli apply`: read a cloud, poses, scans or a model, move it, write it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from regcli.core.errors import InputError
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Listener
 from regcli.core.trajectory import Trajectory
-from regcli.io import clouds, colmap, trajectories
+from regcli.io import clouds, colmap, recordings, trajectories
 from regcli.io.colmap.model import Model, check_model_output
 from regcli.io.files import DESCRIPTORS, about, check_outputs, suffix
 from regcli.io.formats import BY_NAME
@@ -39,7 +39,15 @@ def rewrite_cloud(
         raise InputError("only one input can be '-', standard input; save the other to a file")
     inputs = [path for path in (source, transform, hints.intrinsics) if isinstance(path, str)]
     with about(source):
+        address = recordings.address_of(source)
         is_model = colmap.is_model(source)
+        if address and kind is None:
+            kind = _recorded_kind(address, out, format)
+    if address and kind == "cloud" and _names_a_folder_of_scans(out, format, address):
+        from regcli.jobs.rewrite_scans import write_scans
+
+        motion = _read_motion(transform, inverse)
+        return write_scans(source, address, out, format or "pcd", encoding, motion, progress)
     if is_model and _names_a_folder(out, format):
         check_model_output(out, inputs)
         return _rewrite_model(source, out, encoding, _read_motion(transform, inverse), progress)
@@ -51,6 +59,8 @@ def rewrite_cloud(
     motion = _read_motion(transform, inverse)
     progress(f"reading {source}")
     data = trajectories.read_either(source, kind, hints)
+    if motion and data.format == "gps":
+        raise InputError(f"{source}: a transform cannot move latitude and longitude")
     if motion:
         data = data.moved(motion)
     if data.format == "colmap":
@@ -100,6 +110,23 @@ def _names_a_folder(out: str, format: str | None) -> bool:
     # A folder may be named as in `model.v2` or `scale_1.5`.
     has_extension = _extension(out).isalpha() or _extension(out) in (*BY_NAME, *TRAJECTORY_FORMATS)
     return os.path.isdir(out) or not has_extension
+
+
+def _recorded_kind(address: recordings.Address, out: str, format: str | None) -> str:
+    """The value of `--as` that the topic implies, or else that OUT does."""
+    from regcli.io.recordings.contents import kind_at
+
+    wanted = "poses" if _names_a_trajectory(out, format) else "scans"
+    if (format or _extension(out)) in ("csv", "txt"):
+        wanted = ""
+    return "cloud" if kind_at(address, wanted) == "scans" else "tum"
+
+
+def _names_a_folder_of_scans(out: str, format: str | None, address: recordings.Address) -> bool:
+    if out.endswith(os.sep) or os.path.isdir(out):
+        return True
+    is_one_file = format and len(address.numbers or ()) == 1
+    return not is_one_file and _names_a_folder(out, None)
 
 
 def _rewrite_model(

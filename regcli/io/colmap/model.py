@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -25,7 +24,7 @@ from regcli.io.files import (
     read_bytes,
     reading_errors,
     suffix,
-    writing_errors,
+    writing_folder,
 )
 from regcli.io.hints import Hints
 
@@ -123,7 +122,7 @@ class Model:
         """Writes all of the folder or nothing. Returns warnings."""
         read = set(map(os.path.basename, self.files.values()))
         others = sorted(set(os.listdir(self.folder)) - read)
-        with _atomic_folder(folder) as temporary:
+        with writing_folder(folder) as temporary:
             try:
                 (self._model.write_binary if binary else self._model.write_text)(temporary)
             except _PYCOLMAP_ERRORS as error:
@@ -166,27 +165,3 @@ def check_model_output(folder: str, inputs: Sequence[PathLike]) -> None:
                     "name a new folder"
                 )
     check_outputs([os.path.join(target, name) for name in names], inputs)
-
-
-@contextmanager
-def _atomic_folder(folder: str) -> Iterator[str]:
-    """A temporary folder beside `folder`, which takes its place once the block has finished."""
-    target = os.path.realpath(folder)
-    stem = os.path.join(os.path.dirname(target), f".regcli-{os.urandom(6).hex()}")
-    temporary, earlier = f"{stem}.part", f"{stem}.old"
-    with writing_errors(folder):
-        try:
-            os.makedirs(temporary)
-            yield temporary
-            for name in os.listdir(temporary):
-                with open(os.path.join(temporary, name), "rb") as file:
-                    os.fsync(file.fileno())
-            if os.path.isdir(target):
-                shutil.copymode(target, temporary)
-                os.rename(target, earlier)
-            os.rename(temporary, target)
-        finally:
-            if os.path.exists(earlier) and not os.path.exists(target):
-                os.rename(earlier, target)
-            shutil.rmtree(temporary, ignore_errors=True)
-            shutil.rmtree(earlier, ignore_errors=True)

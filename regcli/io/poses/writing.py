@@ -20,7 +20,7 @@ from regcli.io.poses.stacked import LogHeaders
 _EUROC_HEADER = (
     "#timestamp [ns],p_RS_R_x [m],p_RS_R_y [m],p_RS_R_z [m],q_RS_w [],q_RS_x [],q_RS_y [],q_RS_z []"
 )
-_TIMED = ("tum", "euroc", "stamped")
+_TIMED = ("tum", "euroc", "stamped", "gps")
 _WITHOUT_ROTATIONS = ("tum", "euroc", "xyzq", "array")  # a zero quaternion stands for none
 
 
@@ -121,6 +121,11 @@ def _xyzq_lines(trajectory: Trajectory) -> Iterator[str]:
     yield from _number_lines(_quaternion_rows(trajectory))
 
 
+def _gps_lines(trajectory: Trajectory) -> Iterator[str]:
+    yield "time,lat,lon,alt"
+    yield from _number_lines(_timed(trajectory, trajectory.positions[:, [1, 0, 2]]), ",")
+
+
 def _kitti_lines(trajectory: Trajectory) -> list[str]:
     return _number_lines(_matrix_rows(trajectory, 12))
 
@@ -132,7 +137,8 @@ def _da3_lines(trajectory: Trajectory) -> Iterator[str]:
 
 def _stamped_lines(trajectory: Trajectory) -> Iterator[str]:
     assert trajectory.stamps is not None
-    stamps = trajectory.nanoseconds or trajectory.stamps.tolist()
+    as_read = trajectory.nanoseconds if trajectory.format != "recording" else ()
+    stamps = as_read or trajectory.stamps.tolist()
     lines = _da3_lines(trajectory) if native_of(trajectory) == 16 else _kitti_lines(trajectory)
     for stamp, line in zip(stamps, lines, strict=True):
         yield f"{repr(stamp).removesuffix('.0')} {line}"  # it may be a frame's number
@@ -174,4 +180,5 @@ _WRITERS: dict[str, Callable[[Trajectory], Iterable[str]]] = {
     "log": _log_lines,
     "g2o": g2o.lines,
     "nerf": documents.scene_lines,
+    "gps": _gps_lines,
 }
