@@ -1,7 +1,7 @@
 """What the HTML page and the PNG plot both show, apart from how either is drawn.
 
-That is a sample of each cloud before and after (`Scene`), the texts, the colours, and the data of
-the histogram and the convergence curves.
+That is the bounds of a cloud, the texts, the colours, and the data of the histogram and the
+convergence curves.
 """
 
 from __future__ import annotations
@@ -29,10 +29,10 @@ CURVE_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00
 NO_FIT = "No transform was found."
 NO_RESIDUALS = "No residuals were measured."
 NO_STEPS = "No step was taken."
+TOP_NOTE = "Walls are dark, and darkest where the two clouds coincide."
 MOVE_LABEL = "RMS move, in target units"
 RESIDUAL_LABEL = "residual, in target units"
 
-MAX_POINTS = 30_000  # drawn of each cloud
 _MAX_STEPS = 400  # drawn of each convergence curve
 _MAX_CHARACTERS = 1500  # of one text
 _MAX_COORDINATE = 1e30  # larger ones are not drawn
@@ -61,17 +61,8 @@ class View:
     def of(cls, source: Array, target: Array) -> View:
         source_low, source_high = robust_bounds(source)
         target_low, target_high = robust_bounds(target)
-
-        cloud_size = max((source_high - source_low).max(), (target_high - target_low).max())
-        gap = (source_low + source_high - target_low - target_high) / 2
-        distance = float(lengths(gap))
-        shift_note = ""
-        if 0 < _MAX_GAP * cloud_size < distance:
-            shift = gap * (cloud_size / distance - 1)
-            source = source + shift
-            source_low = source_low + shift
-            source_high = source_high + shift
-            shift_note = f"The source lies {distance:,.7g} away, and is drawn nearer."
+        shift, shift_note = nearer((source_low, source_high), (target_low, target_high))
+        source, source_low, source_high = source + shift, source_low + shift, source_high + shift
 
         low = np.minimum(target_low, source_low)
         high = np.maximum(target_high, source_high)
@@ -79,9 +70,7 @@ class View:
         centre = (low + high) / 2
         half = np.maximum(high - low, 0.1 * size) / 2
 
-        # The origin moves only along axes where the clouds are far from 0, and to a round number.
-        step = 10.0 ** math.floor(math.log10(size))
-        origin = np.where(np.abs(centre) > 20 * size, np.round(centre / step) * step, 0.0)
+        origin = nearby_origin(low, high)
         with np.errstate(over="ignore"):
             source = (source - origin).astype(np.float32)
             target = (target - origin).astype(np.float32)
@@ -90,61 +79,36 @@ class View:
 
     @property
     def axis_labels(self) -> list[str]:
-        """Such as `x - 512345`, where the origin is not 0."""
-        labels = []
-        for name, offset in zip("xyz", self.origin, strict=True):
-            sign = "-" if offset > 0 else "+"
-            labels.append(f"{name} {sign} {abs(offset):.15g}" if offset else name)
-        return labels
+        return list(map(axis_label, "xyz", self.origin))
 
     @property
     def proportions(self) -> Array:
         """The length of each axis, as a share of the longest."""
         return (self.high - self.low) / (self.high - self.low).max()
 
-    @property
-    def note(self) -> str:
-        hidden = sum(np.count_nonzero(~self.shows(points)) for points in (self.source, self.target))
-        hidden_note = f"Points beyond the axes: {hidden:,}." if hidden else ""
-        return f"{self.shift_note} {hidden_note}".strip()
 
-    def shows(self, points: Array) -> Array:
-        """A mask of the points that lie within the axes."""
-        return np.asarray(((points >= self.low) & (points <= self.high)).all(axis=1))
+def nearer(source: tuple[Array, Array], target: tuple[Array, Array]) -> tuple[Array, str]:
+    """From two bounding boxes: the shift that brings a far source beside the target, and a note."""
+    cloud_size = max((source[1] - source[0]).max(), (target[1] - target[0]).max())
+    gap = (source[0] + source[1] - target[0] - target[1]) / 2
+    distance = float(lengths(gap))
+    if not 0 < _MAX_GAP * cloud_size < distance:
+        return np.zeros(3), ""
+    note = f"The source lies {distance:,.7g} away, and is drawn nearer."
+    return gap * (cloud_size / distance - 1), note
 
 
-@dataclass(frozen=True)
-class Scene:
-    """A sample of each cloud, before and after the transform."""
+def nearby_origin(low: Array, high: Array) -> Array:
+    """A round number along the axes where the box is far from 0, and 0 along the others."""
+    size = float((high - low).max()) or 1.0
+    centre = (low + high) / 2
+    step = 10.0 ** math.floor(math.log10(size))
+    return np.where(np.abs(centre) > 20 * size, np.round(centre / step) * step, 0.0)
 
-    transform: Sim3 | None
-    before: View
-    after: View | None
-    residuals: Array  # of the source's sample; NaN where there is none
-    totals: tuple[int, int]  # the points in the whole source and the whole target
 
-    @classmethod
-    def of(
-        cls, source: Array, target: Array, transform: Sim3 | None, residuals: Array | None
-    ) -> Scene:
-        rows = _sample_rows(source)
-        source_sample = source[rows].astype(np.float64)
-        target_sample = target[_sample_rows(target)].astype(np.float64)
-        before = View.of(source_sample, target_sample)
-        after = View.of(transform.apply(source_sample), target_sample) if transform else None
-        if residuals is None:
-            sampled_residuals = np.full(len(rows), np.nan, np.float32)
-        else:
-            sampled_residuals = residuals[rows].astype(np.float32)
-        return cls(transform, before, after, sampled_residuals, (len(source), len(target)))
-
-    @property
-    def sampling_note(self) -> str:
-        source_total, target_total = self.totals
-        return (
-            f"Drawn: {len(self.before.source):,} of {source_total:,} source points "
-            f"and {len(self.before.target):,} of {target_total:,} target points."
-        )
+def axis_label(name: str, offset: float) -> str:
+    """Such as `x - 512345`, where the origin is not 0."""
+    return f"{name} {'-' if offset > 0 else '+'} {abs(offset):.15g}" if offset else name
 
 
 def drawable(points: Array) -> Array:
@@ -167,19 +131,10 @@ def robust_bounds(points: Array) -> tuple[Array, Array]:
     return near.min(axis=0) - size / 50, near.max(axis=0) + size / 50
 
 
-def _sample_rows(points: Array) -> Array:
-    """At most `MAX_POINTS` drawable rows.
-
-    They are random, since a fixed stride would alias with a LiDAR's rings or an image's columns.
-    """
-    rng = np.random.default_rng(0)
-    count = MAX_POINTS
-    while True:
-        rows = np.sort(rng.choice(len(points), min(count, len(points)), replace=False))
-        rows = rows[drawable(points[rows])]
-        if 2 * len(rows) >= MAX_POINTS or count >= len(points):
-            return np.sort(rng.permutation(rows)[:MAX_POINTS])
-        count *= 4
+def bulk(points: Array) -> Array:
+    """A mask of the points within `robust_bounds`."""
+    low, high = robust_bounds(points)
+    return np.asarray(((points >= low) & (points <= high)).all(axis=1))
 
 
 # The texts
@@ -199,10 +154,23 @@ def verdict(result: Result) -> tuple[str, str]:
     return ("Aligned", GOOD) if result.ok else ("Refused: not trustworthy", BAD)
 
 
-def names(result: Result, longest: int = _MAX_CHARACTERS) -> str:
-    source = text(result.settings.get("source") or "source", longest)
-    target = text(result.settings.get("target") or "target", longest)
-    return f"{source} onto {target}"
+class Heading(NamedTuple):
+    """What a page or a plot starts with."""
+
+    verdict: str
+    colour: str
+    inputs: tuple[str, ...]  # names, and the words between them
+    reason: str | None
+    warnings: list[str]
+
+    @classmethod
+    def of(cls, result: Result, headline: tuple[str, str] | None = None) -> Heading:
+        source, target = (result.settings.get(role) or role for role in ("source", "target"))
+        inputs = (source, "onto", target)
+        return cls(*(headline or verdict(result)), inputs, result.reason, result.warnings)
+
+    def names(self, longest: int = _MAX_CHARACTERS) -> str:
+        return " ".join(text(part, longest) for part in self.inputs)
 
 
 def after_title(result: Result) -> str:
@@ -221,51 +189,6 @@ def facts(result: Result, transform: Sim3 | None) -> wording.Rows:
         *wording.of_transform(transform),
         *wording.of_fit(result),
     ]
-
-
-# The colours of the moved source
-
-
-class Group(NamedTuple):
-    """Points of the source's sample that share one colour."""
-
-    name: str
-    colour: str
-    mask: Array
-
-
-class Shading(NamedTuple):
-    """Inliers are coloured by the logarithm of their residual, and the others by their group."""
-
-    inliers: Array  # a mask
-    logs: Array  # log10 of the inliers' residuals, clipped to the colour scale
-    low: float  # the ends of the colour scale
-    high: float
-    others: list[Group]
-
-    @property
-    def ticks(self) -> tuple[list[float], list[str]]:
-        """The positions and labels on the colour bar."""
-        positions = np.linspace(self.low, self.high, 5).tolist()
-        return positions, [f"{10**position:.2g}" for position in positions]
-
-
-def shading(result: Result, scene: Scene) -> Shading:
-    values = scene.residuals.astype(np.float64)
-    threshold = result.residuals.threshold if result.residuals else np.inf
-    inliers = values <= threshold
-    floor = min(threshold, 1.0) * 1e-9 or 1e-300  # a residual of 0 has no logarithm
-    logs = np.log10(np.maximum(values[inliers], floor))
-    low, high = np.quantile(logs, [0.02, 1.0]).tolist() if len(logs) else (-1.0, 0.0)
-    low = max(min(low, high - 0.5), high - 3)  # the scale spans from half a decade to three
-
-    unmeasured = "left out" if result.pairing == "rows" else "no neighbour"
-    groups = [
-        Group(f"beyond {threshold:.3g}", BAD, values > threshold),
-        Group(unmeasured, UNMEASURED, np.isnan(values)),
-    ]
-    others = [group for group in groups if group.mask.any()]
-    return Shading(inliers, np.clip(logs, low, high), low, high, others)
 
 
 # The histogram and the convergence curves

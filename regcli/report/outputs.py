@@ -133,17 +133,18 @@ class Outputs:
     def _write_pictures(
         self, result: Result, source: Cloud, target: Cloud, transform: Sim3 | None
     ) -> None:
-        from regcli.report import content, page, plot
+        from regcli.report import page, plot
+        from regcli.report.scene import Scene
 
         drawn = {"source": source.points, "target": target.points} | result.mesh_samples
         residuals = result.sample_residuals if result.mesh_samples else result.point_residuals
-        scene = content.Scene.of(drawn["source"], drawn["target"], transform, residuals)
+        scene = Scene.of(result, drawn["source"], drawn["target"], transform, residuals)
         if self.report and self.page:
             with writing(self.report) as file:
-                file.write(page.render(result, scene))
+                file.write(page.render(scene))
         if self.plot:
             with writing(self.plot) as file:
-                file.write(plot.render(result, scene))
+                file.write(plot.render(scene))
 
 
 def _write_residuals(path: PathLike, values: Array, moved: Cloud | None) -> list[str]:

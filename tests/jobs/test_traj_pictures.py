@@ -11,7 +11,7 @@ import pytest
 
 from regcli.core.sim3 import Sim3
 from regcli.jobs.traj import content, page, plot
-from regcli.report import page as shell
+from regcli.report import charts
 from rigs import compared, drifted, drive, located, seen
 
 MAP = Sim3(translation=np.array([512_345.0, 5_412_345.0, 310.0]))
@@ -37,7 +37,7 @@ def test_the_page_has_the_errors_and_the_paths_at_map_coordinates():
     assert all(f'id="{name}"' in html for name in figures) and "<img" not in html
     for name, errors in (("ate", found.absolute), ("rpe", found.relative)):
         curves = [trace["y"] for trace in figures[name]["data"]]
-        assert curves == [shell.typed_array(values) for values in errors]
+        assert curves == [charts.typed_array(values) for values in errors]
         assert f"<td>{errors.summary()['translation']['rmse']:.4g}</td>" in html
 
     plan = figures["plan"]

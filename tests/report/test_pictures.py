@@ -10,6 +10,7 @@ from functools import cache
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.spatial import KDTree
 
 import regcli
 from helpers import RIGID, SAMPLES, TRUTH, pair, scene
@@ -27,8 +28,9 @@ from regcli.registration.align import align_pair
 from regcli.registration.inputs import Inputs
 from regcli.registration.paired.irls import irls
 from regcli.report import content, page, plot
-from regcli.report.content import MAX_POINTS, Scene
-from regcli.report.page import figures
+from regcli.report.scene import Scene
+from regcli.report.views import splats
+from regcli.report.views.overlay import MAX_SURFELS
 
 MAP = np.array([512_345.0, 5_412_345.0, 310.0])
 NAME = "a <img src=x onerror=alert(1)> & $\\b$ \N{CJK UNIFIED IDEOGRAPH-70B9}.npy"
@@ -45,22 +47,23 @@ def traced(source, target, tracing=True, **options):
     return align_pair(Inputs(source, target), Options(**options), stages, True)
 
 
-def embedded(html):
-    return json.loads(
-        gzip.decompress(base64.b64decode(re.search(r'id="figures">([^<]*)', html)[1]))
-    )
+def embedded(html, name):
+    return json.loads(gzip.decompress(base64.b64decode(re.search(f'id="{name}">([^<]*)', html)[1])))
 
 
-def numbers(packed):
-    return np.frombuffer(base64.b64decode(packed["bdata"]), "<f4")
+def numbers(packed, dtype):
+    return np.frombuffer(base64.b64decode(packed), dtype)
 
 
 def pixels(png, colour=None):
     image = np.asarray(Image.open(io.BytesIO(png)).convert("RGB")).astype(int)
     if colour is None:
         return image
-    difference = np.abs(image - list(bytes.fromhex(colour[1:]))).max(axis=2)
-    return (difference < 25).sum()
+    # Light and shade change a colour's brightness, and not its proportions.
+    wanted = np.array(list(bytes.fromhex(colour[1:])))
+    brightness = image.max(axis=2, keepdims=True) / wanted.max()
+    difference = np.abs(image - brightness * wanted).max(axis=2)
+    return ((difference < 8) & (brightness[..., 0] > 0.4)).sum()
 
 
 @pytest.mark.parametrize("names", [("src.ply", "tgt.ply"), ("scan_a.ply", "scan_b.ply")])
@@ -101,30 +104,36 @@ def test_the_page_stays_small_and_keeps_residuals_with_their_points():
     result = traced(*pair())
     result.warnings = ["<" * 100_000] * 1000
     result.convergence = [Descended("refits", rng.random(100_000).tolist())]
-    seen = Scene.of(source, scene(rng, 400_000), Sim3(), source[:, 2] / 1000)
-    assert len(seen.before.target) == MAX_POINTS and len(seen.before.source) > MAX_POINTS / 2
-    np.testing.assert_allclose(seen.residuals * 1000, seen.after.source[:, 2], 1e-6)
-    full = Scene.of(scene(rng, 400_000), scene(rng, 400_000), RIGID, rng.uniform(0, 0.005, 400_000))
-    assert len(page.render(result, full)) < 4_500_000
+    seen = Scene.of(result, source, scene(rng, 100_000), RIGID, source[:, 2] / 1000)
+    assert all(
+        MAX_SURFELS / 2 < len(each.rows) <= MAX_SURFELS for each in (seen.source, seen.target)
+    )
+    np.testing.assert_allclose(seen.residuals * 1000, seen.source.surfels.points[:, 2], 1e-6)
+    assert len(page.render(seen)) < 4_500_000
 
 
 def test_map_coordinates_keep_their_millimetres(tmp_path):
     source, target = pair(wrong=0.2)
     regcli.align(source, target + MAP, report=tmp_path / "r.html")
-    after = embedded((tmp_path / "r.html").read_text())["after"]
-    origin = [
-        float(after["layout"]["scene"][f"{axis}axis"]["title"]["text"].partition("-")[2] or 0)
-        for axis in "xyz"
-    ]
-    drawn = {
-        trace["name"][:6]: np.column_stack([numbers(trace[axis]) for axis in "xyz"])
-        for trace in after["data"]
-    }
-    np.testing.assert_allclose(drawn["target"] + np.array(origin), target + MAP, 0, 1e-4)
-    np.testing.assert_allclose(
-        drawn["beyond"][:80] + np.array(origin), TRUTH.apply(source[:80]) + MAP, 0, 0.01
-    )
-    assert "is drawn nearer" in (tmp_path / "r.html").read_text()
+    html = (tmp_path / "r.html").read_text()
+    data = embedded(html, "views")
+    after = data["views"]["after"]
+    assert len(data["clouds"]) == 2 and list(after["looks"]) == ["two colours", "residuals"]
+    layers = {layer["name"][:6]: layer for look in after["looks"].values() for layer in look}
+    drawn = {}
+    for name in ("source", "target"):
+        matrix = np.float32(layers[name]["matrix"]).reshape(4, 4)
+        stored = numbers(data["clouds"][layers[name]["cloud"]]["positions"], "<u2").reshape(-1, 3)
+        drawn[name] = after["unit"] * (stored @ matrix[:3, :3] + matrix[3, :3]).astype(float)
+    centre = target.mean(axis=0) - drawn["target"].mean(axis=0)
+    assert KDTree(target).query(drawn["target"] + centre)[0].max() < 1e-3
+    beyond = drawn["source"][numbers(layers["beyond"]["codes"], "u1") > 0] + centre
+    assert KDTree(beyond).query(TRUTH.apply(source[:80]))[0].max() < 0.01
+
+    layout = embedded(html, "figures")["top"]["layout"]
+    west = float(layout["xaxis"]["title"]["text"].partition("-")[2]) + layout["images"][0]["x"]
+    assert abs(west - MAP[0] - target[:, 0].min()) < 0.2 * np.ptp(target[:, 0])
+    assert "is drawn nearer" in html
 
 
 def test_a_refusal_is_marked_on_the_page_and_the_plot(tmp_path):
@@ -148,17 +157,24 @@ def test_a_refusal_is_marked_on_the_page_and_the_plot(tmp_path):
     "points", [np.zeros((5, 3)), np.ones((1, 3)), np.eye(3) * 1e29, np.eye(3) * 1e-30]
 )
 def test_clouds_with_no_shape_still_have_figures(points):
-    seen = Scene.of(points, points, None, None)
-    assert list(figures(Result(reason="no shape"), seen)) == ["before"]
-    assert np.isfinite(seen.before.proportions).all()
-    assert seen.before.shows(seen.before.source).all()
+    result = Result(reason="no shape")
+    assert page.figures_of(Scene.of(result, points, points, None, None)) == {}
+    seen = Scene.of(result, points, points, Sim3(), None)
+    html = page.render(seen).decode()
+    assert "top" in embedded(html, "figures")
+    for view in embedded(html, "views")["views"].values():
+        assert np.isfinite(
+            np.hstack([view["half"], view["looks"]["two colours"][0]["matrix"]])
+        ).all()
+    image = splats.image(seen.after.looks["two colours"], seen.after.camera, 40, 30)
+    assert (image < 1).any() == bool(len(seen.source.rows))
 
 
 def test_the_plot_shows_both_clouds_whatever_their_names():
     source, target = pair(wrong=0.2)
     result = traced(source, target)
     result.settings["source"] = NAME
-    png = plot.render(result, Scene.of(source, target, result.transform, result.point_residuals))
+    png = plot.render(Scene.of(result, source, target, result.transform, result.point_residuals))
     assert all(
         pixels(png, colour) > 300
         for colour in (content.SOURCE, content.TARGET, content.GOOD, content.BAD)
@@ -211,17 +227,27 @@ def test_the_page_draws_offline_and_turns(tmp_path, tab):
     assert tab.locator("#histogram .point").count() == len(result.residuals.histogram.counts)
     assert tab.locator("#convergence .scatterlayer .point").count() == result.iterations
 
-    box = tab.locator("#before").bounding_box()
-    first = tab.screenshot(clip=box)
+    def view(name):
+        tab.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+        return tab.locator(f"#{name} canvas").screenshot()
+
+    first = view("after")
     assert pixels(first, content.SOURCE) > 500 and pixels(first, content.TARGET) > 500
-    x, y = box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
-    tab.mouse.move(x, y)
+    # The page and the plot draw the same picture.
+    seen = Scene.of(result, source, target, result.transform, None).after
+    height, width, _ = pixels(first).shape
+    plotted = splats.image(seen.looks["two colours"], seen.camera, width * 3 // 2, height * 3 // 2)
+    images = Image.open(io.BytesIO(first)), Image.fromarray(np.uint8(255 * plotted))
+    shown, plotted = (np.asarray(each.convert("RGB").resize((50, 50)), float) for each in images)
+    assert np.abs(shown - plotted).mean() < 0.2 * (255 - plotted).mean()
+
+    tab.locator("#before canvas").hover()
     tab.mouse.down()
-    tab.mouse.move(x + 90, y + 10, steps=3)
-    tab.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    tab.mouse.move(400, 600)
     tab.mouse.up()
-    eye = embedded((tmp_path / "r.html").read_text())["after"]["layout"]["scene"]["camera"]["eye"]
-    tab.wait_for_function("x => Math.abs(after.layout.scene.camera.eye.x - x) > 0.1", arg=eye["x"])
-    assert (np.abs(pixels(first) - pixels(tab.screenshot(clip=box))).max(axis=2) > 60).sum() > 2000
+    assert (np.abs(pixels(first) - pixels(view("after"))).max(axis=2) > 60).sum() > 2000
+    tab.get_by_label("residuals").check()
+    by_residual = view("after")
+    assert pixels(by_residual, content.BAD) > 500 > pixels(by_residual, content.SOURCE)
     assert faults == []
     assert [url for url in requests if not url.startswith(("blob:", "data:"))] == [tab.url]

@@ -9,11 +9,11 @@ import numpy as np
 from regcli.jobs.traj import content
 from regcli.jobs.traj.comparison import Comparison
 from regcli.jobs.traj.content import Curves
-from regcli.report import page
-from regcli.report.content import BAD, NO_FIT, TARGET, View
-from regcli.report.page import Json
+from regcli.report import charts, page
+from regcli.report.charts import Json
+from regcli.report.content import BAD, NO_FIT, TARGET, Heading, View
 
-_PLAN_NOTE = "A dot marks each start. Drag to zoom, and double-click to go back."
+_PLAN_NOTE = f"A dot marks each start. {page.ZOOM_HINT}"
 _FOOTER = "The tables count every pair. A long run is drawn as a sample, with its largest errors."
 
 
@@ -51,7 +51,7 @@ def render(comparison: Comparison) -> bytes:
         transform = page.transform_html(result, comparison.fit, "reference = s R estimate + t")
         sections.append(f"<section>{transform}</section>")
     body = "\n".join([f'<div class="wide">{summary}</div>', *sections])
-    return page.whole(result, content.headline(comparison), body, drawn, _FOOTER)
+    return page.whole(Heading.of(result, content.headline(comparison)), body, drawn, _FOOTER)
 
 
 def _errors_html(comparison: Comparison) -> str:
@@ -77,7 +77,7 @@ def _figures(comparison: Comparison, curves: Curves, view: View) -> dict[str, Js
         if name in curves.errors:
             found[name.lower()] = _errors(curves, name)
     if comparison.result.residuals:
-        found["histogram"] = page.histogram(comparison.result.residuals, "ATE", "poses")
+        found["histogram"] = charts.histogram(comparison.result.residuals, "ATE", "poses")
     if comparison.drift:
         found["drift"] = _drift(comparison.drift["lengths"])
     return found
@@ -92,19 +92,25 @@ def _plan(curves: Curves, view: View, labels: list[str]) -> Json:
         start = _line(path.name, points[:1, across], points[:1, up], path.colour)
         traces += [line, start | {"mode": "markers", "marker": {"size": 10}, "showlegend": False}]
     axes = {
-        "xaxis": _axis(labels[across]),
-        "yaxis": _axis(labels[up]) | {"scaleanchor": "x"},
+        "xaxis": charts.axis(labels[across]),
+        "yaxis": charts.axis(labels[up]) | {"scaleanchor": "x"},
     }
-    return {"data": traces, "layout": page.LAYOUT_2D | axes}
+    return {"data": traces, "layout": charts.LAYOUT_2D | axes}
 
 
 def _paths(curves: Curves, view: View, labels: list[str]) -> Json:
     traces = [
-        page.scatter_3d(path.name, points, path.colour)
-        | {"mode": "lines", "line": {"color": path.colour, "width": 4}}
+        {
+            "type": "scatter3d",
+            "mode": "lines",
+            "name": path.name,
+            **dict(zip("xyz", map(charts.typed_array, points.T), strict=True)),
+            "line": {"color": path.colour, "width": 4},
+            "hoverinfo": "skip",
+        }
         for path, points in ((curves.reference, view.target), (curves.estimate, view.source))
     ]
-    figure = page.figure_3d(traces, view, "xyz"[3 - sum(curves.plan)])
+    figure = charts.figure_3d(traces, view, "xyz"[3 - sum(curves.plan)])
     for axis, label, share in zip("xyz", labels, view.proportions, strict=True):
         ticks = max(round(6 * share), 2)
         figure["layout"]["scene"][f"{axis}axis"] |= {"title": {"text": label}, "nticks": ticks}
@@ -138,11 +144,14 @@ def _two_scales(
     """One curve, or two with an axis each. A curve is a name, x and y."""
     from_zero = {"rangemode": "tozero"}
     traces = [_line(*left, BAD)]
-    layout = page.LAYOUT_2D | {"xaxis": _axis(along_label), "yaxis": _axis(left[0]) | from_zero}
+    layout = charts.LAYOUT_2D | {
+        "xaxis": charts.axis(along_label),
+        "yaxis": charts.axis(left[0]) | from_zero,
+    }
     if right:
         traces.append(_line(*right, TARGET) | {"yaxis": "y2", "opacity": 0.6})
         beside = {"overlaying": "y", "side": "right", "showgrid": False, "tickmode": "auto"}
-        layout["yaxis2"] = _axis(right[0]) | from_zero | beside
+        layout["yaxis2"] = charts.axis(right[0]) | from_zero | beside
     return {"data": traces, "layout": layout}
 
 
@@ -152,12 +161,7 @@ def _line(name: str, x: Any, y: Any, colour: str) -> Json:
         "mode": "lines+markers" if len(x) < 40 else "lines",
         "name": name,
         "legendgroup": name,
-        "x": page.typed_array(x),
-        "y": page.typed_array(y),
+        "x": charts.typed_array(x),
+        "y": charts.typed_array(y),
         "line": {"color": colour, "width": 1.5},
     }
-
-
-def _axis(label: str) -> Json:
-    # Plotly's default would write a thousandth as "1m".
-    return {"title": {"text": label}, "exponentformat": "e", "automargin": True, "zeroline": False}

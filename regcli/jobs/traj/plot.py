@@ -7,40 +7,36 @@ from typing import Any
 from regcli.jobs.traj import content
 from regcli.jobs.traj.comparison import Comparison
 from regcli.jobs.traj.content import Curves
-from regcli.report import plot
-from regcli.report.content import BAD, NO_FIT
+from regcli.report import panels, plot
+from regcli.report.content import BAD, NO_FIT, Heading
 
 
 def render(comparison: Comparison) -> bytes:
-    result = comparison.result
+    heading = Heading.of(comparison.result, content.headline(comparison))
     curves = Curves.of(comparison)
     facts = content.facts(comparison) + content.error_facts(comparison)
 
-    with plot.sheet((14, 11), 100, result, content.headline(comparison)) as figure:
-        top = plot.draw_notes(figure, result)
-        for label, value in facts:
-            figure.text(0.02, top, label, weight="bold", va="top")
-            figure.text(0.1, top, value, va="top")
-            top -= plot.LINE_HEIGHT
+    with plot.sheet((14, 11), 100, heading) as figure:
+        top = plot.draw_facts(figure, plot.draw_notes(figure, heading), facts)
         grid = figure.add_gridspec(
             5, 2, left=0.07, right=0.98, bottom=0.05, top=top - 0.03, hspace=0.3, wspace=0.18
         )
         _draw_plan(figure.add_subplot(grid[:, 0]), curves)
-        panels = [figure.add_subplot(grid[row, 1]) for row in range(5)]
-        for axis, panel in enumerate(panels[:3]):
+        rows = [figure.add_subplot(grid[row, 1]) for row in range(5)]
+        for axis, panel in enumerate(rows[:3]):
             for path in (curves.reference, curves.estimate):
                 panel.plot(path.along, path.points[:, axis], color=path.colour, linewidth=1)
             panel.set_ylabel(curves.axis_names[axis])
 
         otherwise = {"ATE": NO_FIT, "RPE": content.no_rpe(comparison)}
-        labelled = panels[2]
-        for panel, name in zip(panels[3:], otherwise, strict=True):
+        labelled = rows[2]
+        for panel, name in zip(rows[3:], otherwise, strict=True):
             if name in curves.errors:
                 panel.plot(*curves.errors[name], color=BAD, linewidth=1)
-                panel.set(ylabel=name, xlim=panels[0].get_xlim(), ylim=(0, None))
+                panel.set(ylabel=name, xlim=rows[0].get_xlim(), ylim=(0, None))
                 labelled = panel
             else:
-                plot.draw_placeholder(panel, otherwise[name])
+                panels.placeholder(panel, otherwise[name])
         labelled.set_xlabel(curves.along_label)
         return plot.png(figure)
 

@@ -1,0 +1,1 @@
+"""Views of point clouds, for any job's page and plot: shaded, from above, and in section."""
