@@ -12,7 +12,7 @@ File = Annotated[
     str,
     Argument(
         metavar="FILE",
-        help="A cloud, a trajectory, a recording or a COLMAP folder; - for standard input.",
+        help="A cloud, a trajectory, a recording or a folder; - for standard input.",
     ),
 ]
 

@@ -1,7 +1,8 @@
-"""`regcli info`: the facts about a cloud, a trajectory or a recording."""
+"""`regcli info`: the facts about a cloud, a trajectory, a recording or a folder of scans."""
 
 from __future__ import annotations
 
+import os
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,12 @@ from regcli.core.arrays import Array, blocks, bounds
 from regcli.core.cloud import Cloud
 from regcli.core.stages import Listener
 from regcli.core.trajectory import Trajectory
-from regcli.io import recordings
+from regcli.io import colmap, recordings
 from regcli.io.clouds import read_cloud
 from regcli.io.files import about
 from regcli.io.hints import Hints
 from regcli.io.point_times import point_times
+from regcli.io.scan_folders import scans_in, stamps_of
 from regcli.io.trajectories import read_either
 from regcli.report.document import SCHEMA
 
@@ -25,6 +27,11 @@ def describe(path: str, kind: str | None, hints: Hints, progress: Listener) -> d
     with about(path):
         address = recordings.address_of(path)
         if address and kind is None and (facts := _recording_facts(address)):
+            return {"schema": SCHEMA, "file": path, **facts}
+        if not address and kind is None and os.path.isdir(path) and not colmap.is_model(path):
+            paths, left_out = scans_in(path)
+            stamps, notes = stamps_of(paths)
+            facts = _scan_facts(paths, stamps, "", left_out + notes, hints)
             return {"schema": SCHEMA, "file": path, **facts}
     data = read_either(path, kind, hints)
     facts = _trajectory_facts(data) if isinstance(data, Trajectory) else _cloud_facts(data)
@@ -66,19 +73,26 @@ def _recording_facts(address: recordings.Address) -> dict[str, Any] | None:
     if len(address.numbers or ()) == 1 or contents.kind_at(address) != "scans":
         return None
     listing = scans.list_topic(address)
-    stamps = np.array(listing.stamps) / 1e9
-    first = read_cloud(listing.paths[0])
-    times = point_times(first, stamps[0])
+    stamps = [stamp / 10**9 for stamp in listing.stamps]
+    return _scan_facts(listing.paths, stamps, listing.frame, listing.notes, Hints())
+
+
+def _scan_facts(
+    paths: list[str], stamps: list[float] | None, frame: str, notes: list[str], hints: Hints
+) -> dict[str, Any]:
+    """The points and fields are those of the first scan."""
+    first = read_cloud(paths[0], hints=hints)
+    times = point_times(first, stamps[0] if stamps else None)
     return {
         "kind": "scans",
         "format": first.format,
-        "scans": len(stamps),
-        **_time_facts(stamps),
-        "frame": listing.frame or None,
+        "scans": len(paths),
+        **_time_facts(np.array(stamps) if stamps else None),
+        "frame": frame or None,
         "points": len(first),
         "fields": list(first.fields),
         "point_times": None if times is None else np.round([times.min(), times.max()], 6).tolist(),
-        "warnings": listing.notes,
+        "warnings": [*notes, *first.notes],
     }
 
 

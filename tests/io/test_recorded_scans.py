@@ -230,3 +230,11 @@ def test_a_packed_recording_is_named(tmp_path):
     packed.write_bytes(gzip.compress(recorded(tmp_path).read_bytes()))
     with pytest.raises(InputError, match="a piped or packed ROS bag"):
         read_cloud(packed)
+
+
+def test_a_name_that_rosbags_cannot_open_is_not_called_damage(tmp_path):
+    database = recorded(tmp_path, "bare.db3")
+    with pytest.raises(InputError, match="a path with # in it"):
+        list_scans([shutil.copy(database, tmp_path / "run#2.db3")])
+    with pytest.raises(InputError, match=r"must end in \.mcap"):
+        list_scans([recorded(tmp_path / "b", "bare.mcap").rename(tmp_path / "run.bag")])

@@ -80,6 +80,8 @@ def test_convert_writes_a_folder_that_keeps_the_times(path, tmp_path):
     cloud = read_cloud(written[2].path)
     np.testing.assert_array_equal(cloud.points, read_cloud(recorded[2].path).points)
     np.testing.assert_allclose(point_times(cloud, written[2].stamp), RECORDS["t"] / 1e9)
+    described = report("info", tmp_path / "scans")
+    assert (described["scans"], described["rate"]) == (3, pytest.approx(10, abs=1e-3))
     assert "new or empty folder" in refusal("convert", path, tmp_path / "scans")
 
 

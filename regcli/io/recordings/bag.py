@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import os
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -185,6 +186,10 @@ class Recording:
         extension = _EXTENSIONS.get(self.format)
         if extension and Path(self.file).suffix != extension:
             raise InputError(f"the name of this recording must end in {extension}; rename it")
+        # rosbags hands the path to SQLite as a URI, unquoted.
+        for part in input_files(self.file):
+            if suffix(part) == ".db3" and (found := re.search(r"[#?]|%[0-9A-Fa-f]{2}", part)):
+                raise InputError(f"SQLite cannot open a path with {found[0]} in it; rename it")
         if self.format == "ros2" and not os.path.isfile(os.path.join(self.file, "metadata.yaml")):
             part = next(
                 part for part in input_files(self.file) if suffix(part) in _EXTENSIONS.values()
@@ -199,8 +204,9 @@ class Recording:
         try:
             yield
         except Exception as error:  # rosbags passes on those of struct, SQLite and the codecs
-            is_explained = not isinstance(error, AssertionError | IndexError | struct.error)
-            detail = " ".join(str(error).split()).rstrip(".") if is_explained else "a bad record"
+            is_explained = not isinstance(error, AssertionError | LookupError | struct.error)
+            words = " ".join(str(error).split()).rstrip(".") if is_explained else ""
+            detail = re.sub(r": \(.*", "", words) or "a bad record"
             raise InputError(
                 f"the recording is cut off, damaged or of an unknown kind ({detail}), so "
                 f"{outcome}; copy it again, or repair it with {_REPAIRS[self.format]}"
