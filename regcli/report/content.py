@@ -106,6 +106,12 @@ def nearby_origin(low: Array, high: Array) -> Array:
     return np.where(np.abs(centre) > 20 * size, np.round(centre / step) * step, 0.0)
 
 
+def round_length(room: float) -> float:
+    """The greatest of 1, 2 and 5 times a power of ten that is at most `room`."""
+    decade = 10.0 ** math.floor(math.log10(room))
+    return decade * max(times for times in (1, 2, 5) if times == 1 or times * decade <= room)
+
+
 def axis_label(name: str, offset: float) -> str:
     """Such as `x - 512345`, where the origin is not 0."""
     return f"{name} {'-' if offset > 0 else '+'} {abs(offset):.15g}" if offset else name

@@ -47,8 +47,11 @@ pre { margin: 8px 0; padding: 10px; font-size: 12px; background: #f4f5f7; overfl
 .warning { margin-top: 8px; padding: 8px 18px; border-radius: 8px; background: #fff3cd }
 .note, footer { color: #57606a; font-size: 13px }
 .figure { height: 320px }
-#before, #after, #plan, #paths, #top, #section, #loop-before, #loop-after { height: 480px }
+#before, #after, #plan, #paths, #top, #section, [id^=loop-], [id^=group-] {
+  height: 480px }
 #map, #shaded { height: min(760px, 90vw) }
+.list td { padding: 0 16px 0 0; font-size: 13px; vertical-align: top; overflow-wrap: normal }
+.list { display: block; overflow-x: auto }
 .drawn { position: relative; display: flex; flex-direction: column; font-size: 13px }
 .drawn canvas { flex: 1; min-height: 0; width: 100%; cursor: grab; touch-action: pan-y }
 .controls, .controls span, .controls label { display: flex; flex-wrap: wrap; align-items: center }

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,9 +34,7 @@ def shaded(axes: Any, title: str, layers: Sequence[Layer], camera: Camera) -> No
     axes.set_title(title, weight="bold")
 
     zoom = splats.pixels_per_unit(camera, width, height)
-    room = 0.2 * width / zoom
-    decade = 10.0 ** math.floor(math.log10(room))
-    length = decade * max(times for times in (1, 2, 5) if times == 1 or times * decade <= room)
+    length = content.round_length(0.2 * width / zoom)
     axes.plot([10, 10 + zoom * length], [4, 4], color="black")
     axes.text(10 + zoom * length / 2, 12, f"{length:g}", ha="center")
 
@@ -64,7 +61,7 @@ def from_above(axes: Any, title: str, top: Top, frame: Frame) -> None:
     axes.imshow(top.pixels, extent=(top.low[0], top.high[0], top.low[1], top.high[1]))
     axes.set_autoscale_on(True)
     axes.use_sticky_edges = False
-    axes.margins(0.01)
+    axes.margins(0.02)
     axes.set_aspect("equal", "datalim")
     axes.set(xlabel=frame.labels[0], ylabel=frame.labels[1])
     axes.set_title(title, weight="bold")

@@ -46,7 +46,7 @@ class Scale(NamedTuple):
 
     def codes(self, values: Array) -> Array:
         """1 to 255 along the scale, and 0 for NaN."""
-        shares = np.clip((values - self.low) / (self.high - self.low), 0, 1)
+        shares = np.clip((values - self.low) / (self.high - self.low or 1.0), 0, 1)
         return np.nan_to_num(1 + 254 * shares).round().astype(np.uint8)
 
 

@@ -52,57 +52,53 @@ class Frame(NamedTuple):
         return cls(Sim3(1.0, rotation, -rotation @ origin), labels, up_name)
 
 
-def camera_up(points: Array) -> Array | None:
-    """Up in the image, if the points fill the view of a camera at the origin that looks along z.
+def guess(points: Array) -> Array:
+    """z, unless the points fill the view of a camera at the origin that looks along z.
 
-    That is -y where it looks along +z, as in OpenCV, and +y along -z, as in OpenGL.
+    Up is then -y where it looks along +z, as in OpenCV, and +y along -z, as in OpenGL.
     """
     side = np.sign(np.median(points[:, 2])) if len(points) else 0
     depths = side * points[:, 2]
     ahead = depths > np.abs(points[:, :2]).max(axis=1) / _SLOPES[1]
     if not side or ahead.mean() < 0.98:
-        return None
+        return _Z
     low, high = np.quantile(points[ahead, :2] / depths[ahead, None], [0.02, 0.98], axis=0)
     if (high - low).min() < 2 * _SLOPES[0]:
-        return None
+        return _Z
     return np.array([0.0, -side, 0.0])
 
 
 def of_cloud(surfels: Surfels) -> Array:
-    """z, unless the cloud is in a camera's frame."""
-    up = camera_up(surfels.points)
-    return _Z if up is None else levelled(up, surfels.normals)
+    """z, or the floor's normal if the cloud is in a camera's frame."""
+    up = guess(surfels.points)
+    return up if up is _Z else levelled(up, surfels.normals)
 
 
-def of_map(
-    surfels: Surfels, poses: Sequence[Sim3], scan_ups: Array, sensors: Array | None
-) -> Array:
-    """Up in a map. Each scan has a pose, a guess at up in its own frame, and maybe a sensor.
+def of_map(surfels: Surfels, poses: Sequence[Sim3], scan_ups: Array, has_sensors: bool) -> Array:
+    """Up in a map, from each scan's pose and the `guess` in its own frame.
 
     The evidence is, in this order: a map that is far wider than high; an axis about which all the
     scans turn; guesses that agree; and the map's thinnest direction.
     """
     rotations = np.array([pose.rotation for pose in poses])
-    guess = np.einsum("nij,nj->i", rotations, scan_ups) / len(poses)
+    guessed = np.einsum("nij,nj->i", rotations, scan_ups) / len(poses)
     kept_directions, kept, _ = np.linalg.svd(rotations.mean(axis=0))
     near = surfels.points[content.bulk(surfels.points)]
     variances, directions = np.linalg.eigh(np.cov(near.T, ddof=0))
 
-    is_flat = variances[0] < _FLAT**2 * variances[1] and sensors is not None
-    if is_flat and sensors is not None:
-        # A facade is flat too, but is scanned from well in front of it.
-        heights = (sensors - np.median(near, axis=0)) @ directions[:, 0]
-        is_flat = np.median(heights) ** 2 < 0.25 * variances[1]
-    if is_flat:
+    # A facade is flat too, but is scanned from well in front of it.
+    heights = ([pose.translation for pose in poses] - np.median(near, axis=0)) @ directions[:, 0]
+    is_flat = variances[0] < _FLAT**2 * variances[1] and np.median(heights) ** 2 < variances[1] / 4
+    if has_sensors and is_flat:
         up = directions[:, 0]
     elif 1 - kept[1] > max(_LEAST_TURN, 4 * (1 - kept[0])):
         up = kept_directions[:, 0]
-    elif lengths(guess) > 0.7:
-        up = _unit(guess)
+    elif lengths(guessed) > 0.7:
+        up = _unit(guessed)
     else:
         up = directions[:, 0]
     up = levelled(up, surfels.normals)
-    agreement = up @ guess if abs(up @ guess) > 0.3 else up[np.abs(up).argmax()]
+    agreement = up @ guessed if abs(up @ guessed) > 0.3 else up[np.abs(up).argmax()]
     up = up * np.sign(agreement)
     return -up if _is_upside_down(surfels, up) else up
 
