@@ -24,6 +24,7 @@ _NAMES = ("offsettime", "timeoffset", "t", "time", "times", "timestamp", "timest
 _GPS_TIME = "gpstime"
 _UNITS = (1.0, 1e3, 1e6, 1e9)  # to a second
 _SHORTEST, _LONGEST = 0.002, 2.0  # seconds that a sweep may last
+_NEAR = 0.25  # of a sweep: how far from its stamp the first return may come
 _MIN_STEPS = 16  # that the field's type can tell apart within a sweep
 
 
@@ -67,7 +68,10 @@ def _seconds(stored: Array, returned: Array, stamp: float | None, is_gps: bool) 
     def distance(origin: float) -> float:
         return max(first - origin, origin - last, 0.0)
 
-    origin = min([0.0] if stamp is None else [0.0, stamp * unit], key=distance)
+    # A stamp near zero may lie among times that count from it.
+    origin = (stamp or 0.0) * unit
+    if distance(0.0) <= distance(origin) + _NEAR * span:
+        origin = 0.0
     on_other_clock = distance(origin) > span
     # A survey that took minutes has such a span in seconds, and fractions of them.
     if unit > 1 and (is_gps or (on_other_clock and (known % 1).any())):

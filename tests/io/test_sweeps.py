@@ -108,7 +108,7 @@ def test_a_folder_without_scans_names_its_folders(tmp_path):
     [
         ("time", SHARES.astype("f4"), STAMP, 0),
         ("time", (SHARES - 0.1).astype("f4"), STAMP, -0.1),
-        ("time", SHARES.astype("f4"), 0.1, 0),
+        ("time", (SHARES + 0.001).astype("f4"), 0.1, 0.001),
         ("time", (SHARES * 1e3).astype("f4"), None, 0),
         ("t", (SHARES * 1e9).astype("u4"), STAMP, 0),
         ("offset_time", (SHARES * 1e9).astype(">u4"), STAMP, 0),
