@@ -31,7 +31,7 @@ LINKS = {
 }
 DOUBTFUL = ("dropped", "weak", "refused")
 NO_POINTS = "No scan has points to draw."
-LOOP_NOTE = "The later scan is orange, and the earlier one blue."
+LOOP_NOTE = "The scan that is named first is orange, and the other blue."
 
 _WEAK_CONFIDENCE = 0.9
 _WEAK_WEIGHT = 0.5
@@ -45,11 +45,19 @@ _MAX_PIXELS = (1500, 500, 500, 500)
 _MAX_SCAN_POINTS = 150_000
 
 
+def weakness(edge: Edge) -> str | None:
+    """Why a kept link is weak."""
+    if edge["confidence"] is not None and edge["confidence"] < _WEAK_CONFIDENCE:
+        return "its own fit is unsure"
+    if edge["weight"] is not None and edge["weight"] < _WEAK_WEIGHT:
+        return "the other links pull against it"
+    return None
+
+
 def link_class(edge: Edge) -> str:
     if edge["status"] != "kept":
-        return str(edge["status"])
-    limits = {"confidence": _WEAK_CONFIDENCE, "weight": _WEAK_WEIGHT}
-    if any(edge[key] is not None and edge[key] < limit for key, limit in limits.items()):
+        return edge["status"]
+    if weakness(edge):
         return "weak"
     return "loop" if edge["kind"] == "loop" else "kept"
 
@@ -117,7 +125,7 @@ class Overview:
     ) -> Overview:
         poses = merged.group_poses
         largest = sorted(merged.groups, key=len, reverse=True)[: len(_MAX_SCANS)]
-        budgets = {}
+        budgets: dict[int, int] = {}  # points, by scan
         for group, most, points in zip(largest, _MAX_SCANS, _MAX_POINTS, strict=False):
             chosen = maps.spaced(group, poses, most)
             budgets |= dict.fromkeys(chosen, min(points // len(chosen), _MAX_SCAN_POINTS))
@@ -154,7 +162,7 @@ class Overview:
         return not self.plan.unordered and main.has_sensors and len(main.scans) > 1
 
     def name(self, scan: int) -> str:
-        return str(self.report["scans"][scan]["path"])
+        return self.report["scans"][scan]["path"]
 
     @cached_property
     def edges(self) -> dict[str, list[Edge]]:
@@ -226,7 +234,7 @@ class Overview:
             later = (to_picture @ poses[target].inverse() @ poses[source]).apply(self.loop_scans[0])
             clouds = [(later, content.SOURCE), (earlier, content.TARGET)]
             tops[f"Loop {source} to {target}, {when}"] = Top.of(
-                clouds, centre - half, centre + half, 500
+                clouds, centre - half, centre + half, 330
             )
         return tops
 
@@ -254,7 +262,7 @@ class Overview:
             moves = lengths(path.places - final.places)
             scan = self.groups[0].scans[int(np.nanargmax(moves))]
             since = "from --poses" if path.name == "--poses" else "by loops and refinement"
-            rows.append(("moved", f"up to {np.nanmax(moves):.3g} {since}, at scan {scan}"))
+            rows.append(("moved", f"up to {np.nanmax(moves):,.4g} {since}, at scan {scan}"))
         return rows
 
     @property

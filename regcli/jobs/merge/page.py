@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from html import escape
 
@@ -14,7 +15,8 @@ from regcli.report import charts, page
 from regcli.report.charts import Json
 from regcli.report.content import text
 
-_MAX_ROWS = 30
+_MAX_ROWS = 20
+_HALO = "1px 1px 1px white, -1px -1px 1px white, 1px -1px 1px white, -1px 1px 1px white"
 _MAP_NOTE = f"{page.ZOOM_HINT} Point at a link for its figures, and click a name to hide it."
 
 
@@ -22,6 +24,7 @@ def render(overview: Overview) -> bytes:
     figures: dict[str, Json] = {}
     views = {}
     parts = [_wide(f"<section><h2>Result</h2>{page.facts_html(overview.facts)}</section>")]
+    parts.append(_unattached_html(overview))
 
     def add(name: str, title: str, figure: Json, note: str = "") -> str:
         figures[name] = figure
@@ -45,7 +48,7 @@ def render(overview: Overview) -> bytes:
         parts.append(_wide(page.section(views, "shaded", "In 3D", note=note)))
     else:
         parts.append(_wide(f"<section>{content.NO_POINTS}</section>"))
-    parts += [_unattached_html(overview), _doubtful_html(overview)]
+    parts.append(_doubtful_html(overview))
     return page.whole(overview.heading, "\n".join(parts), figures, overview.sampling_note, views)
 
 
@@ -59,6 +62,7 @@ def _map(overview: Overview, sheet: Sheet) -> Json:
     numbers, places = sheet.numbered
     marks = {"x": places[:, 0], "y": places[:, 1], "text": numbers, "mode": "markers+text"}
     marks |= {"textposition": "top right", "marker": {"color": sheet.paths[-1].colour, "size": 6}}
+    marks |= {"textfont": {"color": sheet.paths[-1].colour, "size": 13, "shadow": _HALO}}
     marks |= {"showlegend": False, "hoverinfo": "skip"}
     return charts.from_above(sheet.top, sheet.group.frame, [*earlier, final, marks, *links])
 
@@ -170,10 +174,18 @@ def _doubtful_html(overview: Overview) -> str:
         # A refused loop is only a guess that did not hold, so those come last.
         for edge in sorted(overview.edges[name], key=lambda edge: edge["kind"] == "loop"):
             ends = [
-                f"{edge[end]}: {text(overview.name(edge[end]), 40)}" for end in ("source", "target")
+                f"{edge[end]}: {text(os.path.basename(overview.name(edge[end])), 40)}"
+                for end in ("source", "target")
             ]
             *figures, _ = _figures(edge).values()
-            rows.append([f"{name} {edge['kind']}", *ends, *figures, edge["reason"] or ""])
+            rows.append(
+                [
+                    f"{name} {edge['kind']}",
+                    *ends,
+                    *figures,
+                    edge["reason"] or content.weakness(edge) or "",
+                ]
+            )
     headings = ("link", "source", "target", "confidence", "weight", "residual", "why")
     return _table("doubtful", "Dropped, weak and refused links", headings, rows)
 

@@ -33,12 +33,12 @@ def even_rows(points: Array, most: int) -> Array:
     """
     if len(points) <= most:
         return np.arange(len(points))
-    low, high = robust_bounds(points[:5000])
+    low, high = robust_bounds(points[:1000])
     voxel = float((high - low).max()) / most**0.5 or 1.0
     for _ in range(_VOXEL_TRIES):
         cells = np.clip((points - low) / voxel + _CELLS // 2, 0, _CELLS - 1).astype(np.int64)
         rows = np.unique(cells @ [_CELLS**2, _CELLS, 1], return_index=True)[1]
-        if 0.8 * most <= len(rows) <= 1.1 * most:
+        if 0.75 * most <= len(rows) <= 1.2 * most:
             break
-        voxel *= (len(rows) / (0.95 * most)) ** 0.6
+        voxel *= (len(rows) / most) ** 0.65
     return np.sort(rows)[:most]

@@ -48,7 +48,7 @@ class Section(NamedTuple):
     @property
     def ends(self) -> Array:
         """x and y of its start and its end."""
-        return self.to_slice.inverse().apply([[0, 0, 0], [self.length, 0, 0]])[:, :2]
+        return self.to_slice.inverse().apply(np.outer([0, self.length], [1, 0, 0]))[:, :2]
 
 
 def _shared(one: Surfels, other: Surfels) -> Surfels:

@@ -101,7 +101,12 @@ class Camera:
         camera = cls(0.0, _ELEVATION, low, np.ones(2), (low[2], high[2]), cut)
         if azimuth is None:
             sides = [replace(camera, azimuth=side) for side in _AZIMUTHS + surfels.wall_angle()]
-            camera = max(sides, key=lambda side: _in_view(points @ side.axes.T, high - low))
+            # Between sides that show about as much, the one that has y pointing away wins.
+            scores = [
+                _in_view(points @ side.axes.T, high - low) - 0.03 * math.sin(side.azimuth)
+                for side in sides
+            ]
+            camera = sides[int(np.argmax(scores))]
         else:
             camera = replace(camera, azimuth=azimuth)
         low, high = np.quantile(points @ camera.axes.T, [0.002, 0.998], axis=0)

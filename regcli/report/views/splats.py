@@ -69,8 +69,8 @@ def _rasterise(discs: Surfels, width: int, height: int) -> tuple[Array, Array]:
             hit = np.flatnonzero(inside & (x >= 0) & (x < width) & (y >= 0) & (y < height))
             depths = (256 * (discs.points[hit, 2] + rise[hit])).astype(np.int64)
             np.maximum.at(keys, y[hit] * width + x[hit], depths << 32 | order[hit])
-    keys = keys.reshape(height, width)
-    return np.where(keys == empty, -1, keys & 0xFFFFFFFF), (keys >> 32) / 256
+    grid = keys.reshape(height, width)
+    return np.where(grid == empty, -1, grid & 0xFFFFFFFF), (grid >> 32) / 256
 
 
 def _outlines(depths: Array, covered: Array) -> Array:

@@ -86,8 +86,9 @@ def of_map(surfels: Surfels, poses: Sequence[Sim3], scan_ups: Array, has_sensors
     near = surfels.points[content.bulk(surfels.points)]
     variances, directions = np.linalg.eigh(np.cov(near.T, ddof=0))
 
+    origins = np.array([pose.translation for pose in poses])
     # A facade is flat too, but is scanned from well in front of it.
-    heights = ([pose.translation for pose in poses] - np.median(near, axis=0)) @ directions[:, 0]
+    heights = (origins - np.median(near, axis=0)) @ directions[:, 0]
     is_flat = variances[0] < _FLAT**2 * variances[1] and np.median(heights) ** 2 < variances[1] / 4
     if has_sensors and is_flat:
         up = directions[:, 0]
@@ -98,9 +99,13 @@ def of_map(surfels: Surfels, poses: Sequence[Sim3], scan_ups: Array, has_sensors
     else:
         up = directions[:, 0]
     up = levelled(up, surfels.normals)
-    agreement = up @ guessed if abs(up @ guessed) > 0.3 else up[np.abs(up).argmax()]
-    up = up * np.sign(agreement)
-    return -up if _is_upside_down(surfels, up) else up
+
+    # The ground lies below the sensors, and below what stands on it. A ceiling does not, so it
+    # takes nearly all of the horizontal surfaces to overrule the guesses.
+    standing = surfels.points[np.abs(surfels.normals @ up) < 0.5][:5000]
+    below = _share_below(surfels, up, origins if has_sensors else standing)
+    agreement = up @ guessed if abs(up @ guessed) > 0.3 else up[np.abs(up).argmax()] / 10
+    return up if below - 0.5 + 0.4 * agreement >= 0 else -up
 
 
 def levelled(up: Array, normals: Array) -> Array:
@@ -115,17 +120,18 @@ def levelled(up: Array, normals: Array) -> Array:
     return found
 
 
-def _is_upside_down(surfels: Surfels, up: Array) -> bool:
-    """Whether the horizontal surfaces are many, and nearly all above what stands near them."""
+def _share_below(surfels: Surfels, up: Array, marks: Array) -> float:
+    """The share of the horizontal surfaces that lie lower than the mark that is nearest in plan."""
     from scipy.spatial import KDTree
 
-    cosines, heights = np.abs(surfels.normals @ up), surfels.points @ up
-    level, standing = cosines > 0.95, cosines < 0.5
-    if min(level.mean(), standing.mean()) < 0.1:
-        return False
-    plan = surfels.points - np.outer(heights, up)
-    _, nearest = KDTree(plan[level]).query(plan[standing][:5000])
-    return bool(np.mean(heights[level][nearest] > heights[standing][:5000]) > 0.8)
+    level = surfels.points[np.abs(surfels.normals @ up) > 0.95]
+    if len(level) <= _LEAST_LEVEL_SHARE * len(surfels) or len(marks) == 0:
+        return 0.5
+    level = level[:5000]
+    to_plan = np.eye(3) - np.outer(up, up)
+    distances, nearest = KDTree(marks @ to_plan).query(level @ to_plan)
+    near = distances <= np.median(distances)  # further off, the ground may rise above a mark
+    return float(np.mean((marks[nearest] - level)[near] @ up > 0))
 
 
 def _unit(vector: Array) -> Array:
