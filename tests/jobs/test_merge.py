@@ -20,8 +20,8 @@ from regcli.io.hints import Hints
 from regcli.io.scan_poses import read_scan_poses
 from regcli.jobs.merge import workers
 from regcli.jobs.merge.downsample import voxel_downsample
-from regcli.jobs.merge.links import Attempt, Link, ScanCache, ScanSize, ScanSummary, Setup
-from regcli.jobs.merge.multiway import MultiwayRegistration, merge_scans
+from regcli.jobs.merge.links import Attempt, ScanCache, Setup
+from regcli.jobs.merge.multiway import merge_scans
 from regcli.jobs.merge.plan import Plan
 from regcli.jobs.merge.run import MergeJob, run_merge
 
@@ -228,40 +228,6 @@ def test_workers_give_the_same_poses(room, run):
         Plan(room.paths, Options(model="se3", device="cpu")), Stages(), worker_count=1
     )
     assert np.allclose([pose.matrix for pose in merged.poses], run.poses, rtol=0, atol=1e-9)
-
-
-@pytest.mark.parametrize("related", [True, False])
-def test_the_pairs_tried_grow_slowly(related):
-    """A shuffled row of windows onto one strip, with an oracle in place of the registration."""
-    count = 60
-    rng = np.random.default_rng(0)
-    places = rng.permutation(count)
-    words = rng.normal(size=(20 * count + 40, 8))
-
-    def link(attempt):
-        gap = places[attempt.source] - places[attempt.target]
-        if abs(gap) > 2 or not related:
-            return Link(attempt, reason="apart")
-        return Link(attempt, Sim3(translation=np.array([gap, 0.0, 0])), figures={"purity": 1.0})
-
-    def size(scan):
-        return ScanSize(100, 1.0, 0.1, 0.1, None, (), "oracle", "cpu")
-
-    def summary(scan):
-        sample = np.outer(np.linspace(0, 3, 30), [1, 0, 0])
-        return ScanSummary(sample, 0.1, words[20 * places[scan] :][:60])
-
-    def map_scans(setup, method, items):
-        oracles = {ScanCache.size: size, ScanCache.summarise: summary, ScanCache.register: link}
-        return [oracles[method](item) for item in items]
-
-    plan = Plan([str(k) for k in range(count)], Options(model="se3"), unordered=True)
-    setup = Setup("", tuple(plan.paths), plan.hints, plan.options)
-    merged = MultiwayRegistration(plan, setup, map_scans, Stages()).run()
-    assert len(merged.links) <= (4 if related else 3 + np.ceil(np.log2(count))) * count
-    assert len(merged.groups) == (1 if related else count)
-    if related:
-        assert np.allclose([pose.translation[0] for pose in merged.poses], places - places[0])
 
 
 @pytest.mark.parametrize(

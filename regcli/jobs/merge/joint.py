@@ -28,6 +28,7 @@ from regcli.core.sim3 import Sim3
 from regcli.registration.pose_graph import adjoints_of, step_matrices
 from regcli.registration.unpaired import degeneracy, icp, verdict
 from regcli.registration.unpaired.pyramid import COARSE_POINTS, Level, Scan
+from regcli.registration.unpaired.verdict import Motion
 from regcli_kernels import layout
 
 
@@ -57,7 +58,7 @@ class Query(NamedTuple):
     transform: Sim3  # T_target_source
     stage: Pass
     width: float = np.inf  # of the loss, in the target's own unit, if less than the widest
-    degenerate: Array | None = None  # as an earlier answer gave them
+    degenerate: Sequence[Motion] | None = None  # as an earlier answer gave them
 
 
 class Equations(NamedTuple):
@@ -68,7 +69,7 @@ class Equations(NamedTuple):
     target_frame: Sim3
     voxel: float  # in the target's own unit
     width: float  # for the next step
-    degenerate: Array  # (7, k): the motions that the surfaces do not constrain
+    degenerate: Sequence[Motion]
 
 
 def refine(
@@ -150,8 +151,7 @@ def equations(source: Scan, target: Scan, query: Query, options: Options) -> Equ
     if degenerate is None:
         coarse = _OwnVoxels.between(levels[0], levels[1], pose.scale)
         motions = degeneracy.motions(coarse, pose, Model())
-        sliding = verdict.degenerate_motions(motions, options.transforms)
-        degenerate = np.reshape([motion.step for motion in sliding], (-1, 7)).T
+        degenerate = verdict.degenerate_motions(motions, options.transforms)
     if query.stage.fine:
         levels = [icp.finest_level(level, options) for level in levels]
     level = _OwnVoxels.between(levels[0], levels[1], pose.scale)
@@ -173,17 +173,20 @@ def equations(source: Scan, target: Scan, query: Query, options: Options) -> Equ
         noise = max(np.sqrt(system[7, 7] / weight), _LEAST_NOISE * level.voxel)
         wanted = np.clip(layout.WIDTH_PER_RMS * noise, *settings.widths)
         width = min(max(float(wanted), width / 2), width)
-        system = _without(system, degenerate) * stride / noise**2
+        system = without_motions(system, degenerate) * stride / noise**2
     return Equations(system, source.to_world, target.to_world, level.voxel, width, degenerate)
 
 
-def _without(system: Array, motions: Array) -> Array:
+def without_motions(system: Array, motions: Sequence[Motion]) -> Array:
     """The Schur complement that leaves these motions free.
 
     Along them, ICP follows only noise and the sensor's sampling pattern.
     """
-    coupling = system[:, :7] @ motions
-    return system - coupling @ np.linalg.pinv(motions.T @ coupling[:7]) @ coupling.T
+    if not motions:
+        return system
+    steps = np.transpose([motion.step for motion in motions])
+    coupling = system[:, :7] @ steps
+    return system - coupling @ np.linalg.pinv(steps.T @ coupling[:7]) @ coupling.T
 
 
 def _free_scans(count: int, ends: Array) -> Array:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -17,12 +17,13 @@ from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
 from regcli.io.clouds import read_cloud
 from regcli.io.hints import Hints
-from regcli.jobs.merge import joint
+from regcli.jobs.merge import joint, proposals
 from regcli.jobs.merge.shared_scan import SharedScan
 from regcli.registration.coordinate_systems import cartesian_crs
 from regcli.registration.pose_graph import Stiffness
 from regcli.registration.unpaired.pyramid import COARSE_POINTS
 from regcli.registration.unpaired.register import Fit, Policy, register, shapeless
+from regcli.registration.unpaired.verdict import Motion
 
 _CACHED_ROWS = 100_000_000  # beyond this many points, a process drops its least recent scans
 _SUMMARY_POINTS = 1500
@@ -60,6 +61,7 @@ class ScanSummary:
     max_distance: float  # from a point of the surface to the sample, roughly
     descriptors: Array
     described: int = 0  # sets of descriptors that were computed for it
+    voxel: float = 0.0  # of the surface
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,9 @@ class Attempt:
     kind: str  # neighbour, bridge or loop
     start: Sim3 | None = None
     start_is_users: bool = False  # then it may settle a degenerate direction
+    may_slide: bool = False  # the same for a loop, whose link then leaves that direction free
+    # If the start has been judged already: its confidence. The pair is then only refined.
+    confidence: float | None = None
 
 
 @dataclass(eq=False)
@@ -91,8 +96,8 @@ class ScanCache:
 
     def __init__(self, setup: Setup, device: Device) -> None:
         self.setup = setup
-        self._device = device.name
-        self._backend = device.scans()
+        self.device = device.name
+        self.backend = device.scans()
         self._scans: OrderedDict[int, SharedScan] = OrderedDict()
         self._notes: dict[int, tuple[str, ...]] = {}
         self._systems: dict[int, Crs | None] = {}
@@ -105,7 +110,7 @@ class ScanCache:
             cloud = read_cloud(path, False, self.setup.hints)
             notes = list(cloud.notes)
             self._systems[index] = cartesian_crs(cloud, path, notes.append)
-            self._scans[index] = SharedScan(self._backend, cloud.points)
+            self._scans[index] = SharedScan(self.backend, cloud.points)
             self._notes[index] = tuple(notes)
         self._scans.move_to_end(index)
         scan = self._scans[index]
@@ -125,33 +130,50 @@ class ScanCache:
             spacing=0.0 if fault else scan.unit * scan.spacing,
             fault=fault.cause if fault else None,
             notes=self._notes[index],
-            backend=self._backend.name,
-            device=self._device,
+            backend=self.backend.name,
+            device=self.device,
             crs=self._systems[index],
         )
 
     def summarise(self, index: int) -> ScanSummary:
         scan = self.scan(index)
         before = scan.described
-        voxel = scan.choose_voxel(scan.voxel_for(COARSE_POINTS), scan.spacing, COARSE_POINTS)
-        surface = scan.describe(voxel)
+        surface = scan.describe(scan.coarse.voxel)
         rows = np.random.default_rng(0).permutation(len(surface))[:_SUMMARY_POINTS]
         sparseness = (len(surface) / max(len(rows), 1)) ** 0.5
         return ScanSummary(
-            sample=scan.to_world.apply(self._backend.host(surface.grid.points)[rows, :3]),
+            sample=scan.to_world.apply(self.backend.host(surface.grid.points)[rows, :3]),
             max_distance=2 * scan.unit * surface.voxel * sparseness,
-            descriptors=self._backend.host(surface.descriptors)[rows].astype(np.float16),
+            descriptors=self.backend.host(surface.descriptors)[rows].astype(np.float16),
             described=scan.described - before,
+            voxel=scan.unit * surface.voxel,
         )
 
     def register(self, attempt: Attempt) -> Link:
         source, target = self.scan(attempt.source), self.scan(attempt.target)
         before = source.described + target.described
-        link = _link(source, target, attempt, self.setup.options)
+        link = link_scans(source, target, attempt, self.setup.options)
         link.described = source.described + target.described - before
         source.drop_undescribed()
         target.drop_undescribed()
         return link
+
+    def search(self, question: proposals.Question) -> proposals.Answer:
+        source, target = (
+            proposals.merged_scan([self.scan(k) for k, _ in side], [pose for _, pose in side])
+            for side in (question.source, question.target)
+        )
+        before = source.described + target.described
+        answer = proposals.propose(source, target, self.setup.options, question.thorough)
+        source.drop_undescribed()
+        target.drop_undescribed()
+        return answer._replace(described=source.described + target.described - before)
+
+    def count_conflicts(self, meetings: Sequence[proposals.Meeting]) -> list[proposals.Counts]:
+        return [
+            proposals.count_conflicts(self.scan(one.source), self.scan(one.target), one)
+            for one in meetings
+        ]
 
     def equations(self, queries: Sequence[joint.Query]) -> list[joint.Equations]:
         return [
@@ -160,7 +182,7 @@ class ScanCache:
         ]
 
 
-def _link(source: SharedScan, target: SharedScan, attempt: Attempt, options: Options) -> Link:
+def link_scans(source: SharedScan, target: SharedScan, attempt: Attempt, options: Options) -> Link:
     """Advice is left out of the messages, as it is about `align`'s flags."""
     policy = Policy(
         best_attempt=False,
@@ -169,8 +191,13 @@ def _link(source: SharedScan, target: SharedScan, attempt: Attempt, options: Opt
         may_drop_start=True,
         confirming=attempt.kind == "loop",
     )
+    if attempt.may_slide:
+        policy = policy._replace(start_flag="the other scans")
+    if attempt.confidence is not None:
+        policy = policy._replace(may_drop_start=False, confirming=True)
+        options = replace(options, min_confidence=0.0)
     found = register(source, target, attempt.start, options, Stages(), policy=policy)
-    confidence = found.confidence
+    confidence = found.confidence if found.refusal else attempt.confidence or found.confidence
     if found.refusal:
         cause, code = found.refusal.cause, found.refusal.code
         return Link(attempt, reason=cause, code=code, confidence=confidence)
@@ -192,11 +219,11 @@ def _link(source: SharedScan, target: SharedScan, attempt: Attempt, options: Opt
             "overlap": fit.contact.overlap,
         },
         warnings=[warning.cause for warning in found.warnings],
-        stiffness=_stiffness(fit),
+        stiffness=_stiffness(fit, found.degenerate),
     )
 
 
-def _stiffness(fit: Fit) -> Stiffness:
+def _stiffness(fit: Fit, degenerate: Sequence[Motion]) -> Stiffness:
     """ICP's normal equations at its last pose, over the variance of its residuals."""
     pose = pose_rows.restarted(fit.pose.row, fit.pose.loss_width)
     (sums,) = fit.level.backend.sums(fit.settings, pose, [ICP_METHODS["gicp"]])
@@ -205,4 +232,4 @@ def _stiffness(fit: Fit) -> Stiffness:
     variance = max(variance, (_LEAST_NOISE * fit.settings.target.voxel) ** 2)
     local = fit.pose.transform
     frame = fit.level.source.to_world @ Sim3(local.scale, local.rotation).inverse()
-    return Stiffness(system[:7, :7] / variance, frame)
+    return Stiffness(joint.without_motions(system, degenerate)[:7, :7] / variance, frame)

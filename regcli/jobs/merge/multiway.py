@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import compress
 
 import numpy as np
@@ -16,20 +16,25 @@ from regcli.core.arrays import Array
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
 from regcli.jobs.merge import joint, retrieval, workers
+from regcli.jobs.merge.groups import Groups
+from regcli.jobs.merge.joining import Joiner
 from regcli.jobs.merge.links import Attempt, Link, ScanCache, ScanSize, ScanSummary, Setup
+from regcli.jobs.merge.partners import Partners
 from regcli.jobs.merge.plan import EdgeOutcome, Merged, Plan
 from regcli.jobs.merge.shared_scan import common_voxel
+from regcli.jobs.merge.work import Work
 from regcli.registration import coordinate_systems, pose_graph
+from regcli.registration.unpaired.correspondences import SAME_POSE_VOXELS
 
 # The overlap that the poses must predict for a pair to be tried as a loop closure from them.
 _MIN_LOOP_OVERLAP = 0.3
 # From this many edges between two scans, a loop closure corrects drift more than it adds noise.
 _DISTANT_HOPS = 4
-# The most scans of one group that try a partner in one round of bridging.
-_MAX_BRIDGES_PER_ROUND = 8
-_REFINED_PARTNERS = 6  # per scan, beside those that it is linked to
+_KINDS = "neighbour", "bridge", "loop"
+# The graph's tolerance is at least this many median residuals, if there are enough of them.
+_TOLERATED_RESIDUALS = 12
+_FEWEST_RESIDUALS = 10
 _EXACT_SPACINGS = 1e-3  # links that agree this well are of scans that hold the same points
-_QUERIES_PER_TASK = 32
 
 
 def merge_scans(
@@ -80,6 +85,9 @@ class MultiwayRegistration:
         self.sizes: list[ScanSize] = []
         self.summaries: list[ScanSummary] = []
         self.links: list[Link] = []
+        self.refused_bridges: list[Link] = []  # they may still be tried as loops
+        self._found_loops: list[Attempt] = []  # that the search for bridges came across
+        self._descriptor_sets = 0  # beside those of the summaries and the links
         self.system_warnings: list[str] = []
         self.similarity = np.zeros((self.count, self.count))
         # The pairs that have not been tried, and whose scans can both be registered.
@@ -91,9 +99,14 @@ class MultiwayRegistration:
         with self.stages("join", "registering neighbours"):
             if not self.plan.unordered:
                 self._register_neighbours()
-            self._bridge_groups()
+            if self.plan.start:
+                self._bridge_from_poses(self.plan.start)
+            else:
+                self._bridge_by_search()
         before = pose_graph.chain([Sim3()] * self.count, self._edges())[0]
         with self.stages("loops", "closing loops"):
+            if self.plan.loops:
+                self._register(self._found_loops)
             for turn in range(self.plan.loops):
                 self._register(self._propose_loops(use_similarity=turn == 0))
         with self.stages("graph", "solving the pose graph"):
@@ -101,6 +114,10 @@ class MultiwayRegistration:
         with self.stages("refine", "refining all poses together"):
             solved = self._refine(solved)
         return self._result(solved, before)
+
+    @property
+    def _work(self) -> Work:
+        return Work(self.setup, self.map_scans, self.summaries)
 
     def _describe_scans(self) -> None:
         self.sizes = self.map_scans(self.setup, ScanCache.size, range(self.count))
@@ -144,45 +161,35 @@ class MultiwayRegistration:
         scans = range(self.count - 1)
         self._register([_attempt(scan, scan + 1, "neighbour", self.plan.start) for scan in scans])
 
-    def _bridge_groups(self) -> None:
-        """Each group but the largest tries its likeliest partners outside, more in each round.
+    def _bridge_from_poses(self, start: Sequence[Sim3]) -> None:
+        scores = self._bridge_scores() + 2 * retrieval.predicted_overlaps(start, self.summaries)
+        partners = Partners(scores, self.untried)
+        while pairs := partners.next_pairs(self._roots()):
+            self._register([_attempt(*pair, "bridge", start) for pair in pairs])
 
-        The number of attempts that one scan may start grows with the logarithm of the count.
-        """
-        scores = self._bridge_scores()
-        attempts_left = np.full(self.count, 3 + math.ceil(math.log2(self.count)))
-        per_group = 1
-        while pairs := self._propose_bridges(scores, attempts_left > 0, per_group):
-            for scan, _ in pairs:
-                attempts_left[scan] -= 1
-            self._register([_attempt(*pair, "bridge", self.plan.start) for pair in pairs])
-            per_group = min(per_group + 1, _MAX_BRIDGES_PER_ROUND)
+    def _bridge_by_search(self) -> None:
+        forest = pose_graph.chain([Sim3()] * self.count, self._edges())
+        if not any(forest.roots):
+            return
+        groups = Groups(forest.poses, map(_pair, self._fitted_links()))
+        partners = Partners(self._bridge_scores(), self.untried)
+        bar = self.setup.options.min_confidence
+        joined = Joiner(groups, partners, self.summaries, self._work, bar).run()
+        self._descriptor_sets += joined.described
+        self.refused_bridges = joined.refused
+        self._found_loops = joined.loops
+        for attempt in joined.accepted:
+            # A join may rest on a pair that was refused when it stood alone.
+            self.untried[attempt.source, attempt.target] = True
+        self._register(joined.accepted)
 
     def _bridge_scores(self) -> Array:
-        """How likely each pair is to overlap, by its descriptors, the user's poses and order."""
+        """How likely each pair is to overlap, by its descriptors and the order."""
         scores = self.similarity.copy()
-        if self.plan.start:
-            scores += 2 * self._predicted_overlaps(self.plan.start)
         if not self.plan.unordered:
             order = np.arange(self.count)
             scores[np.abs(order - order[:, None]) == 2] += 1  # pairs that skip one bad scan
         return scores
-
-    def _propose_bridges(
-        self, scores: Array, may_start: Array, per_group: int
-    ) -> list[tuple[int, int]]:
-        """Pairs of a scan and its best untried partner in another group."""
-        roots = self._roots()
-        pairs = []
-        for root, _ in Counter(roots.tolist()).most_common()[1:]:
-            members = np.flatnonzero((roots == root) & may_start)
-            allowed = self.untried[members] & (roots != root)
-            candidates = np.where(allowed, scores[members], -np.inf)
-            best_scores = candidates.max(axis=1)
-            for row in np.argsort(-best_scores, kind="stable")[:per_group]:
-                if np.isfinite(best_scores[row]):
-                    pairs.append((int(members[row]), int(candidates[row].argmax())))
-        return pairs
 
     def _propose_loops(self, use_similarity: bool) -> list[Attempt]:
         """For each scan, the partner that overlaps it most; those distant in the graph go first.
@@ -198,7 +205,7 @@ class MultiwayRegistration:
         distant = hops >= _DISTANT_HOPS
         allowed = self.untried & np.isfinite(hops)
         poses = self._solve().poses
-        overlaps = self._predicted_overlaps(poses)
+        overlaps = retrieval.predicted_overlaps(poses, self.summaries)
         overlapping = overlaps >= _MIN_LOOP_OVERLAP
 
         attempts = []
@@ -215,14 +222,6 @@ class MultiwayRegistration:
                 start = poses if overlapping[scan, partner] else None
                 attempts.append(_attempt(scan, partner, "loop", start))
         return attempts
-
-    def _predicted_overlaps(self, poses: Sequence[Sim3]) -> Array:
-        samples = []
-        max_distances = []
-        for pose, summary in zip(poses, self.summaries, strict=True):
-            samples.append(pose.apply(summary.sample))
-            max_distances.append(pose.scale * summary.max_distance)
-        return retrieval.overlaps(samples, max_distances)
 
     def _fitted_links(self) -> list[Link]:
         """The most trusted first: loop closures come last, and then surface consistency decides."""
@@ -246,9 +245,18 @@ class MultiwayRegistration:
         radius = float(np.median([poses[scan].scale * self.sizes[scan].radius for scan in group]))
         voxel = float(np.median([poses[scan].scale * self.sizes[scan].voxel for scan in group]))
         tolerance = min(pose_graph.TOLERANCE, voxel / radius)
-        return pose_graph.optimise(
-            poses, edges, scaled=self.scaled, radius=radius, tolerance=tolerance, soft=True
+        solve = partial(
+            pose_graph.optimise, poses, edges, scaled=self.scaled, radius=radius, soft=True
         )
+        solved = solve(tolerance=tolerance)
+        # Warped scans make right links disagree by more, which the kept ones show.
+        on_cycle = (solved.weights > 0) & (solved.residuals > _EXACT_SPACINGS * voxel)
+        if on_cycle.sum() >= _FEWEST_RESIDUALS and not solved.weights.all():
+            usual = float(np.median(solved.residuals[on_cycle])) / radius
+            wider = min(_TOLERATED_RESIDUALS * usual, SAME_POSE_VOXELS * tolerance)
+            if wider > tolerance:
+                return solve(tolerance=wider)
+        return solved
 
     def _refine(self, solved: pose_graph.Optimised) -> pose_graph.Optimised:
         """Without a loop whose links disagree, each pair's own fit is the best there is."""
@@ -258,28 +266,10 @@ class MultiwayRegistration:
         ]
         if solved.residuals[kept].max(initial=0) <= _EXACT_SPACINGS * np.median(spacings):
             return solved
-
-        def measure(queries: Sequence[joint.Query]) -> list[joint.Equations]:
-            starts = range(0, len(queries), _QUERIES_PER_TASK)
-            tasks = [queries[start : start + _QUERIES_PER_TASK] for start in starts]
-            answers = self.map_scans(self.setup, ScanCache.equations, tasks)
-            return [answer for task in answers for answer in task]
-
-        pairs = self._refined_pairs(solved.poses, list(compress(links, kept)))
-        poses = joint.adjust(solved.poses, pairs, measure, self.scaled)
+        groups = Groups(solved.poses, map(_pair, compress(links, kept)))
+        poses = self._work.refine(groups, joint.PASSES, self.untried)
         residuals = np.array([_residual(link, poses) for link in links])
         return pose_graph.Optimised(poses, solved.weights, residuals)
-
-    def _refined_pairs(self, poses: Sequence[Sim3], kept: list[Link]) -> list[tuple[int, int]]:
-        """The kept links, and each scan's most overlapping partners that were not tried."""
-        roots = self._roots()
-        overlaps = self._predicted_overlaps(poses) * (self.untried & (roots == roots[:, None]))
-        pairs = {(link.attempt.source, link.attempt.target) for link in kept}
-        for scan, shares in enumerate(overlaps):
-            for other in np.argsort(-shares, kind="stable")[:_REFINED_PARTNERS].tolist():
-                if shares[other] >= _MIN_LOOP_OVERLAP:
-                    pairs.add((max(scan, other), min(scan, other)))
-        return sorted(pairs)
 
     def _result(self, solved: pose_graph.Optimised, before: list[Sim3]) -> Merged:
         roots = self._roots()
@@ -290,7 +280,10 @@ class MultiwayRegistration:
             for edge, link in enumerate(self._fitted_links())
         }
         descriptor_sets = sum(summary.described for summary in self.summaries)
-        descriptor_sets += sum(link.described for link in self.links)
+        descriptor_sets += sum(link.described for link in self.links) + self._descriptor_sets
+        # A pair that was tried again is listed once, with its last result.
+        links = list({_pair(link): link for link in [*self.refused_bridges, *self.links]}.values())
+        links.sort(key=lambda link: _KINDS.index(link.attempt.kind))
         warnings = [note for size in self.sizes for note in size.notes]
         warnings += self.system_warnings
         for link, outcome in outcomes.items():
@@ -299,7 +292,7 @@ class MultiwayRegistration:
             poses,
             groups,
             self.sizes,
-            self.links,
+            links,
             outcomes,
             descriptor_sets,
             warnings,
@@ -322,8 +315,12 @@ def _attempt(one: int, other: int, kind: str, poses: Sequence[Sim3] | None) -> A
     if not poses:
         return Attempt(source, target, kind)
     start = poses[target].inverse() @ poses[source]
-    start_is_users = kind != "loop"
-    return Attempt(source, target, kind, start, start_is_users)
+    is_loop = kind == "loop"
+    return Attempt(source, target, kind, start, start_is_users=not is_loop, may_slide=is_loop)
+
+
+def _pair(link: Link) -> tuple[int, int]:
+    return link.attempt.source, link.attempt.target
 
 
 def _residual(link: Link, poses: Sequence[Sim3]) -> float:

@@ -8,6 +8,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from regcli.core.arrays import Array
+from regcli.core.sim3 import Sim3
+from regcli.jobs.merge.links import ScanSummary
 
 _VOCABULARY_SIZE = 384
 _TRAINING_ROWS = 20_000
@@ -50,6 +52,13 @@ def _nearest_word(descriptors: Array, words: Array) -> Array:
     # The smallest |d - w|^2 has the largest d.w - |w|^2 / 2.
     closeness = descriptors.astype(np.float32) @ words.T - np.square(words).sum(axis=1) / 2
     return np.argmax(closeness, axis=1)
+
+
+def predicted_overlaps(poses: Sequence[Sim3], summaries: Sequence[ScanSummary]) -> Array:
+    """The `overlaps` of scans under these poses."""
+    scans = list(zip(poses, summaries, strict=True))
+    samples = [pose.apply(summary.sample) for pose, summary in scans]
+    return overlaps(samples, [pose.scale * summary.max_distance for pose, summary in scans])
 
 
 def overlaps(samples: Sequence[Array], max_distances: Sequence[float]) -> Array:

@@ -47,6 +47,12 @@ class SharedScan(Scan):
             self.described += 1
         return super().describe(_rounded(voxel))
 
+    @property
+    def coarse(self) -> Surface:
+        """The surface at the first level of a search."""
+        wanted = self.voxel_for(COARSE_POINTS)
+        return self.surface(self.choose_voxel(wanted, self.spacing, COARSE_POINTS))
+
     def drop_undescribed(self) -> None:
         """Frees the surfaces that only one pair had a use for."""
         described = [item for item in self._surfaces.items() if item[1].descriptors is not None]
