@@ -37,7 +37,14 @@ class Section(NamedTuple):
         thickness = _THICKNESS * float(np.median(shared.radii))
         angles = shared.wall_angle() + np.array([0, math.pi / 2])
         slices = [_best_slice(shared, angle, length, thickness) for angle in angles]
-        return max(slices, key=lambda scored: scored[0])[1]
+        _, about_middle = max(slices, key=lambda scored: scored[0])
+
+        # It goes on past the shared surfaces, since a wrong fit shows in what lies beside them.
+        along, across, _ = about_middle.apply(np.vstack([one.points, other.points])).T
+        along = along[(np.abs(across) <= thickness) & (np.abs(along) <= 0.6 * length)]
+        start, end = along.min(initial=0) - 2 * thickness, along.max(initial=0) + 2 * thickness
+        shift = Sim3(translation=np.array([-start, 0, 0]))
+        return cls(shift @ about_middle, float(end - start), thickness)
 
     def cut(self, points: Array) -> Array:
         """The distance along the slice and the height, of the shuffled points that lie in it."""
@@ -67,8 +74,8 @@ def _shared(one: Surfels, other: Surfels) -> Surfels:
 
 def _best_slice(
     surfels: Surfels, angle: float, length: float, thickness: float
-) -> tuple[float, Section]:
-    """The best slice that runs at `angle` from x, and its score."""
+) -> tuple[float, Sim3]:
+    """The score of the best slice that runs at `angle` from x, and a frame at its middle."""
     turn = Sim3(rotation=rotation_about([0, 0, -angle]))
     turned = surfels.moved(turn)
     along, across, _ = turned.points.T
@@ -87,10 +94,8 @@ def _best_slice(
     windows = sums[span:] - sums[:-span]
     first, side = np.unravel_index(windows.argmax(), windows.shape)
 
-    # Centred on its points, so that a wall does not fall on its very end.
     inside = (across >= sides[side]) & (across <= sides[side + 1])
     inside &= (along >= starts[first]) & (along <= starts[first + span])
-    start, end = (along[inside].min(), along[inside].max()) if inside.any() else starts[[0, -1]]
-    margin = 0.08 * (end - start) + thickness
-    shift = Sim3(translation=-np.array([start - margin, sides[side : side + 2].mean(), 0]))
-    return float(windows.max()), Section(shift @ turn, float(end - start + 2 * margin), thickness)
+    ends = along[inside] if inside.any() else starts
+    middle = np.array([ends.min() + ends.max(), sides[side] + sides[side + 1], 0]) / 2
+    return float(windows.max()), Sim3(translation=-middle) @ turn

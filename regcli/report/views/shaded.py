@@ -110,7 +110,7 @@ class Camera:
         else:
             camera = replace(camera, azimuth=azimuth)
         low, high = np.quantile(points @ camera.axes.T, [0.002, 0.998], axis=0)
-        half = np.maximum(0.54 * (high - low)[:2], 0.05 * (high - low).max() or 1.0)
+        half = np.maximum(0.555 * (high - low)[:2], 0.05 * (high - low).max() or 1.0)
         return replace(camera, centre=(low + high) / 2 @ camera.axes, half=half)
 
     @property
