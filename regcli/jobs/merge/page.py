@@ -171,8 +171,7 @@ def _unattached_html(overview: Overview) -> str:
 def _doubtful_html(overview: Overview) -> str:
     rows = []
     for name in content.DOUBTFUL:
-        # A refused loop is only a guess that did not hold, so those come last.
-        for edge in sorted(overview.edges[name], key=lambda edge: edge["kind"] == "loop"):
+        for edge in sorted(overview.edges[name], key=_urgency):
             ends = [
                 f"{edge[end]}: {text(os.path.basename(overview.name(edge[end])), 40)}"
                 for end in ("source", "target")
@@ -188,6 +187,11 @@ def _doubtful_html(overview: Overview) -> str:
             )
     headings = ("link", "source", "target", "confidence", "weight", "residual", "why")
     return _table("doubtful", "Dropped, weak and refused links", headings, rows)
+
+
+def _urgency(edge: Edge) -> tuple[bool, float]:
+    """The least sure first. A refused loop is only a guess that did not hold, so it comes last."""
+    return edge["status"] == "refused" and edge["kind"] == "loop", edge["confidence"] or 0.0
 
 
 def _table(name: str, title: str, headings: Sequence[str], rows: list[list[str]]) -> str:
