@@ -111,7 +111,9 @@ def main(which):
     links = [link for link in merged.links if link.transform]
     chained = solve([edge_of(link) for link in links if link.attempt.kind != "loop"]).poses
     print(f"{len(merged.links)} pairs tried, {merged.descriptor_sets} sets of descriptors")
-    for name, found in (("reference", truth), ("chained", chained), ("with loops", merged.poses)):
+    looped = solve([edge_of(link) for link in links]).poses
+    rows = {"reference": truth, "chained": chained, "with loops": looped, "refined": merged.poses}
+    for name, found in rows.items():
         error = errors_mm(found, truth, clouds).mean()
         degrees = np.mean([(found[k] @ truth[k].inverse()).degrees for k in range(1, COUNT)])
         line = f"{name}: {error:.3f} mm and {degrees:.3f} degrees from the reference"

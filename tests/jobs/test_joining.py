@@ -27,10 +27,11 @@ class Strip:
     With `views`, scans that a wrong pose brings together see through each other.
     """
 
-    def __init__(self, places, reach=1, planted=(), views=True, in_groups=()):
+    def __init__(self, places, reach=1, planted=(), views=True, in_groups=(), usual=5):
         self.places, self.reach, self.views = np.array(places), reach, views
         self.planted, self.in_groups = dict(planted), dict(in_groups)
         self.words = np.random.default_rng(0).normal(size=(20 * max(places) + 60, 8))
+        self.usual = usual  # of 1000 points lie in free space under a right pose
         self.searches = 0
 
     def size(self, scan):
@@ -63,7 +64,7 @@ class Strip:
                 return Counts()
             # A wrong pose that a search proposes suits its own two scans.
             suits = (one.source, one.target) in self.planted
-            return Counts(300 if wrong and not suits else 5, 1000)
+            return Counts(300 if wrong and not suits else self.usual * abs(x) ** 2, 1000)
 
         return [count(one) for one in meetings]
 
@@ -126,6 +127,10 @@ def test_doubtful_pairs_that_agree_make_a_join_and_one_alone_does_not():
 def test_two_sure_places_for_one_scan_leave_it_out():
     planted = {(3, 2): [(1, 0.98)], (3, 1): [(-2, 0.98)]}
     assert Strip(range(4), planted=planted, views=False).merge().groups == [[0, 1, 2], [3]]
+
+
+def test_conflicts_that_even_sure_pairs_show_break_no_group():
+    assert len(Strip(range(8), usual=100, planted={(4, 3): [(1, 0.9)]}).merge().groups) == 1
 
 
 def test_a_scan_that_fits_no_single_scan_is_found_in_the_merged_group():

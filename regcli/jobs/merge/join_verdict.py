@@ -25,6 +25,9 @@ _MANY_SEARCHES = 0.5
 # and warping. The weight is on the root of that share.
 _USUAL_FREE_SPACE = 0.04
 _FREE_SPACE_WEIGHT = 30.0
+# An origin can pass for a viewpoint by chance, as that of an object on a turntable does. Sure pairs
+# then conflict too, and whole groups by about this many times as much.
+_GROUP_PER_PAIR = 4.0
 # Without viewpoints: the share of the touching points that may conflict, and the weight of more.
 _USUAL_CONFLICTS = 0.25
 _CONFLICT_WEIGHT = 25.0
@@ -44,10 +47,17 @@ def searches_log_odds(chances: Sequence[float], searches: int) -> float:
     return best + sum(votes) - _MANY_SEARCHES * math.log(max(searches / len(chances), 1))
 
 
-def group_log_odds(total: Counts, judged: Counts) -> float:
+def usual_free_space(sure_pairs: Sequence[Counts]) -> float:
+    """The share of a right join's points that may lie in free space, among scans like these."""
+    shares = [one.seen_through / one.in_view for one in sure_pairs if one.in_view]
+    return max(_USUAL_FREE_SPACE, _GROUP_PER_PAIR * float(np.median(shares or 0)))
+
+
+def group_log_odds(total: Counts, judged: Counts, usual: float) -> float:
     """What the scans of two groups add. A search has weighed the `judged` part already."""
     free_space = float(free_space_conflict(np.array(total.seen_through), np.array(total.in_view)))
-    by_sight = min(_FREE_SPACE_WEIGHT * (_USUAL_FREE_SPACE**0.5 - free_space), MOST_SUPPORT)
+    support = np.clip(_FREE_SPACE_WEIGHT * (_USUAL_FREE_SPACE**0.5 - free_space), 0, MOST_SUPPORT)
+    by_sight = float(support) + min(_FREE_SPACE_WEIGHT * (usual**0.5 - free_space), 0)
     conflicts = total.conflicts / max(total.touching, 1)
     by_contact = min(_CONFLICT_WEIGHT * (_USUAL_CONFLICTS - conflicts), 0)
     new_sights = _new_share(total.in_view, judged.in_view)

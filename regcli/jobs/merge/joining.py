@@ -113,6 +113,7 @@ class Joiner:
         return [(scan, Sim3()), *((other, self.groups.relative(other, scan)) for other in chosen)]
 
     def _ask(self, questions: list[Question]) -> None:
+        new = []
         for question, answer in zip(questions, self.work.search(questions), strict=True):
             pair = question.source[0][0], question.target[0][0]
             if len(question.source) + len(question.target) > 2:
@@ -122,8 +123,10 @@ class Joiner:
                 if pair in self.answers:  # the thorough search includes the quick one
                     self.proposals = [p for p in self.proposals if (p.source, p.target) != pair]
                 self.answers[pair] = answer
-            self.proposals += found
+            new += found
             self.described += answer.described
+        self.proposals += new
+        self.judge.calibrate([one for one in new if one.of_pair and one.chance >= _EARLY_BARS[-1]])
 
     def _anchored(self, question: Question, found: Alternative) -> Proposal:
         """A pose between two merged clouds, as one between the scans that then overlap most."""

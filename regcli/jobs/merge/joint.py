@@ -48,8 +48,9 @@ PASSES = (Pass(False, 1000, 3, 2.0), Pass(True, 1500, 3, 1.5), Pass(True, 6000, 
 _CONVERGED_VOXELS = 0.01  # a pass ends when no pair moves by more
 _FEWEST_CORRESPONDENCES = 20  # by weight; fewer say nothing about their own noise
 _LEAST_NOISE = 1e-3  # of a voxel
-# A step is damped by this share of each pair's stiffness. That alone holds a degenerate motion.
-_DAMPING = 1e-5
+# A step is damped by this share of each pair's stiffness. That alone holds a degenerate motion,
+# and hardly slows one that the surfaces constrain.
+_DAMPING = 1e-3
 
 
 class Query(NamedTuple):

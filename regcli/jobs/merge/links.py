@@ -22,8 +22,8 @@ from regcli.jobs.merge.shared_scan import SharedScan
 from regcli.registration.coordinate_systems import cartesian_crs
 from regcli.registration.pose_graph import Stiffness
 from regcli.registration.unpaired.pyramid import COARSE_POINTS
-from regcli.registration.unpaired.register import Fit, Policy, register, shapeless
-from regcli.registration.unpaired.verdict import Motion
+from regcli.registration.unpaired.register import Fit, Policy, compare, register, shapeless
+from regcli.registration.unpaired.verdict import LOST_FIT, Motion
 
 _CACHED_ROWS = 100_000_000  # beyond this many points, a process drops its least recent scans
 _SUMMARY_POINTS = 1500
@@ -193,7 +193,8 @@ def link_scans(source: SharedScan, target: SharedScan, attempt: Attempt, options
     )
     if attempt.may_slide:
         policy = policy._replace(start_flag="the other scans")
-    if attempt.confidence is not None:
+    judged_start = None if attempt.confidence is None else attempt.start
+    if judged_start:
         policy = policy._replace(may_drop_start=False, confirming=True)
         options = replace(options, min_confidence=0.0)
     found = register(source, target, attempt.start, options, Stages(), policy=policy)
@@ -204,6 +205,8 @@ def link_scans(source: SharedScan, target: SharedScan, attempt: Attempt, options
     fit = found.fit
     if fit is None or fit.fitness.residuals is None:
         return Link(attempt, reason="no points meet within --max-distance", code="settings")
+    if judged_start and not compare(fit, judged_start).same_pose:
+        return Link(attempt, reason=LOST_FIT.cause, code=LOST_FIT.code, confidence=0.0)
     overlapping = np.flatnonzero(np.isfinite(fit.fitness.distances))
     anchor_rows = overlapping[:: len(overlapping) // _ANCHORS + 1]
     return Link(

@@ -47,6 +47,13 @@ class Judge:
         self.voxels = voxels
         self._count = count
         self._counted: dict[tuple[int, int, Proposal | None], Counts] = {}
+        self._sure: list[Counts] = []
+        self._usual = join_verdict.usual_free_space([])
+
+    def calibrate(self, sure: Sequence[Proposal]) -> None:
+        """Learns from more pairs that are surely right how much conflict such scans show."""
+        self._sure += self._count([Meeting(p.source, p.target, p.transform, 1.0) for p in sure])
+        self._usual = join_verdict.usual_free_space(self._sure)
 
     def forget(self) -> None:
         self._counted.clear()
@@ -160,7 +167,7 @@ class Judge:
         counts = counts / (1 + (apart[:, None] / _DRIFT_HOPS) ** 2)
         counts[apart >= _CONTACT_HOPS, 2:] = 0
         judged = Counts(*counts[0]) if proposal.of_pair else Counts()
-        return join_verdict.group_log_odds(Counts(*counts.sum(axis=0)), judged)
+        return join_verdict.group_log_odds(Counts(*counts.sum(axis=0)), judged, self._usual)
 
     def _nearest_pairs(self, proposal: Proposal, move: Sim3) -> list[tuple[int, int]]:
         sources, targets = map(self.groups.members, (proposal.source, proposal.target))
