@@ -11,20 +11,36 @@ from regcli.core.options import MIN_CONFIDENCE, Options
 from regcli.io import formats
 
 Scans = Annotated[
-    list[str], Argument(metavar="SCAN...", help="Two clouds or more; the first sets the frame.")
+    list[str],
+    Argument(
+        metavar="SCAN...",
+        help="Two clouds or more, a folder of them or a recording; the first sets the frame.",
+    ),
 ]
 _FORMATS = (*(name for name in formats.WRITABLE if name != "stl"), "none")  # STL needs faces
 Format = Annotated[str, choice(WRITING, _FORMATS, "The merged cloud's format.", unlisted=[""])]
 Thin = Annotated[
     str | None, flag(WRITING, "auto|V", "Keep one point per voxel in the merged cloud.")
 ]
+Plot = Annotated[
+    str | None, flag(WRITING, "FILE.png", "A picture of the map, the path and the links.")
+]
 Model = Annotated[str, choice(MODEL, ("se3", "sim3"), "Rigid, or with a scale for each scan.")]
 Poses = Annotated[
     str | None,
-    flag(FIT, "FILE", "A rough pose per scan: a trajectory, matrices or a merge's report."),
+    flag(
+        FIT, "FILE", "Rough poses, paired by time or by order: a trajectory, matrices or a report."
+    ),
+]
+Extrinsic = Annotated[
+    str | None, flag(FIT, "FILE", "The transform from the sensor to the body that --poses follow.")
+]
+NoDeskew = Annotated[
+    bool,
+    flag(FIT, None, "Ignore the points' times: the sweeps are de-skewed already.", "--no-deskew"),
 ]
 Unordered = Annotated[bool, flag(FIT, None, "Scans in a row need not overlap.", "--unordered")]
-Loops = Annotated[int, flag(FIT, "N", "Loop closures to try per scan, at most.", min=0)]
+Loops = Annotated[int, flag(FIT, "N", "Loop closures to try per scan or submap, at most.", min=0)]
 
 
 def merge(
@@ -33,8 +49,12 @@ def merge(
     output: flags.Folder,
     format: Format = "ply",
     thin: Thin = None,
+    report: flags.Report = None,
+    plot: Plot = None,
     model: Model = "se3",
     poses: Poses = None,
+    extrinsic: Extrinsic = None,
+    no_deskew: NoDeskew = False,
     unordered: Unordered = False,
     loops: Loops = 2,
     seed: flags.Seed = 0,
@@ -58,7 +78,7 @@ def merge(
 
     Writes the poses, the merged cloud, the pose graph and a report into DIR, and prints each scan's
     4x4 matrix on a line. Exits with 3, and names them, if some scans cannot be attached; --force
-    then writes the rest.
+    then writes every group.
 
     \b
     Example:
@@ -76,7 +96,11 @@ def merge(
         hints=Hints(**flags.reading(context)),
         format=format,
         thin=thin,
+        report=report,
+        plot=plot,
         poses=poses,
+        extrinsic=extrinsic,
+        no_deskew=no_deskew,
         unordered=unordered,
         loops=loops,
         scheduler=scheduler,

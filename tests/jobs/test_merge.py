@@ -19,10 +19,10 @@ from regcli.io.clouds import read_cloud
 from regcli.io.hints import Hints
 from regcli.io.scan_poses import read_scan_poses
 from regcli.jobs.merge import workers
-from regcli.jobs.merge.downsample import voxel_downsample
+from regcli.jobs.merge.downsample import VoxelFilter
 from regcli.jobs.merge.links import Attempt, ScanCache, Setup
-from regcli.jobs.merge.multiway import merge_scans
 from regcli.jobs.merge.plan import Plan
+from regcli.jobs.merge.route import find_poses
 from regcli.jobs.merge.run import MergeJob, run_merge
 
 EYES = [(1.0, 2.0, 2.1), (0.7, 3.1, 1.9), (1.3, 3.6, 2.2), (1.4, 2.5, 2.0)]
@@ -77,8 +77,16 @@ def test_the_poses_are_right_in_every_file(room, run):
 
 def test_downsampling_keeps_the_first_point_of_each_voxel():
     points = np.array([[1.5, 0, 0], [0.1, 0, 0], [1.9, 0, 0], [-0.1, 0, 0], [0.6, 0, 0]])
-    assert voxel_downsample(points, 1.0, np.zeros(3)).tolist() == [0, 1, 3]
-    assert voxel_downsample(points, 1.0, np.array([0.5, 0, 0])).tolist() == [0, 1, 4]
+    assert VoxelFilter(1.0).passing(points).tolist() == [0, 1, 4]
+
+
+def test_thinning_a_stream_equals_thinning_it_whole():
+    points = np.random.default_rng(0).normal(0, 3, (20_000, 3))
+    _, firsts = np.unique(np.floor((points - points[0]) / 0.7), axis=0, return_index=True)
+    thinning = VoxelFilter(0.7)
+    parts = np.split(np.arange(len(points)), [0, 5, 5, *range(100, 20_000, 777)])
+    kept = np.concatenate([rows[thinning.passing(points[rows])] for rows in parts])
+    assert kept.tolist() == sorted(firsts)
 
 
 def test_the_downsampled_cloud_covers_every_scan(room, run):
@@ -165,13 +173,13 @@ def test_scales_and_far_origins_from_rough_poses(room, tmp_path):
     truth = [frames[0] @ room.truth[k] @ frame.inverse() for k, frame in enumerate(frames)]
     rough = [Sim3(translation=np.full(3, 0.05 * k)) @ pose for k, pose in enumerate(truth)]
     plan = Plan(save_scans(tmp_path, clouds), Options(model="sim3"), start=rough, loops=0)
-    merged = merge_scans(plan, Stages())
+    merged = find_poses(plan, Stages())
     assert max(map(miss, merged.poses, truth, clouds)) < 0.03
 
 
 def test_scans_of_unlike_sizes_are_described_once(room, tmp_path):
     clouds, _ = scan_room([(170, 120), (80, 56), (170, 120), (90, 64)])
-    merged = merge_scans(Plan(save_scans(tmp_path, clouds), Options(model="se3")), Stages())
+    merged = find_poses(Plan(save_scans(tmp_path, clouds), Options(model="se3")), Stages())
     assert merged.descriptor_sets == 4
     assert max(map(miss, merged.poses, room.truth, room.points)) < 0.03
 
@@ -206,25 +214,25 @@ def test_in_a_bare_corridor_the_poses_decide_and_not_the_outlines(tmp_path):
         points += rng.normal(0, 0.003, points.shape)
         np.save(path, turned.inverse().apply(points) if k else points)
     walked = Sim3(translation=np.array([0.4, 0, 0])) @ turned
-    merged = merge_scans(Plan(paths, Options(model="se3"), start=[Sim3(), walked]), Stages())
+    merged = find_poses(Plan(paths, Options(model="se3"), start=[Sim3(), walked]), Stages())
     assert miss(merged.poses[1], walked, np.load(paths[1])) < 0.01
     assert "--poses decided" in merged.warnings[0]
     hessian, frame = merged.links[0].stiffness
     weakest = (walked @ frame).rotation @ np.linalg.eigh(hessian[3:6, 3:6])[1][:, 0]
     assert abs(weakest[0]) > 0.999
-    assert merge_scans(Plan(paths, Options(model="se3")), Stages()).poses[1] is None
+    assert find_poses(Plan(paths, Options(model="se3")), Stages()).poses[1] is None
 
 
 @pytest.mark.gpu
 def test_the_gpu_agrees_with_the_cpu(room, run):
-    merged = merge_scans(Plan(room.paths, Options(model="se3", device="cuda")), Stages())
+    merged = find_poses(Plan(room.paths, Options(model="se3", device="cuda")), Stages())
     assert merged.sizes[0].backend == "triton" and merged.groups == [[0, 1, 2, 3]]
     assert max(map(miss, merged.poses, map(Sim3.from_matrix, run.poses), room.points)) < 0.005
 
 
 def test_workers_give_the_same_poses(room, run):
     pytest.importorskip("distributed")
-    merged = merge_scans(
+    merged = find_poses(
         Plan(room.paths, Options(model="se3", device="cpu")), Stages(), worker_count=1
     )
     assert np.allclose([pose.matrix for pose in merged.poses], run.poses, rtol=0, atol=1e-9)

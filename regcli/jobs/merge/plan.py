@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from regcli.core.arrays import Array
+from regcli.core.cloud import Cloud
 from regcli.core.options import Options
 from regcli.core.sim3 import Sim3
+from regcli.core.trajectory import Trajectory
 from regcli.io.hints import Hints
 from regcli.jobs.merge.links import Link, ScanSize
 
@@ -19,9 +22,13 @@ class Plan:
     paths: Sequence[str]
     options: Options
     hints: Hints = field(default_factory=Hints)
-    start: Sequence[Sim3] | None = None  # a rough T_world_scan for each scan
+    # A rough T_world_scan for each scan. Only a tracked sequence can do without some.
+    start: Sequence[Any] | None = None
     unordered: bool = False  # if true, consecutive scans need not overlap
-    loops: int = 2  # the most loop closures tried per scan
+    loops: int = 2  # the most loop closures tried per scan, or per submap of a sequence
+    stamps: Sequence[float] | None = None  # of the scans, in seconds
+    odometry: Trajectory | None = None  # the sensor's path that `start` was taken from, in order
+    deskew: bool = True
 
 
 class EdgeOutcome(NamedTuple):
@@ -44,6 +51,9 @@ class Merged:
     group_poses: list[Sim3] = field(default_factory=list)
     # As `group_poses`, before loops were closed and the poses refined.
     before: list[Sim3] | None = None
+    tracking: dict[str, int] | None = None  # of a sequence, under the report's keys
+    # From a scan's index and cloud to its points at the moment of its pose, if they differ.
+    deskew: Callable[[int, Cloud], Array] | None = None
 
     @property
     def attached(self) -> dict[int, Sim3]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from typing import Any
 
 from regcli.core.errors import Refusal
@@ -26,24 +27,29 @@ def as_dict(plan: Plan, merged: Merged) -> dict[str, Any]:
         "model": plan.options.model,
         "backend": merged.sizes[0].backend,
         "device": merged.sizes[0].device,
-        "scans": [_scan(merged, scan, path) for scan, path in enumerate(plan.paths)],
+        "scans": _scans(plan, merged),
         "unattached": [plan.paths[scan] for scan in merged.unattached],
         "groups": merged.groups,
         "group_poses": [pose.matrix for pose in merged.group_poses],
         "edges": [_edge(merged, link) for link in merged.links],
         "pairs_tried": len(merged.links),
         "descriptor_sets": merged.descriptor_sets,
+        "tracking": merged.tracking,
     }
 
 
-def _scan(merged: Merged, scan: int, path: str) -> dict[str, Any]:
-    attached = merged.poses[scan] is not None
-    return {
-        "path": path,
-        "points": merged.sizes[scan].rows,
-        "attached": attached,
-        "reason": None if attached else _why_unattached(merged, scan),
-    }
+def _scans(plan: Plan, merged: Merged) -> list[dict[str, Any]]:
+    reasons = _why_unattached(merged)
+    return [
+        {
+            "path": path,
+            "points": merged.sizes[scan].rows,
+            "attached": merged.poses[scan] is not None,
+            "reason": None if merged.poses[scan] else reasons[scan],
+            "time": plan.stamps[scan] if plan.stamps else None,
+        }
+        for scan, path in enumerate(plan.paths)
+    ]
 
 
 def _edge(merged: Merged, link: Link) -> dict[str, Any]:
@@ -78,31 +84,50 @@ def refusal(plan: Plan, merged: Merged) -> Refusal | None:
         return None
     first = plan.paths[0]
     if len(merged.groups[0]) == 1 and any(len(group) > 1 for group in merged.groups):
-        cause = f"{first} sets the frame and fits no other scan ({_why_unattached(merged, 0)})"
-        return Refusal("first_scan_isolated", cause, "put another scan first")
+        cause = f"{first} sets the frame and fits no other scan ({_why_unattached(merged)[0]})"
+        return Refusal(
+            "first_scan_isolated", cause, "put another scan first; --force writes every group"
+        )
 
     named = ", ".join(unattached[:_MAX_NAMED_SCANS])
     if len(unattached) > _MAX_NAMED_SCANS:
         named += f" and {len(unattached) - _MAX_NAMED_SCANS} more"
     advice = ["check --poses" if plan.start else "give rough --poses"]
-    if plan.options.model == "se3":
+    cause = f"could not attach {named} to {first}"
+    if merged.tracking:
+        cause += _first_break(plan, merged)
+    elif plan.options.model == "se3":
         advice.append("use --model sim3 if their scales differ")
-    advice.append("or leave them out (--force writes the rest)")
-    return Refusal("unattached_scans", f"could not attach {named} to {first}", ", ".join(advice))
+    advice.append("or leave them out (--force writes every group)")
+    return Refusal("unattached_scans", cause, ", ".join(advice))
 
 
-def _why_unattached(merged: Merged, scan: int) -> str:
-    fault = merged.sizes[scan].fault
-    if fault:
-        return fault
-    group = next(group for group in merged.groups if scan in group)
-    if len(group) > 1:
-        return f"it is in a group of {len(group)} scans, none of which was joined to scan 0"
-    tried = [link for link in merged.links if scan in (link.attempt.source, link.attempt.target)]
-    why = f"no fit in {len(tried)} tried"
-    if tried:
-        why += f"; in the first, {tried[0].reason}"
-    return why
+def _first_break(plan: Plan, merged: Merged) -> str:
+    for link in merged.links:
+        ends = merged.poses[link.attempt.source], merged.poses[link.attempt.target]
+        if link.reason and ends.count(None) == 1:
+            return f": the track breaks at {plan.paths[link.attempt.source]}, as {link.reason}"
+    return ""
+
+
+def _why_unattached(merged: Merged) -> dict[int, str]:
+    """For each scan that is alone, or in another group than scan 0."""
+    tried = defaultdict(list)
+    for link in merged.links:
+        tried[link.attempt.source].append(link)
+        tried[link.attempt.target].append(link)
+    reasons = {}
+    for group in merged.groups:
+        scan = group[0]
+        if len(group) == 1:
+            why = f"no fit in {len(tried[scan])} tried"
+            if tried[scan]:
+                why += f"; in the first, {tried[scan][0].reason}"
+            reasons[scan] = merged.sizes[scan].fault or why
+        elif scan:
+            why = f"it is in a group of {len(group)} scans, none of which was joined to scan 0"
+            reasons |= dict.fromkeys(group, why)
+    return reasons
 
 
 def summary(merged: Merged) -> str:

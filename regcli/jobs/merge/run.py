@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from regcli.backends.device import Request
@@ -12,13 +12,16 @@ from regcli.core.arrays import Array
 from regcli.core.errors import InputError
 from regcli.core.options import READER_FLAGS, Options, length
 from regcli.core.stages import Listener, Stages
-from regcli.io.clouds import write_cloud
 from regcli.io.files import split_key
 from regcli.io.hints import Hints
-from regcli.io.scan_poses import read_scan_poses
-from regcli.jobs.merge import downsample, files, report
-from regcli.jobs.merge.multiway import merge_scans
+from regcli.io.scan_poses import read_start
+from regcli.io.sweeps import list_scans
+from regcli.jobs.merge import files, report
+from regcli.jobs.merge.merged_cloud import read_scan, write_merged_cloud
+from regcli.jobs.merge.pictures import Pictures
 from regcli.jobs.merge.plan import Merged, Plan
+from regcli.jobs.merge.route import find_poses
+from regcli.jobs.traj.inputs import read_extrinsic
 from regcli.report import document
 
 # The fields of `Options` that a merge takes as flags.
@@ -41,6 +44,10 @@ class MergeJob:
     scheduler: str | None = None
     workers: int | None = None
     force: bool = False
+    extrinsic: Any = None  # a path, a matrix or a Sim3
+    no_deskew: bool = False
+    report: str | None = None
+    plot: str | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,23 +59,25 @@ class MergeOutput:
 
 def run_merge(job: MergeJob, listener: Listener | None = None) -> MergeOutput:
     """Writes the report, and the other files if every scan is attached or the job is forced."""
-    _check_scans(job.scans)
     thin = None if job.thin is None else length("thin", job.thin)
     Request.parse(job.options.device)  # refuses a bad device before the folder is made
-    scaled = job.options.model == "sim3"
-    start = None if job.poses is None else read_scan_poses(job.poses, len(job.scans), scaled)
-    plan = Plan(job.scans, job.options, job.hints, start, job.unordered, job.loops)
-    other_inputs = [path for path in (job.poses, job.hints.intrinsics) if path]
-    paths = files.prepare(job.output, job.format, [*job.scans, *other_inputs])
-
     stages = Stages(listener)
-    merged = merge_scans(plan, stages, job.scheduler, job.workers)
+    with stages("list", "listing the scans"):
+        plan, notes = _plan(job)
+    others = (job.poses, job.extrinsic, job.hints.intrinsics)
+    inputs = [*plan.paths, *(str(path) for path in others if isinstance(path, str | os.PathLike))]
+    paths = files.prepare(job.output, job.format, inputs, timed=plan.stamps is not None)
+    pictures = Pictures(job.report, job.plot)
+    pictures.check(paths.values(), inputs)
+
+    merged = find_poses(plan, stages, job.scheduler, job.workers)
+    merged.warnings[:0] = notes
 
     if job.force or not merged.unattached:
         with stages("write", "writing the files"):
             if "cloud" in paths:
-                merged.warnings += _write_merged_cloud(paths["cloud"], plan, merged, thin)
-            files.write_poses_and_graphs(paths, merged, scaled)
+                paths |= _write_clouds(paths["cloud"], plan, merged, thin, inputs)
+            files.write_poses_and_graphs(paths, plan, merged)
         matrices = files.pose_matrices(merged)
         destination = job.output
     else:
@@ -78,20 +87,47 @@ def run_merge(job: MergeJob, listener: Listener | None = None) -> MergeOutput:
     merged.warnings += files.leftovers(job.output, paths.values())
 
     content = report.as_dict(plan, merged)
-    content |= {"files": paths, "settings": _settings(job, thin), "timings": stages.seconds}
+    content["files"] = paths | pictures.files
+    content |= {"settings": _settings(job, thin), "timings": stages.seconds}
     document.write(paths["report"], content)
+
+    def read(scans: list[int]) -> Iterator[Array]:
+        return (read_scan(plan, merged, scan).points for scan in scans)
+
+    pictures.write(plan, merged, content, read, stages)
     return MergeOutput(content, matrices, f"{report.summary(merged)}; wrote {destination}")
+
+
+def _plan(job: MergeJob) -> tuple[Plan, list[str]]:
+    """Also returns warnings about the inputs."""
+    scans = list_scans(job.scans)
+    _check_scans([scan.path for scan in scans])
+    stamps = [scan.stamp for scan in scans if scan.stamp is not None]
+    notes = [note for scan in scans for note in scan.notes]
+    plan = Plan(
+        [scan.path for scan in scans],
+        job.options,
+        job.hints,
+        unordered=job.unordered,
+        loops=job.loops,
+        stamps=stamps if len(stamps) == len(scans) else None,
+        deskew=not job.no_deskew,
+    )
+    if job.poses is None:
+        if job.extrinsic is not None:
+            raise InputError("--extrinsic places the sensor on the body of --poses; give those too")
+        return plan, notes
+    extrinsic = None if job.extrinsic is None else read_extrinsic(job.extrinsic)
+    start = read_start(job.poses, scans, job.options.model == "sim3", extrinsic)
+    return replace(plan, start=start.poses, odometry=start.odometry), notes + start.notes
 
 
 def _check_scans(scans: Sequence[str]) -> None:
     for path in scans:
         file, _ = split_key(path)
-        if os.path.isdir(file):
-            example = os.path.join(path, "*.ply")
-            raise InputError(f"{path}: this is a folder; name the scans in it, as in {example}")
         if file != "-" and not os.path.exists(file):
             raise InputError(f"{path}: no such file; check the path")
-        if not os.path.isfile(file):
+        if file == "-" or not (os.path.isfile(file) or os.path.isdir(file)):
             raise InputError(
                 f"{path}: a scan is read more than once, so it cannot be a pipe; save it to a file"
             )
@@ -99,12 +135,23 @@ def _check_scans(scans: Sequence[str]) -> None:
         raise InputError("merging needs two scans or more; name them all")
 
 
-def _write_merged_cloud(
-    path: str, plan: Plan, merged: Merged, thin: float | str | None
-) -> list[str]:
-    """Returns warnings."""
-    cloud = downsample.merged_cloud(plan, merged, downsample.voxel_size(thin, merged))
-    return [*cloud.notes, *write_cloud(path, cloud)]
+def _write_clouds(
+    path: str, plan: Plan, merged: Merged, thin: float | str | None, inputs: Sequence[str]
+) -> dict[str, str]:
+    """Scan 0's group goes to `path`. Returns the paths of the other groups, by their keys."""
+    others = [group for group in merged.groups[1:] if len(group) > 1]
+    paths = files.group_clouds(path, [group[0] for group in others], inputs)
+    merged.warnings += write_merged_cloud(path, plan, merged, merged.attached, thin)
+    for group, own_path in zip(others, paths.values(), strict=True):
+        poses = {scan: merged.group_poses[scan] for scan in group}
+        merged.warnings += write_merged_cloud(own_path, plan, merged, poses, thin)
+    return paths
+
+
+def _named(given: Any) -> str | None:
+    if isinstance(given, str | os.PathLike):
+        return str(given)
+    return None if given is None else "matrix"
 
 
 def _settings(job: MergeJob, thin: float | str | None) -> dict[str, Any]:
@@ -113,6 +160,8 @@ def _settings(job: MergeJob, thin: float | str | None) -> dict[str, Any]:
         **{name: getattr(job.hints, name) for name in READER_FLAGS},
         "thin": thin,
         "poses": job.poses,
+        "extrinsic": _named(job.extrinsic),
+        "no_deskew": job.no_deskew,
         "unordered": job.unordered,
         "loops": job.loops,
         "scheduler": job.scheduler,

@@ -46,8 +46,10 @@ def run_here(
             cache.setup = setup
             results = []
             for number, item in enumerate(items, 1):
-                doing = "registering pair" if isinstance(item, Attempt) else "reading scan"
-                tell(f"{doing} {number} of {len(items)}")
+                if isinstance(item, int):
+                    tell(f"reading scan {number} of {len(items)}")
+                elif isinstance(getattr(item, "attempt", item), Attempt):
+                    tell(f"registering pair {number} of {len(items)}")
                 results.append(method(cache, item))
             return results
 

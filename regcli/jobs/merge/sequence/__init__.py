@@ -1,0 +1,1 @@
+"""A dense sequence of sweeps: tracked against a local map, with loops closed between submaps."""

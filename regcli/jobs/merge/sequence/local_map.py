@@ -1,0 +1,40 @@
+"""The latest keyframes as one surface, which stays in the backend's memory between rebuilds."""
+
+from __future__ import annotations
+
+from collections import deque
+
+import numpy as np
+
+from regcli.backends.unpaired.base import ScanBackend
+from regcli.core.arrays import Array
+from regcli.jobs.merge.sequence.matching import Patch
+
+_KEYFRAMES = 16
+_KEYFRAMES_PER_REBUILD = 3
+
+
+class LocalMap:
+    def __init__(self, backend: ScanBackend) -> None:
+        self._backend = backend
+        self._keyframes: deque[Array] = deque(maxlen=_KEYFRAMES)
+        self._centre = np.zeros(3)
+        self._patch: Patch | None = None
+        self._voxel = 0.0
+        self.pending = 0  # keyframes that the surface lacks
+
+    def add(self, points: Array, centre: Array) -> None:
+        """Both are in the track's frame."""
+        self._keyframes.append(points)
+        self._centre = centre
+        self.pending += 1
+
+    def patch(self, voxel: float, fresh: bool = False) -> Patch:
+        """With `fresh`, it has every keyframe. So it does while they are few."""
+        held = len(self._keyframes) - self.pending
+        due = 1 if fresh or held < _KEYFRAMES_PER_REBUILD else _KEYFRAMES_PER_REBUILD
+        if self._patch is None or self.pending >= due or voxel != self._voxel:
+            points = np.concatenate(self._keyframes)
+            self._patch = Patch.of(self._backend, points, self._centre, voxel, is_map=True)
+            self._voxel, self.pending = voxel, 0
+        return self._patch

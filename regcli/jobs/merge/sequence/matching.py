@@ -1,0 +1,215 @@
+"""One sweep onto the local map: ICP from a predicted pose, and the evidence on where it ends."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from regcli.backends.unpaired import poses as pose_rows
+from regcli.backends.unpaired.base import IcpSettings, ScanBackend, Surface
+from regcli.core.arrays import Array
+from regcli.core.losses import LOSSES
+from regcli.core.options import ICP_METHODS, Options
+from regcli.core.procrustes import RIGID
+from regcli.core.sim3 import Sim3, rotation_about, skew
+from regcli.registration.unpaired import verdict
+from regcli.registration.unpaired.icp import icp
+from regcli_kernels import layout
+
+_VOXEL = 0.05  # in a patch's own unit, which is then about a sweep's radius
+_WIDE_VOXELS = 3.0  # the voxel of the map that ICP starts on, so that it reaches further
+_ROUGH_POINTS = 1000
+_CONTACT_POINTS = 2000
+_ROUGH_STEPS, _FINE_STEPS, _HELD_STEPS = 15, 15, 4
+# A motion is degenerate if under this share of its squared displacement leaves the surfaces.
+_CONSTRAINED_SHARE = 0.0035
+
+
+@dataclass(frozen=True, eq=False)
+class Patch:
+    """A cloud's surface in the backend's memory."""
+
+    surface: Surface
+    to_world: Sim3
+    wide: Surface | None = None  # of a map
+
+    @classmethod
+    def of(
+        cls, backend: ScanBackend, points: Array, centre: Array, voxel: float, is_map: bool = False
+    ) -> Patch:
+        unit = voxel / _VOXEL
+        centroids = backend.voxel_downsample(backend.load(points, centre, unit)[0], _VOXEL)
+        wide = None
+        if is_map:
+            size = _WIDE_VOXELS * _VOXEL
+            wide = backend.surface(backend.voxel_downsample(centroids, size), size)
+        return cls(backend.surface(centroids, _VOXEL), Sim3(unit, translation=centre), wide)
+
+    def points(self, backend: ScanBackend) -> Array:
+        """The voxels' centroids, on the host and in the cloud's frame."""
+        return self.to_world.apply(backend.host(self.surface.grid.points))
+
+
+class Match(NamedTuple):
+    """Where ICP left a sweep."""
+
+    pose: Sim3  # T_map_sweep
+    contact: verdict.Contact
+    confidence: float  # the verdict's, given that a start leads here
+    # Of the sweep's surfaces that face one way, the share that lies on the map, for the worst way.
+    # Ground and walls can agree while all that stands across the path does not.
+    support: float
+    motions: Array  # 6x6: steps, orthonormal under `inertia`, from the least resisted
+    degenerate: int  # how many of those no surface resists
+    inertia: Array  # 6x6: the matched points' summed squared displacement, as a form of a step
+    pivot: Sim3  # from the frame of the steps to the map's
+    fitness: float
+    inlier_rmse: float
+
+    @property
+    def slides(self) -> bool:
+        return self.degenerate > 0
+
+    def information(self, frame: Sim3) -> Array:
+        """Open3D's matrix in the frame whose pose on the map is `frame`."""
+        to_steps = self.pivot.inverse() @ frame
+        adjoint = np.zeros((6, 6))
+        adjoint[:3, :3] = to_steps.rotation
+        adjoint[3:, :3] = skew(to_steps.translation) @ to_steps.rotation
+        adjoint[3:, 3:] = to_steps.linear
+        return self.pivot.scale**2 * adjoint.T @ self.inertia @ adjoint
+
+
+def match(
+    backend: ScanBackend,
+    sweep: Patch,
+    local_map: Patch,
+    start: Sim3,
+    options: Options,
+    guide: Sim3 | None = None,
+) -> Match:
+    """ICP from `start`. Along any degenerate motions, the pose is then that of `guide`."""
+    fine, wide = _fine_settings(sweep, local_map, options), local_map.wide
+    assert wide is not None
+    rough = replace(
+        fine,
+        target=wide,
+        method=layout.PLANE,
+        max_distance=layout.CELL_VOXELS * wide.voxel,
+        widths=(wide.voxel / 2, wide.voxel),
+        tolerance=wide.voxel / 30,
+        stride=max(len(sweep.surface) // _ROUGH_POINTS, 1),
+    )
+
+    def local(pose: Sim3) -> Sim3:
+        return _rigid(local_map.to_world.inverse() @ pose @ sweep.to_world)
+
+    rows = icp(backend, rough, pose_rows.of([local(start)]), 2 * wide.voxel, _ROUGH_STEPS)
+    rows = icp(backend, fine, rows, _VOXEL, _FINE_STEPS)
+    found = _measure(backend, fine, rows, sweep.to_world, local_map.to_world)
+    if guide is None or not found.slides:
+        return found
+    rows = _held(backend, fine, found, pose_rows.sim3(rows[0]), local(guide))
+    measured = _measure(backend, fine, rows, sweep.to_world, local_map.to_world)
+    return measured._replace(degenerate=found.degenerate)
+
+
+def settle(
+    backend: ScanBackend, source: Patch, target: Patch, start: Sim3, options: Options
+) -> Match:
+    """Fine ICP alone, which keeps to the nearest pose that fits."""
+    fine = _fine_settings(source, target, options)
+    rows = pose_rows.of([_rigid(target.to_world.inverse() @ start @ source.to_world)])
+    rows = icp(backend, fine, rows, _VOXEL, _FINE_STEPS)
+    return _measure(backend, fine, rows, source.to_world, target.to_world)
+
+
+def _fine_settings(source: Patch, target: Patch, options: Options) -> IcpSettings:
+    reach = layout.CELL_VOXELS * _VOXEL
+    if not isinstance(options.max_distance, str):
+        reach = min(reach, options.max_distance / source.to_world.scale)
+    return IcpSettings(
+        source.surface,
+        target.surface,
+        RIGID,
+        ICP_METHODS[options.method],
+        LOSSES["tukey"],
+        max_distance=reach,
+        widths=(_VOXEL / 5, _VOXEL),
+        tolerance=_VOXEL / 200,
+    )
+
+
+def _held(backend: ScanBackend, fine: IcpSettings, found: Match, pose: Sim3, guide: Sim3) -> Array:
+    """`pose` slides back to `guide` along the degenerate motions, and ICP refines the others.
+
+    Along the former, ICP follows only the sensor's sampling pattern.
+    """
+    sliding, resisted = np.hsplit(found.motions, [found.degenerate])
+    for _ in range(2):
+        turn = 2 * (guide @ pose.inverse()).quaternion_xyzw[:3]
+        gap = np.concatenate([turn, guide.translation - pose.translation])
+        pose = _stepped(pose, sliding @ sliding.T @ found.inertia @ gap)
+    for width in np.geomspace(_VOXEL, _VOXEL / 3, _HELD_STEPS):
+        row = pose_rows.restarted(pose_rows.of([pose])[0], width)
+        (system,) = pose_rows.normal_equations(backend.sums(fine, row, [fine.method]))
+        hessian, gradient = resisted.T @ system[:6, :6] @ resisted, resisted.T @ system[:6, 7]
+        pose = _stepped(pose, resisted @ np.linalg.lstsq(hessian, gradient, rcond=None)[0])
+    return pose_rows.of([pose])
+
+
+def _stepped(pose: Sim3, step: Array) -> Sim3:
+    """ICP's steps turn about the source's origin."""
+    return Sim3(1.0, rotation_about(step[:3]) @ pose.rotation, pose.translation + step[3:])
+
+
+def _measure(
+    backend: ScanBackend, fine: IcpSettings, rows: Array, from_source: Sim3, from_target: Sim3
+) -> Match:
+    source, local = fine.source, pose_rows.sim3(rows[0])
+    stride = max(len(source) // _CONTACT_POINTS, 1)
+    ((covered, hits, conflicts),) = backend.contact(source, fine.target, rows, stride).tolist()
+    share = stride / len(source)
+    contact = verdict.Contact(
+        hits * share, hits / max(hits + conflicts, 1), min(covered * share, 1)
+    )
+    evidence = verdict.Evidence(0.0, *contact, free_space=0.0, has_view=0.0, prior=1.0)
+
+    near = replace(fine, loss=LOSSES["l2"], max_distance=min(_VOXEL, fine.max_distance))
+    sums = backend.sums(near, pose_rows.restarted(rows[0], 1), [layout.CROSSED, layout.POINT])
+    across, total = pose_rows.normal_equations(sums)
+    matched = total[3, 3]
+    inertia = total[:6, :6] + 1e-9 * np.eye(6) * (1 + matched)
+    shares, steps = _eigen(across[:6, :6], inertia)
+
+    normals = backend.host(source.normals) @ local.rotation.T
+    noise = _CONSTRAINED_SHARE * len(source) * np.eye(3)
+    support, _ = _eigen(across[3:6, 3:6] + noise, normals.T @ normals + noise)
+    return Match(
+        pose=_rigid(from_target @ local @ from_source.inverse()),
+        contact=contact,
+        confidence=float(verdict.chances(verdict.table_of([evidence]))[0]),
+        support=float(support[0]),
+        motions=steps,
+        degenerate=int(np.count_nonzero(shares < _CONSTRAINED_SHARE)),
+        inertia=inertia,
+        pivot=from_target @ Sim3(translation=local.translation),
+        fitness=float(matched / len(source)),
+        inlier_rmse=from_target.scale * float(np.sqrt(total[7, 7] / max(matched, 1))),
+    )
+
+
+def _eigen(form: Array, metric: Array) -> tuple[Array, Array]:
+    """The generalised eigenvalues, ascending, and vectors that are orthonormal under `metric`."""
+    sizes, axes = np.linalg.eigh(metric)
+    basis = axes / np.sqrt(np.maximum(sizes, 1e-9 * sizes[-1]))
+    values, vectors = np.linalg.eigh(basis.T @ form @ basis)
+    return values, basis @ vectors
+
+
+def _rigid(pose: Sim3) -> Sim3:
+    """Without the rounding in its scale and rotation, which extrapolation would amplify."""
+    rotation = pose.rotation
+    return Sim3(1.0, 1.5 * rotation - 0.5 * rotation @ rotation.T @ rotation, pose.translation)
