@@ -25,7 +25,7 @@ from regcli.jobs.merge.work import Work
 
 _EARLY_BARS = 0.999, 0.99  # the confidences needed while pairs are still being tried
 _LATE_BAR = 0.9
-_LOOP_CHANCE = 0.1
+_LOOP_CHANCE = 0.1  # of a proposal that is worth trying as a loop, if the groups agree with it
 _PATIENCE = 3  # rounds of pairs without a join, after which the merged groups are searched
 _PARTNER_GROUPS = 3  # that a group is searched for in
 _MOST_MEMBERS = 64  # of a merged cloud
@@ -134,7 +134,7 @@ class Joiner:
         members = [*sources, *question.target]
         poses, summaries = [pose for _, pose in members], [self.summaries[k] for k, _ in members]
         overlaps = retrieval.predicted_overlaps(poses, summaries)[: len(sources), len(sources) :]
-        row, column = np.unravel_index(overlaps.argmax(), overlaps.shape)
+        row, column = divmod(int(overlaps.argmax()), len(question.target))
         (source, source_pose), (target, target_pose) = sources[row], question.target[column]
         between = target_pose.inverse() @ source_pose
         if source < target:

@@ -177,11 +177,12 @@ class MultiwayRegistration:
         joined = Joiner(groups, partners, self.summaries, self._work, bar).run()
         self._descriptor_sets += joined.described
         self.refused_bridges = joined.refused
-        self._found_loops = joined.loops
         for attempt in joined.accepted:
             # A join may rest on a pair that was refused when it stood alone.
             self.untried[attempt.source, attempt.target] = True
         self._register(joined.accepted)
+        roots = self._roots()
+        self._found_loops = [one for one in joined.loops if roots[one.source] == roots[one.target]]
 
     def _bridge_scores(self) -> Array:
         """How likely each pair is to overlap, by its descriptors and the order."""

@@ -84,18 +84,11 @@ class Judge:
         ends, voxels = [], []
         for one in proposals:
             spread = self.spreads[one.source]
-            pair = (
-                poses[one.source].apply(spread),
-                (poses[one.target] @ one.transform).apply(spread),
-            )
-            if roots[one.source] == roots[proposals[0].source]:
-                ends.append(pair)
-                voxels.append(
-                    poses[one.target].scale * one.transform.scale * self.voxels[one.source]
-                )
-            else:
-                ends.append(pair[::-1])
-                voxels.append(poses[one.source].scale * self.voxels[one.source])
+            first, second = poses[one.source], poses[one.target] @ one.transform
+            if roots[one.source] != roots[proposals[0].source]:
+                first, second = second, first
+            ends.append((first.apply(spread), second.apply(spread)))
+            voxels.append(second.scale * self.voxels[one.source])
         moving, staying = np.swapaxes(ends, 0, 1)
 
         def misses(move: Array) -> Array:

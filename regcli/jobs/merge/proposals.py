@@ -33,7 +33,7 @@ class Question(NamedTuple):
 
     source: Members
     target: Members
-    thorough: bool  # or else a rigid search stops after its first level
+    thorough: bool  # or else a rigid search gives up if its first level finds nothing to trust
 
 
 class Answer(NamedTuple):
@@ -82,7 +82,9 @@ def propose(source: Scan, target: Scan, options: Options, thorough: bool) -> Ans
     )
     search = Search(source, target, model, np.random.default_rng(options.seed), Stages())
     for _ in search.steps():
-        if search.sure or (model.holds_scale and not thorough):
+        # A pose that would be trusted gets the whole search, which may find its rival.
+        promising = search.chances.max(initial=0) >= options.min_confidence
+        if search.sure or (model.holds_scale and not (thorough or promising)):
             break
     proper = [rank for rank, one in enumerate(search.ranked) if not one.mirrored]
     if not proper:
