@@ -18,8 +18,9 @@ from regcli.core.options import Options
 from regcli.core.sim3 import Sim3, rotation_about
 from regcli.core.stages import Stages
 from regcli.io.clouds import read_cloud
-from regcli.jobs.merge.multiway import edge_of, merge_scans
+from regcli.jobs.merge.multiway import edge_of
 from regcli.jobs.merge.plan import Plan
+from regcli.jobs.merge.route import find_poses
 from regcli.registration.pose_graph import Edge, optimise
 
 COUNT = 15
@@ -99,7 +100,7 @@ def false_loop(truth, clouds, like):
 def main(which):
     with tempfile.TemporaryDirectory() as folder:
         paths, poses = dragon() if which == "dragon" else simulated(int(which), folder)
-        merged = merge_scans(Plan(paths, Options(model="se3")), Stages())
+        merged = find_poses(Plan(paths, Options(model="se3")), Stages())
         clouds = [read_cloud(path).points for path in paths]
     truth = [poses[0].inverse() @ pose for pose in poses]
     radius = np.median([size.radius for size in merged.sizes])

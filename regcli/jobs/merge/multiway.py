@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -35,25 +34,6 @@ _KINDS = "neighbour", "bridge", "loop"
 _TOLERATED_RESIDUALS = 12
 _FEWEST_RESIDUALS = 10
 _EXACT_SPACINGS = 1e-3  # links that agree this well are of scans that hold the same points
-
-
-def merge_scans(
-    plan: Plan, stages: Stages, scheduler: str | None = None, worker_count: int | None = None
-) -> Merged:
-    """Finds each scan's pose: in this process, or on a Dask cluster if one is asked for."""
-    token = os.urandom(8).hex()
-    setup = Setup(token, tuple(plan.paths), plan.hints, plan.options.for_pairing("none"))
-    device_warnings: list[str] = []
-
-    def job(setup: Setup, map_scans: workers.MapScans) -> Merged:
-        return MultiwayRegistration(plan, setup, map_scans, stages).run()
-
-    if scheduler is None and worker_count is None:
-        merged = workers.run_here(job, setup, stages.tell, device_warnings.append)
-    else:
-        merged = workers.run_on_cluster(job, setup, scheduler, worker_count, device_warnings.append)
-    merged.warnings = [*dict.fromkeys(device_warnings), *merged.warnings]
-    return merged
 
 
 def edge_of(link: Link) -> pose_graph.Edge:
