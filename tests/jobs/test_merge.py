@@ -57,7 +57,8 @@ def room(tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(room):
     out = room.folder / "out"
-    done = cli("merge", *room.paths, "-o", out, "--thin", "0.1", "--device", "cpu")
+    pictures = "--report", out / "map.html", "--plot", out / "map.png"
+    done = cli("merge", *room.paths, "-o", out, "--thin", "0.1", "--device", "cpu", *pictures)
     assert done.returncode == 0, done.stderr
     report = json.loads((out / "report.json").read_text())
     poses = np.array(report["poses"])
@@ -73,6 +74,11 @@ def test_the_poses_are_right_in_every_file(room, run):
         assert np.allclose([pose.matrix for pose in stored], run.poses)
     assert any(edge["kind"] == "loop" and edge["status"] == "kept" for edge in run.report["edges"])
     assert run.report["descriptor_sets"] == 4 < run.report["pairs_tried"]
+
+
+def test_the_page_and_the_plot_are_written(run):
+    assert "<h1>Merged" in (run.out / "map.html").read_text()
+    assert {"page", "plot"} <= set(run.report["files"])
 
 
 def test_downsampling_keeps_the_first_point_of_each_voxel():

@@ -18,13 +18,12 @@ from regcli.jobs.merge.plan import Merged, Plan
 
 def read_scan(plan: Plan, merged: Merged, scan: int) -> Cloud:
     """In the frame that its pose maps, and without the rows that hold no return."""
-    cloud = read_cloud(plan.paths[scan], True, plan.hints)
-    points = merged.deskew(scan, cloud) if merged.deskew else cloud.points
+    cloud = merged.read(scan) if merged.read else read_cloud(plan.paths[scan], True, plan.hints)
     # Sensors store a missing return as NaN or as (0, 0, 0).
     usable = finite_rows(cloud.points) & cloud.points.any(axis=1)
     rows = slice(None) if usable.all() else usable
     fields = {name: values[rows] for name, values in cloud.fields.items()}
-    return replace(cloud, points=points[rows], fields=fields, native=None, notes=())
+    return replace(cloud, points=cloud.points[rows], fields=fields, native=None, notes=())
 
 
 def write_merged_cloud(

@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from regcli.core.arrays import Array
 from regcli.core.cloud import Cloud
 from regcli.core.options import Options
 from regcli.core.sim3 import Sim3
@@ -52,8 +51,8 @@ class Merged:
     # As `group_poses`, before loops were closed and the poses refined.
     before: list[Sim3] | None = None
     tracking: dict[str, int] | None = None  # of a sequence, under the report's keys
-    # From a scan's index and cloud to its points at the moment of its pose, if they differ.
-    deskew: Callable[[int, Cloud], Array] | None = None
+    # Reads a scan as it was at the moment of its pose, if that is more than reading its file.
+    read: Callable[[int], Cloud] | None = None
 
     @property
     def attached(self) -> dict[int, Sim3]:

@@ -64,6 +64,10 @@ class SubmapGraph:
         # Each node onto the first of its group, and that first node.
         self.poses, _, self.roots = pose_graph.chain([Sim3()] * len(nodes), self._steps)
 
+    @property
+    def has_loops(self) -> bool:
+        return len(self._pairs()) > len(self.nodes) - len(set(self.roots))
+
     def join(self, unjoinable: set[int]) -> None:
         """Links the other tracks to each other: first those that follow on each other."""
         if len(set(self.roots)) == 1:
@@ -90,11 +94,9 @@ class SubmapGraph:
 
     def refine(self) -> None:
         """Without a loop, the local maps have left nothing to gain."""
-        kept = [self._ends(link) for link, outcome in self.outcomes.items() if outcome.weight]
-        pairs = sorted({*kept, *((edge.source, edge.target) for edge in self._steps)})
-        if len(pairs) <= len(self.nodes) - len(set(self.roots)):
+        if not self.has_loops:
             return
-        task = _Refinement([node.submap for node in self.nodes], self.poses, pairs)
+        task = _Refinement([node.submap for node in self.nodes], self.poses, self._pairs())
         (self.poses,) = self._map_scans(self._setup, _refine, [task])
         for link, outcome in self.outcomes.items():
             source, target = self._ends(link)
@@ -102,6 +104,11 @@ class SubmapGraph:
             assert link.anchors is not None
             error = self.poses[source].inverse() @ self.poses[target] @ link.transform
             self.outcomes[link] = outcome._replace(residual=motion.rms_shift(error, link.anchors))
+
+    def _pairs(self) -> list[tuple[int, int]]:
+        """The source and target of each edge that the graph has kept."""
+        kept = [self._ends(link) for link, outcome in self.outcomes.items() if outcome.weight]
+        return sorted({*kept, *((edge.source, edge.target) for edge in self._steps)})
 
     def _tracked_edges(self) -> Iterator[pose_graph.Edge]:
         latest: dict[int, int] = {}
@@ -135,8 +142,7 @@ class SubmapGraph:
             self._bridge(pairs)
 
     def _loop_pairs(self, drift: float) -> Iterator[tuple[int, int]]:
-        edges = [(edge.source, edge.target) for edge in self._steps]
-        edges += [self._ends(link) for link, outcome in self.outcomes.items() if outcome.weight]
+        edges = self._pairs()
         if not edges:
             return
         # The distance travelled counts turns too, so that a sensor can come round on the spot.

@@ -46,9 +46,9 @@ class Path:
                 },
             )
 
-    def corrected(self, anchors: Mapping[int, Sim3]) -> dict[int, Sim3]:
+    def corrected(self, anchors: Mapping[int, Sim3], rigidly: bool) -> dict[int, Sim3]:
         """With the anchors at these poses. Between two, one's correction fades into the other's."""
-        marks = sorted(index for index in anchors if index in self.poses)
+        marks = sorted(anchors)[: 1 if rigidly else None]
         corrections = [anchors[index] @ self.poses[index].inverse() for index in marks]
         places = np.interp(list(self.poses), marks, np.arange(len(marks))).tolist()
         moved = {}

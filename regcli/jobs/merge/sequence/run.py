@@ -6,7 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
-from regcli.core.arrays import Array
+import numpy as np
+
 from regcli.core.cloud import Cloud
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Listener, Stages
@@ -54,7 +55,7 @@ def merge_sequence(
         group_poses=poses,
         before=before,
         tracking={"submaps": len(graph.nodes), "deskewed": tracked.deskewed},
-        deskew=partial(_deskew, Sweeps(plan), velocities) if tracked.deskewed else None,
+        read=partial(_read, Sweeps(plan), velocities),
     )
 
 
@@ -74,10 +75,8 @@ def _unjoinable(tracked: Tracked, paths: Sequence[Path]) -> set[int]:
     }
 
 
-def _deskew(sweeps: Sweeps, velocities: dict[int, Velocities], index: int, cloud: Cloud) -> Array:
-    return (
-        sweeps.at_stamp(index, cloud, *velocities[index]) if index in velocities else cloud.points
-    )
+def _read(sweeps: Sweeps, velocities: dict[int, Velocities], index: int) -> Cloud:
+    return sweeps.at_stamp(index, *velocities.get(index, np.zeros((2, 6))))
 
 
 def _nodes(plan: Plan, tracked: Tracked, paths: Sequence[Path]) -> list[Node]:
@@ -105,7 +104,7 @@ def _place(
         root_of[node.track] = root
     members: dict[int, dict[int, Sim3]] = defaultdict(dict)
     for track, path in enumerate(paths):
-        members[root_of[track]] |= path.corrected(anchors[track])
+        members[root_of[track]] |= path.corrected(anchors[track], rigidly=not graph.has_loops)
 
     poses = [Sim3()] * count
     groups = [sorted(group) for group in members.values()]

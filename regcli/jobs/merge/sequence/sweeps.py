@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from regcli.core.arrays import Array, finite_rows, lengths, packed
+from regcli.core.arrays import Array, lengths, packed
 from regcli.core.cloud import Cloud
 from regcli.core.crs import Crs
+from regcli.core.errors import InputError
 from regcli.core.sim3 import Sim3
 from regcli.io.clouds import read_cloud
+from regcli.io.files import suffix
+from regcli.io.lidar_bin import Layout
 from regcli.io.sweeps import point_times
 from regcli.jobs.merge.plan import Plan
 from regcli.jobs.merge.sequence import motion
@@ -60,11 +64,12 @@ class Sweeps:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self.ticks, self._period = _ticks(plan.stamps, len(plan.paths))
+        self._bin_columns: int | None = None
         self.deskewed: set[int] = set()  # the sweeps that were found to have times per point
 
     def read(self, index: int) -> Sweep:
         path = self.plan.paths[index]
-        cloud = read_cloud(path, self.plan.deskew, self.plan.hints)
+        cloud = self._cloud(index, whole=self.plan.deskew)
         notes = list(cloud.notes)
         crs = cartesian_crs(cloud, path, notes.append)
         points, phases, delay = self._timed(index, cloud)
@@ -89,13 +94,14 @@ class Sweeps:
         self.read(index)
         return index in self.deskewed
 
-    def at_stamp(self, index: int, cloud: Cloud, before: Array, after: Array) -> Array:
-        """All the rows, de-skewed by the velocities before and after the sweep's middle."""
+    def at_stamp(self, index: int, before: Array, after: Array) -> Cloud:
+        """The whole cloud, de-skewed by the velocities before and after the sweep's middle."""
+        cloud = self._cloud(index, whole=True)
         points, phases, delay = self._timed(index, cloud)
-        if phases is None:
-            return points
-        straight = motion.deskew(points, phases, motion.through(before, after))
-        return to_stamp(delay, before, after).inverse().apply(straight)
+        if phases is not None:
+            straight = motion.deskew(points, phases, motion.through(before, after))
+            points = to_stamp(delay, before, after).inverse().apply(straight)
+        return replace(cloud, points=points)
 
     def start(self, sweep: Sweep) -> Sim3 | None:
         """The user's pose of the sensor at the sweep's `time`."""
@@ -110,6 +116,18 @@ class Sweeps:
                 return pose @ motion.motion_of(share * motion.twist_of(pose.inverse() @ neighbour))
         return pose
 
+    def _cloud(self, index: int, whole: bool) -> Cloud:
+        """Telling a .bin's row length by its content takes longer than tracking it on a GPU, so
+        the first file's serves for the others."""
+        path, hints = self.plan.paths[index], self.plan.hints
+        if self._bin_columns and suffix(path) == ".bin":
+            with suppress(InputError):
+                return read_cloud(path, whole, hints, bin_columns=self._bin_columns)
+        cloud = read_cloud(path, whole, hints)
+        if isinstance(cloud.native, Layout) and not self._bin_columns:
+            self._bin_columns = cloud.native.width
+        return cloud
+
     def _timed(self, index: int, cloud: Cloud) -> _Timed:
         stamp = self.plan.stamps[index] if self.plan.stamps else None
         seconds = point_times(cloud, stamp) if self.plan.deskew else None
@@ -118,13 +136,12 @@ class Sweeps:
         self.deskewed.add(index)
         first, last = float(seconds.min()), float(seconds.max())
         path = None if stamp is None else self._odometry(stamp, first, last)
+        points = np.where(cloud.points.any(axis=1)[:, None], cloud.points, np.nan)  # no return
         if path:
-            returned = finite_rows(cloud.points) & cloud.points.any(axis=1)
-            straight = motion.deskew(cloud.points, seconds, path)
-            return _Timed(np.where(returned[:, None], straight, np.nan))
+            return _Timed(motion.deskew(points, seconds, path))
         period = self._period or last - first  # without stamps, one sweep follows on the other
         halfway = (first + last) / 2
-        return _Timed(cloud.points, (seconds - halfway) / period, halfway / period)
+        return _Timed(points, (seconds - halfway) / period, halfway / period)
 
     def _odometry(self, stamp: float, first: float, last: float) -> motion.Path | None:
         """The user's path about the stamp, if it has several poses during the sweep."""

@@ -182,20 +182,26 @@ class Track:
 
         The velocity that de-skews a sweep depends on its pose, so the two are found in turn.
         """
+        if sweep.phases is None:
+            return self._match(sweep, sweep.points, pose, guided, fresh)
+        longest = np.abs(sweep.phases).max()
         for _ in range(_DESKEWINGS):
             velocity = self._velocity_to(sweep, pose)
-            if len(self) == 1 and self._last.phases is not None:
+            if len(self) == 1:
                 self._begin_map(velocity)
-            patch = Patch.of(self._backend, sweep.straight(velocity), sweep.centre, self.voxel)
-            local_map = self._map.patch(self.voxel, fresh)
-            found = match(self._backend, patch, local_map, pose, self._options, guided)
-            pose = found.pose
-            if sweep.phases is None:
+            step = self._match(sweep, sweep.straight(velocity), pose, guided, fresh)
+            pose = step.match.pose
+            error = motion.motion_of(longest * (self._velocity_to(sweep, pose) - velocity))
+            if motion.rms_shift(error, sweep.sample) < _SKEW_VOXELS * self.voxel:
                 break
-            error = (self._velocity_to(sweep, pose) - velocity) * np.abs(sweep.phases).max()
-            if motion.rms_shift(motion.motion_of(error), sweep.sample) < _SKEW_VOXELS * self.voxel:
-                break
-        return Step(found, patch)
+        return step
+
+    def _match(
+        self, sweep: Sweep, points: Array, pose: Sim3, guided: Sim3 | None, fresh: bool
+    ) -> Step:
+        patch = Patch.of(self._backend, points, sweep.centre, self.voxel)
+        local_map = self._map.patch(self.voxel, fresh)
+        return Step(match(self._backend, patch, local_map, pose, self._options, guided), patch)
 
     def _velocity_to(self, sweep: Sweep, pose: Sim3) -> Array:
         elapsed = max(sweep.time - self.last.time, 0.1)
