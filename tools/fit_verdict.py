@@ -66,6 +66,7 @@ SIMULATED = {
     "map": ("plain", "scaled", "bad start"),
     "figurine": ("plain", "plain", "scaled"),
     "roof": ("plain", "scaled"),
+    "bare_room": ("plain", "plain"),
 }
 
 
@@ -239,7 +240,8 @@ def rankings(device, numbered):
                 error = np.sqrt(np.square(gaps).sum(axis=1).mean()) / true_pose.scale
                 errors[rank] = np.inf if one.mirrored else error
             found.append((search.table, errors))
-            if search.sure and not model.holds_scale:
+            # A pair that is plainly solved has nothing more to teach.
+            if search.sure and (errors[0] <= RIGHT or not model.holds_scale):
                 break
         return found if model.holds_scale else found[-1:]
 
@@ -254,19 +256,11 @@ def collect(given):
     with multiprocessing.get_context("spawn").Pool(given.jobs) as pool:
         results = pool.map(functools.partial(rankings, given.device), numbered, 8)
     rows = [
-        (
-            table,
-            errors,
-            trial.scene,
-            trial.variant,
-            has_answer(trial),
-            1 / len(found),
-            level == len(found),
-        )
+        (table, errors, trial.scene, trial.variant, has_answer(trial), level == len(found))
         for (_, trial), found in zip(numbered, results, strict=True)
         for level, (table, errors) in enumerate(found, 1)
     ]
-    names = "table", "errors", "scene", "variant", "answer", "weight", "last"
+    names = "table", "errors", "scene", "variant", "answer", "last"
     np.savez_compressed(given.output, **dict(zip(names, zip(*rows, strict=True), strict=True)))
     print(f"{len(numbered):,} trials, {len(rows):,} rankings")
 
@@ -285,7 +279,7 @@ def reranked(rows, weights):
 
 def fitted(rows, weights):
     """Maximum likelihood. Where no hypothesis is right, a near miss counts as one."""
-    importance = rows["weight"] * np.where(rows["answer"], 1, NO_ANSWER)
+    importance = np.where(rows["answer"], 1, NO_ANSWER)
     for _ in range(2):
         rows = reranked(rows, weights)
         true = rows["errors"] <= RIGHT

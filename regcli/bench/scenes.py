@@ -168,6 +168,15 @@ def corridor_pair(seed: int = 0) -> tuple[Array, Array, Sim3]:
     return _two_sweeps(World((400, width, height), [], []), start, end, rng)
 
 
+def bare_room_pair(seed: int = 0) -> tuple[Array, Array, Sim3]:
+    """LiDAR sweeps of a room that is empty or nearly so, and fits about as well turned over."""
+    rng = np.random.default_rng([seed, 11])
+    length, width, height = rng.uniform((6, 4, 2.5), (14, 8, 4))
+    world = World.random(seed, (length, width, height), things=int(rng.choice([0, 0, 1, 3])))
+    start, end = rng.uniform(0.2, 0.8, (2, 3)) * (length, width, 0) + (0, 0, 1.7)
+    return world.pair([tuple(end), tuple(start)], lidar(), rng.uniform(-np.pi, np.pi, 2).tolist())
+
+
 def _sample_boxes(boxes: Sequence[Box], density: float, rng: np.random.Generator) -> Array:
     """Random points on every face, `density` to a unit of area. A flat box is one sheet."""
     faces = []
@@ -280,7 +289,7 @@ def figurine_pair(seed: int = 0) -> tuple[Array, Array, Sim3]:
     rng = np.random.default_rng([seed, 9])
     steps = rng.normal(0, 0.17, (4, 12, 3))
     centres = (steps + rng.normal(0, 0.05, (4, 1, 3))).cumsum(axis=1).reshape(-1, 3)
-    balls = list(zip(centres + 50, rng.uniform(0.12, 0.4, len(centres)), strict=True))
+    balls = [(centre + 50, rng.uniform(0.12, 0.4)) for centre in centres]
     world = World((100, 100, 100), [], balls)
     rays = _rays(*[np.linspace(-0.2, 0.2, rng.integers(170, 260))] * 2)
     pivot = Sim3(translation=np.array([-10.0, 0, 0]))
@@ -294,7 +303,7 @@ def figurine_pair(seed: int = 0) -> tuple[Array, Array, Sim3]:
 
 
 def roof_pair(seed: int = 0) -> tuple[Array, Array, Sim3]:
-    """Two airborne surveys of one building's roof. Only its outline fixes the pose along the ridge."""
+    """Two airborne surveys of one building's roof, which slides along its ridge up to its ends."""
     rng = np.random.default_rng([seed, 10])
     length, width = rng.uniform((15, 8), (60, 25))
     ridge, slopes = width * rng.uniform(0.15, 0.4), rng.uniform(0.15, 0.9, 2)

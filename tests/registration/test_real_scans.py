@@ -48,3 +48,11 @@ def test_real_scans_of_different_things_are_refused(device):
     with pytest.raises(regcli.AlignmentError) as raised:
         regcli.align(statue, room, device=device)
     assert raised.value.result.refusal.code == "no_match"
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_buildings_edge_does_not_pass_for_a_rooms(device):
+    cases = {case["scene"]: case for case in json.loads((REAL / "cases.json").read_text())}
+    roof, room = points_of(cases["roof"]["source"]), points_of(cases["pcl_room"]["target"])
+    roof *= np.sqrt(room.var(axis=0).sum() / roof.var(axis=0).sum())
+    assert not regcli.align(roof, room, device=device, force=True).ok

@@ -144,3 +144,39 @@ def test_min_confidence_moves_the_bar(align):
     strict = align(source, target, min_confidence=1)
     assert strict.code == "low_confidence" and MIN_CONFIDENCE < strict.confidence < 1
     assert align(*scenes.warehouse_pair(0)[:2], min_confidence=0.01).ok
+
+
+@pytest.mark.parametrize("seed", [1, 101])
+def test_sampling_patterns_do_not_choose_among_a_bare_rooms_symmetries(align, seed):
+    source, target, _ = scenes.bare_room_pair(seed)
+    assert align(random_pose(0, shift=0).apply(source), target).code == "ambiguous"
+
+
+def test_a_flawless_rival_needs_no_votes():
+    whole = Evidence(120, hits=0.9, consistency=0.99, overlap=0.9, free_space=0.05, has_view=1)
+    assert chance(whole, whole._replace(votes=25)) == pytest.approx(0.5, abs=0.01)
+    assert chance(whole, whole._replace(votes=25, consistency=0.9)) > 0.99
+
+
+def test_a_pose_that_fits_as_well_further_along_is_refused():
+    motion = verdict.Motion("shift", np.eye(7)[3], stiffness=5)
+    ranking = verdict.Ranking(verdict.table_of([GOOD]), 0, None, None, [], from_start=False)
+    assert verdict.judge(ranking, MIN_CONFIDENCE).refusal is None
+    confidence, refusal = verdict.judge(ranking._replace(slid=verdict.Slid(motion, 1)), 0.75)
+    assert confidence == pytest.approx(0.5, abs=0.01)
+    assert refusal.code == "degenerate" and "a shift along (1, 0, 0)" in refusal.cause
+
+
+def test_outlines_settle_a_roof_but_not_a_piece_of_it(align):
+    source, target, truth = scenes.roof_pair(0)
+    result = align(source, target)
+    assert result.ok and miss(result.transform, truth, source) < 0.3
+    assert "does not hold a shift" in result.warnings[0]
+    along = truth.apply(source)[:, 0]
+    assert not align(source[np.abs(along - along.mean()) < np.ptp(along) / 4], target).ok
+
+
+def test_a_symmetric_roof_is_ambiguous(align):
+    xy = np.random.default_rng(0).uniform((-15, -6), (15, 6), (9000, 2))
+    roof = np.column_stack([xy + 300, -0.5 * np.abs(xy[:, 1])])
+    assert align(random_pose(0).apply(roof[:4000]), roof[4000:]).code == "ambiguous"

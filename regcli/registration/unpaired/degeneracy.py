@@ -78,13 +78,41 @@ def slide_back(level: Level, pose: Pose, start: Pose, degenerate: Sequence[Motio
 
 def bounded_by_outlines(level: Level, pose: Pose, degenerate: Sequence[Motion]) -> bool:
     """Whether sliding loses overlap, either way along each of these directions."""
-    slid = []
-    for generator in _generators(pose, degenerate):
-        speed = level.distance(pose, Pose.of(_exponential(generator) @ pose.transform))
-        step = generator * _SLIDE_VOXELS / max(speed, _LEAST_STEP)
-        slid += [Pose.of(_exponential(sign * step) @ pose.transform) for sign in (-1, 1)]
+    steps, _ = _steps(level, pose, degenerate, _SLIDE_VOXELS)
+    slid = [one for step in steps for one in _either_way(pose, step)]
     here, *along = level.contacts([pose, *slid])
     return all(one.overlap < here.overlap - _LEAST_OVERLAP_DROP for one in along)
+
+
+def loosest(
+    level: Level, pose: Pose, free: Sequence[Motion], voxels: float
+) -> tuple[Motion, list[Pose]]:
+    """The motion that moves the smaller cloud by `voxels` against the least resistance, and the two
+    poses that it leads to. A small overlap holds the far side of a cloud by a long lever."""
+    steps, sizes = _steps(level, pose, free, voxels)
+    least = int(np.argmin(sizes**2 * [motion.stiffness for motion in free]))
+    return free[least], _either_way(pose, steps[least])
+
+
+def _steps(
+    level: Level, pose: Pose, motions: Sequence[Motion], voxels: float
+) -> tuple[Array, Array]:
+    """Each motion's generator, times the size that moves the smaller cloud by about `voxels`; and
+    those sizes."""
+    generators = _generators(pose, motions)
+    source_count, target_count = level.counts
+    if source_count <= target_count:
+        axes = pose.transform.matrix @ level.source.principal_axes
+    else:
+        axes = level.target.principal_axes
+    speeds = np.linalg.norm(generators @ axes, axis=(1, 2))
+    sizes = voxels * level.voxel / np.maximum(speeds, 1e-9)
+    return generators * sizes[:, None, None], sizes
+
+
+def _either_way(pose: Pose, step: Array) -> list[Pose]:
+    forward = _exponential(step)
+    return [Pose.of(move @ pose.transform) for move in (forward, forward.inverse())]
 
 
 def _generators(pose: Pose, degenerate: Sequence[Motion]) -> Array:

@@ -62,8 +62,12 @@ class Hypothesis:
         stiffness = mean.stiffness
         if self.motions is not None:
             stiffness = min((motion.stiffness for motion in self.motions), default=0.0)
-        prior = float(self.has_prior or self.by_outlines)
-        return mean._replace(stiffness=stiffness, prior=prior, mirrored=float(self.mirrored))
+        return mean._replace(
+            stiffness=stiffness,
+            prior=float(self.has_prior or self.by_outlines),
+            mirrored=float(self.mirrored),
+            levels=len(rows),
+        )
 
     @property
     def inlier_count(self) -> int:
@@ -237,11 +241,12 @@ class Search:
 
     def _rank(self, hypotheses: list[Hypothesis]) -> None:
         """Stiffness costs three passes of ICP and can only lower the odds, so it is measured only
-        for the hypotheses that lead without it."""
+        for the hypotheses that lead without it, or are flawless."""
         ranked = _best_distinct(hypotheses, verdict.HYPOTHESES)
         best = -np.inf
         for one in ranked:
-            if verdict.log_odds(one.evidence) > best - _OUT_OF_REACH:
+            own = one.evidence
+            if verdict.log_odds(own) > best - _OUT_OF_REACH or verdict.flawlessness(own):
                 self.motions_of(one)
                 best = max(best, float(verdict.log_odds(one.evidence)))
         if self.start is None:
@@ -272,6 +277,18 @@ class Search:
         if not degenerate or one.level.sweeps:
             return False
         return degeneracy.bounded_by_outlines(one.level, one.pose, degenerate)
+
+    def slid(self, one: Hypothesis) -> verdict.Slid | None:
+        """How well the pose fits further along. An edge or a corner fits on any other, and gets
+        about as many votes there; a start or the outlines settle that."""
+        matches = next(iter(one.measured))
+        free = verdict.free_motions(self.motions_of(one), self.model)
+        if matches is None or one.evidence.prior or not free:
+            return None
+        motion, poses = degeneracy.loosest(one.level, one.pose, free, 2 * SAME_POSE_VOXELS)
+        rows = [measured.evidence for measured in (one.measured[matches], *matches.measure(poses))]
+        here, *along = verdict.log_odds(Evidence(*np.array(rows).T))
+        return verdict.Slid(motion, float(np.exp(np.array(along) - here).sum()))
 
     def motions_of(self, one: Hypothesis) -> list[Motion]:
         if one.motions is None:

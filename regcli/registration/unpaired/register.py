@@ -12,7 +12,7 @@ import numpy as np
 from regcli.backends.unpaired.base import IcpSettings
 from regcli.backends.unpaired.poses import Pose
 from regcli.core import procrustes
-from regcli.core.arrays import lengths
+from regcli.core.arrays import Array, lengths
 from regcli.core.errors import Caveat, Refusal
 from regcli.core.options import Options
 from regcli.core.procrustes import Model
@@ -76,6 +76,7 @@ class _Choice(NamedTuple):
 
     hypothesis: Hypothesis
     verdict: Verdict
+    chances: Array  # of the search's hypotheses
     degenerate: Sequence[Motion]
     by_outlines: bool  # whether the outlines settle the degenerate motions
     start: Pose | None  # or else this does
@@ -114,7 +115,7 @@ def register(
         fit = pair.refine(choice)
         if refusal and not choice.degenerate and _same_points(fit):
             # That rules out "none of these", but not the rivals that a symmetry gives.
-            among_poses = confidence / float(search.chances.sum())
+            among_poses = confidence / float(choice.chances[: len(search.ranked)].sum())
             if among_poses >= options.min_confidence:
                 confidence, refusal = among_poses, None
         if not refusal:
@@ -122,7 +123,7 @@ def register(
             warnings += noted
             confidence = 0.0 if refusal else confidence
     evidence = _evidence(search, choice.hypothesis, options, confidence)
-    alternatives = pair.alternatives(search, choice.hypothesis)
+    alternatives = pair.alternatives(search, choice)
     return Registration(
         refusal, warnings, choice.degenerate, evidence, fit, confidence, alternatives
     )
@@ -296,15 +297,16 @@ class _Pair:
             to_rival=self._gap(chosen.pose, rival.pose) if rival else None,
             sliding=[] if start or by_outlines else degenerate,
             from_start=from_start,
+            slid=search.slid(chosen),
         )
         judged = verdict.judge(ranking, self.options.min_confidence)
-        return _Choice(chosen, judged, degenerate, by_outlines, start)
+        return _Choice(chosen, judged, ranking.chances, degenerate, by_outlines, start)
 
-    def alternatives(self, search: Search, chosen: Hypothesis) -> list[Alternative]:
+    def alternatives(self, search: Search, choice: _Choice) -> list[Alternative]:
         others = [
             (one, chance)
-            for one, chance in zip(search.ranked, search.chances.tolist(), strict=True)
-            if one is not chosen and not one.mirrored
+            for one, chance in zip(search.ranked, choice.chances.tolist(), strict=False)
+            if one is not choice.hypothesis and not one.mirrored
         ]
         return [Alternative(self._to_world(h.pose), chance) for h, chance in others[:_ALTERNATIVES]]
 
@@ -313,13 +315,19 @@ class _Pair:
         hints = [one.pose for one in failed.ranked[:1] if not one.mirrored]
         tilted = replace(self.model, up=self.model.freed.up)
         scaled = self.model.freed
-        freer = [tilted] if failed.fits else [tilted, scaled]
+        freer = [tilted, scaled]
+        if failed.fits and hints:  # then ICP reaches the scale, and no search is needed
+            best = failed.ranked[0]
+            forbidden, _ = self._freed_fit(best.level, best.pose, scaled, beside_a_fit=False)
+            if forbidden:
+                return verdict.wrong_model(forbidden)
+            freer = [tilted]
         for model in [one for one in dict.fromkeys(freer) if one != self.model]:
             search = Search(self.source, self.target, model, failed.rng, self.stages)
             search.run(hints)
-            best = search.ranked[0] if search.ranked else None
-            if best is None or best.mirrored:
+            if not search.ranked or search.ranked[0].mirrored:
                 continue
+            best = search.ranked[0]
             # Poses that differ by a symmetry of the scene mostly share their tilt.
             found = search.sure if model is scaled else search.fits
             if found:
@@ -328,6 +336,14 @@ class _Pair:
                 if forbidden:
                     return verdict.wrong_model(forbidden)
         return None
+
+    def _freed_fit(
+        self, level: Level, pose: Pose, free: Model, beside_a_fit: bool
+    ) -> tuple[Caveat | None, Pose]:
+        """Where ICP leads within `free`, and what is forbidden there if it fits clearly better."""
+        freed = icp.refine(level, pose, free)
+        better = verdict.clearly_better(*level.contacts([freed, pose]))
+        return self._outside_model(freed, beside_a_fit) if better else None, freed
 
     def _outside_model(self, pose: Pose, beside_a_fit: bool) -> Caveat | None:
         units = self.target.unit / self.source.unit
@@ -393,9 +409,7 @@ class _Pair:
             if not degeneracy.held_unknowns_pull(coarse, refined, self.model):
                 return None, warnings
             free = self.model.freed if rigid else replace(self.model, up=self.model.freed.up)
-            freed = icp.refine(coarse, refined, free)
-            better = verdict.clearly_better(coarse.contact(freed), fit.contact)
-        forbidden = self._outside_model(freed, beside_a_fit=True) if better else None
+            forbidden, freed = self._freed_fit(coarse, refined, free, beside_a_fit=True)
         if forbidden is None:
             return None, warnings
         if coarse.distance(freed, refined) >= SAME_POSE_VOXELS:

@@ -23,29 +23,33 @@ class Weights(NamedTuple):
     """In log-odds. `tools/fit_verdict.py` fits them."""
 
     # Of a hypothesis's own evidence.
-    votes: float = 5.31
-    hits: float = -9.35  # a large overlap collects more votes by chance
-    conflicts: float = -4.01
-    off_surface: float = -6.23  # overlap that lies on no surface, as that of clutter does
-    free_space: float = -11.75
-    stiffness: float = 0.92
+    votes: float = 5.41
+    hits: float = -9.87  # a large overlap collects more votes by chance
+    conflicts: float = -4.26
+    free_space: float = -14.54
+    stiffness: float = 1.01
     mirrored: float = -4.38
-    prior: float = 3.58
-    prior_votes: float = 0.39  # a start vouches for its hits as descriptors would; in _VOTE_SCALEs
+    prior: float = 5.00
+    prior_votes: float = 0.26  # a start vouches for its hits as descriptors would; in _VOTE_SCALEs
     # Of "none of these". The also-rans show what wrong poses achieve on this very pair.
-    none: float = -4.14
-    none_with_view: float = -2.61
-    also_ran_votes: float = 2.77
-    also_ran_consistency: float = 7.32
+    none: float = -0.73
+    none_with_view: float = -1.96
+    none_per_level: float = -1.04  # a longer search has missed less
+    also_ran_votes: float = 5.10
+    also_ran_consistency: float = 7.56
+    also_ran_free_space: float = -2.78
 
 
 WEIGHTS = Weights()
 HYPOTHESES = 8  # that compete
 _ALSO_RANS = slice(2, 7)
 _VOTE_SCALE = 150  # votes beyond this say little more, or the most overlap would always win
+_CHANCE_VOTES = 20  # that also-rans get fewer says little, as one lucky edge gives this many
+_LEVELS = 3  # of a whole search at one scale
 _STRAY_CONFLICTS = 0.05  # a share that noise and edges give, so that fewer say little more
 _SURFACE_HITS = 0.35  # of the overlap; with fewer hits, much of it lies on no surface
 _FULL_HITS = 0.75  # the share that a full overlap of real scans reaches
+_FLAWLESS_HITS, _FLAWLESS_CONSISTENCY = (0.4, 0.7), (0.95, 0.98)  # from not at all to wholly
 _STIFF = 10  # more stiffness than this says nothing more
 _SLIDING_CHANCE = 0.1  # that a pose is right along a motion that nothing constrains
 _CLOSE_RIVAL = 0.1  # of the chosen pose's chance; only the wording of a refusal depends on it
@@ -84,6 +88,7 @@ class Evidence(NamedTuple):
     stiffness: Any = _STIFF  # of the least constrained motion, or of the scale
     prior: Any = 0.0  # whether a start leads to it, or the outlines do
     mirrored: Any = 0.0
+    levels: Any = 1  # of the search that measured it
 
     @property
     def plainly_right(self) -> bool:
@@ -112,12 +117,13 @@ def log_odds(evidence: Evidence, weights: Weights = WEIGHTS) -> Any:
     vouched = abs(weights.prior_votes) * _VOTE_SCALE * evidence.prior * evidence.hits
     hit_share = (evidence.hits + 0.01) / (evidence.overlap + 0.01)
     on_surface = np.minimum(hit_share / _SURFACE_HITS, 1)
+    # Clutter lies on no surface, so its lack of conflicts earns nothing.
+    consistency = evidence.consistency * np.sqrt(on_surface)
     softness = np.log(np.minimum(np.maximum(evidence.stiffness, 0.1), _STIFF) / _STIFF)
     return (
         weights.votes * _saturated(evidence.votes + vouched)
         + weights.hits * np.minimum(evidence.hits, _FULL_HITS)
-        + weights.conflicts * np.log(1 + _STRAY_CONFLICTS - evidence.consistency)
-        + weights.off_surface * evidence.overlap * (1 - on_surface)
+        + weights.conflicts * np.log(1 + _STRAY_CONFLICTS - consistency)
         + weights.free_space * evidence.free_space
         + weights.stiffness * softness * (1 - evidence.prior)
         + weights.prior * evidence.prior * on_surface
@@ -129,20 +135,38 @@ def chances(table: Array, weights: Weights = WEIGHTS) -> Array:
     """That each hypothesis in (..., HYPOTHESES, evidence) is right. The rest is "none of these"."""
     evidence = Evidence(*np.moveaxis(table, -1, 0))
     also_rans = (
-        weights.also_ran_votes * _saturated(evidence.votes)
+        weights.also_ran_votes * _saturated(evidence.votes, _CHANCE_VOTES)
         + weights.also_ran_consistency * evidence.consistency
+        + weights.also_ran_free_space * evidence.free_space
     )
     none = (
         weights.none
         + weights.none_with_view * evidence.has_view[..., 0]
+        + weights.none_per_level * np.minimum(evidence.levels[..., 0], _LEVELS)
         + also_rans[..., _ALSO_RANS].mean(axis=-1)
     )
-    odds = np.exp(log_odds(evidence, weights) - none[..., None])
+    best = log_odds(evidence, weights).max(axis=-1, keepdims=True)
+    as_rivals = np.minimum(log_odds(_with_shared_votes(evidence), weights), best)
+    odds = np.exp(as_rivals - none[..., None])
     return odds / (1 + odds.sum(axis=-1, keepdims=True))
 
 
-def _saturated(votes: Any) -> Any:
-    return np.log((votes + 1) / (votes + _VOTE_SCALE))
+def flawlessness(evidence: Evidence) -> Any:
+    """From 0 to 1: whether a pose lays most of one surface on the other without conflict."""
+    most = np.interp(evidence.hits, _FLAWLESS_HITS, (0, 1))
+    return most * np.interp(evidence.consistency, _FLAWLESS_CONSISTENCY, (0, 1))
+
+
+def _with_shared_votes(evidence: Evidence) -> Evidence:
+    """A flawless pose is a rival whatever its votes. In a symmetric room, they only tell which pose
+    lines up the sampling patterns."""
+    most = (evidence.votes * (1 - evidence.mirrored)).max(axis=-1, keepdims=True)
+    lacking = np.maximum(most - evidence.votes, 0)
+    return evidence._replace(votes=evidence.votes + flawlessness(evidence) * lacking)
+
+
+def _saturated(votes: Any, floor: float = 1) -> Any:
+    return np.log((votes + floor) / (votes + _VOTE_SCALE))
 
 
 MOTION_UNKNOWNS = {"shift": [3, 4, 5], "turn": [0, 1, 2], "scale": [6]}
@@ -184,6 +208,13 @@ class Gap(NamedTuple):
         return f"{self.degrees:.0f} degrees and {self.distance:.3g}"
 
 
+class Slid(NamedTuple):
+    """The chosen pose, moved either way along its least constrained motion until it is another."""
+
+    motion: Motion
+    odds: float  # of those two poses together, as a multiple of the chosen one's
+
+
 class Ranking(NamedTuple):
     """Where the chosen hypothesis stands once the search has ended."""
 
@@ -193,6 +224,13 @@ class Ranking(NamedTuple):
     to_rival: Gap | None
     sliding: Sequence[Motion]  # degenerate motions that neither a start nor the outlines settle
     from_start: bool  # whether it was chosen because the user's start leads to it
+    slid: Slid | None = None
+
+    @property
+    def chances(self) -> Array:
+        """Of the hypotheses, once the slid poses compete too."""
+        unslid = chances(self.table)
+        return unslid / (1 + unslid[self.chosen] * (self.slid.odds if self.slid else 0.0))
 
 
 class Verdict(NamedTuple):
@@ -201,7 +239,7 @@ class Verdict(NamedTuple):
 
 
 def judge(ranking: Ranking, min_confidence: float) -> Verdict:
-    all_chances = chances(ranking.table)
+    all_chances = ranking.chances
     confidence = float(all_chances[ranking.chosen])
     if ranking.sliding:
         confidence *= _SLIDING_CHANCE
@@ -231,6 +269,9 @@ def _explain(
             "the scene is ambiguous: the surfaces slide along each other, as "
             f"{describe_degeneracy(ranking.sliding)}"
         )
+        return Refusal("degenerate", cause, _GIVE_A_START)
+    if ranking.slid and chances(table)[chosen] >= min_confidence:
+        cause = f"the scene is ambiguous: the overlap hardly holds {ranking.slid.motion}"
         return Refusal("degenerate", cause, _GIVE_A_START)
     close = rival is not None and all_chances[rival] > _CLOSE_RIVAL * all_chances[chosen]
     if close and fits_alone(Evidence(*table[rival])):
@@ -267,9 +308,12 @@ def _describe(evidence: Evidence) -> str:
     return words
 
 
+def free_motions(motions: Sequence[Motion], model: Model) -> list[Motion]:
+    return [one for one in motions if one.kind != "scale" or not model.holds_scale]
+
+
 def degenerate_motions(motions: Sequence[Motion], model: Model) -> list[Motion]:
-    allowed = [one for one in motions if one.kind != "scale" or not model.holds_scale]
-    return [motion for motion in allowed if motion.stiffness < 1]
+    return [motion for motion in free_motions(motions, model) if motion.stiffness < 1]
 
 
 def describe_degeneracy(degenerate: Sequence[Motion]) -> str:
