@@ -54,7 +54,7 @@ def report(*arguments):
     return json.loads(done.stdout)
 
 
-@pytest.mark.parametrize("page", ["docs/recordings.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/recordings.md"])
 def test_the_recipe_gives_a_map_and_a_small_ate(folder, monkeypatch, page):
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     (recipe,) = [block for block in blocks if "drive.bag" in block]
