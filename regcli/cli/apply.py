@@ -6,7 +6,7 @@ from typer import Argument, Context, Option
 
 from regcli.cli import flags
 from regcli.cli.common import Json, Quiet
-from regcli.cli.convert import Destination, Encoding, Format, Output, Source, rewrite
+from regcli.cli.convert import Destination, Encoding, Format, Output, Source, Thin, rewrite
 
 Transform = Annotated[
     str,
@@ -26,6 +26,9 @@ def apply(
     output: Output = None,
     format: Format = None,
     encoding: Encoding = None,
+    crop: flags.Crop = None,
+    range: flags.Range = None,
+    thin: Thin = None,
     kind: flags.Kind = None,
     columns: flags.Columns = None,
     decimal: flags.Decimal = None,
@@ -39,7 +42,7 @@ def apply(
 
     Rows keep their order and their fields, and normals and Gaussian splats turn with the points.
     A mesh keeps its faces. Poses stay rigid: a scale acts on their positions only. A COLMAP
-    model moves whole, from one folder to another.
+    model moves whole, from one folder to another. --crop, --range and --thin act before the move.
 
     \b
     Examples:

@@ -6,7 +6,7 @@ from typer import Argument, Context
 
 from regcli.cli import flags
 from regcli.cli.common import Json, Quiet, print_json, share_stdout, warn
-from regcli.cli.flags import WRITING, choice, flag
+from regcli.cli.flags import POINTS, WRITING, choice, flag
 from regcli.core.errors import InputError
 from regcli.io import formats
 from regcli.io.pose_formats import TRAJECTORY_FORMATS
@@ -47,6 +47,9 @@ Encoding = Annotated[
         "[default: as IN has it, else binary]",
     ),
 ]
+Thin = Annotated[
+    str | None, flag(POINTS, "V", "Then only the first point in each voxel of this size.")
+]
 
 
 def convert(
@@ -56,6 +59,9 @@ def convert(
     output: Output = None,
     format: Format = None,
     encoding: Encoding = None,
+    crop: flags.Crop = None,
+    range: flags.Range = None,
+    thin: Thin = None,
     kind: flags.Kind = None,
     columns: flags.Columns = None,
     decimal: flags.Decimal = None,
@@ -73,6 +79,7 @@ def convert(
     \b
     Examples:
       regcli convert scan_a.ply scan_a.pcd
+      regcli convert scan_a.ply near.ply --range 0 10 --thin 0.05
       regcli convert traj_reference.txt reference.csv --format euroc
     """
     rewrite(context)
@@ -84,7 +91,7 @@ def rewrite(context: Context, transform: str | None = None, inverse: bool = Fals
     from regcli.jobs.rewrite import rewrite_cloud
 
     params = context.params
-    hints = Hints(**flags.reading(context))
+    hints = Hints(**flags.reading(context), thin=params["thin"])
     out = _destination(context)
     share_stdout(params["json"], out)
     with Progress(params["quiet"]) as progress:

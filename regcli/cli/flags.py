@@ -19,7 +19,7 @@ from typer import Context, Option
 from typer._types import TyperChoice
 
 from regcli.core.errors import InputError
-from regcli.core.options import CHOICES, NAMED_STARTS, READER_FLAGS
+from regcli.core.options import CHOICES, NAMED_STARTS, READER_FLAGS, REGION_FLAGS
 from regcli.io.pose_formats import TRAJECTORY_FORMATS, TRANSFORM_FORMATS
 
 # The titles of the sections of `--help`. A flag with no section is listed under "Options".
@@ -29,6 +29,7 @@ ROWS = "With paired rows"
 SHAPES = "ICP, where rows are not paired"
 WRITING = "Files to write"
 READING = "Where a file leaves something open"
+POINTS = "Which points to use"
 CLUSTER = "On several processes"
 
 
@@ -143,6 +144,19 @@ Workers = Annotated[
     int | None, flag(CLUSTER, "N", "Align them on N new local processes; use one per GPU.", min=1)
 ]
 
+Crop = Annotated[
+    tuple[float, float, float, float, float, float] | None,
+    flag(
+        POINTS,
+        "XMIN YMIN ZMIN XMAX YMAX ZMAX",
+        "Only the points in this box, in each input's own coordinates; inf leaves a side open.",
+    ),
+]
+Range = Annotated[
+    tuple[float, float] | None,
+    flag(POINTS, "MIN MAX", "Only the points this far from their input's origin."),
+]
+
 Columns = Annotated[
     str | None, flag(READING, "X,Y,Z", "Text clouds: the coordinates' columns, by name or from 1.")
 ]
@@ -166,8 +180,8 @@ def given(context: Context, *names: str) -> dict[str, Any]:
 
 
 def reading(context: Context) -> dict[str, Any]:
-    """The readers' flags, as keywords of `Hints`."""
-    return given(context, *READER_FLAGS)
+    """The readers' flags, with --crop and --range if the command has them, as `Hints` keywords."""
+    return given(context, *READER_FLAGS, *(name for name in REGION_FLAGS if name in context.params))
 
 
 def transform_outputs(output: str | None, format: str | None, json: bool) -> tuple[str | None, str]:

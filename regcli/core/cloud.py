@@ -15,8 +15,8 @@ from regcli.core.splats import moved_splats
 
 # How files name normals: a stem, and the endings of its three components.
 _NORMAL_STEMS = ("normal", "normals", "vertexnormals", "pointnormals")
-_NORMAL_NAMES = [(stem, "xyz") for stem in ("n", "nor", "norm", *_NORMAL_STEMS)]
-_NORMAL_NAMES += [(stem, "012") for stem in _NORMAL_STEMS]
+NORMAL_NAMES = [(stem, "xyz") for stem in ("n", "nor", "norm", *_NORMAL_STEMS)]
+NORMAL_NAMES += [(stem, "012") for stem in _NORMAL_STEMS]
 
 _MAX_ROUNDING = 1e-6  # the most that float32 may move a point, as a share of the cloud's extent
 
@@ -35,6 +35,7 @@ class Cloud:
     crs: Crs | None = None  # as the file declared it
     standard_gps_time: bool | None = None  # if declared: adjusted standard time, or week seconds
     unmoved: tuple[Array, float] | None = None  # after a move: the points as read, and the scale
+    filtered: int = 0  # how many of the file's rows `crop`, `range` and `thin` left out
 
     def __len__(self) -> int:
         return len(self.points)
@@ -106,7 +107,7 @@ def moved_fields(fields: Fields, transform: Sim3) -> tuple[Fields, list[str]]:
     for names in vectors(fields, "vp", "xyz"):
         changed |= mapped(fields, names, transform.apply)
     if rotates:
-        for stem, endings in _NORMAL_NAMES:
+        for stem, endings in NORMAL_NAMES:
             for names in vectors(fields, stem, endings):
                 changed |= mapped(fields, names, lambda rows: rows @ transform.rotation.T)
         notes += _warn_of_unnamed_normals(fields)

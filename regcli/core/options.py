@@ -12,6 +12,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from regcli.core.checks import flag_of, positive
 from regcli.core.errors import InputError
 from regcli.core.losses import LOSSES
 from regcli_kernels import layout
@@ -39,6 +40,7 @@ TOLERANCES = {"rows": 1e-7, "none": 1e-4}
 
 # The flags that go to the file readers' `Hints`, and not to `Options`.
 READER_FLAGS = ("columns", "decimal", "bin_columns", "intrinsics", "depth_scale")
+REGION_FLAGS = ("crop", "range")  # these go there too, in the commands that have them
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Options:
         self._set("device", self.device or os.environ.get("REGCLI_DEVICE") or "auto")
 
         if self.scale is not None:
-            self._set("scale", _positive("scale", self.scale))
+            self._set("scale", positive("scale", self.scale))
             if self.model not in (None, "scale+se3") or self.scale_range is not None:
                 raise InputError(
                     "--scale holds the scale: use it with --model scale+se3, "
@@ -136,38 +138,25 @@ def length(name: str, value: Any) -> float | str:
     """The checked value of a flag that takes a positive number or `auto`."""
     if isinstance(value, str) and value == "auto":
         return "auto"
-    return _positive(name, value, " or 'auto'")
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def _positive(name: str, value: Any, alternative: str = "") -> float:
-    try:
-        if 0 < float(value) < math.inf:
-            return float(value)
-    except (TypeError, ValueError):
-        pass
-    raise InputError(f"{_flag(name)} must be a positive number{alternative}, and not {value!r}")
+    return positive(name, value, " or 'auto'")
 
 
 def _chance(name: str, value: Any) -> float:
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if is_number and 0 <= value <= 1:
         return float(value)
-    raise InputError(f"{_flag(name)} must be from 0 to 1, such as 0.95, and not {value!r}")
+    raise InputError(f"{flag_of(name)} must be from 0 to 1, such as 0.95, and not {value!r}")
 
 
 def _check_choice(name: str, value: Any, allowed: Collection[str | None]) -> None:
     if value not in allowed:
         listed = ", ".join(choice for choice in allowed if choice is not None)
-        raise InputError(f"{_flag(name)} cannot be {value!r}; choose from {listed}")
+        raise InputError(f"{flag_of(name)} cannot be {value!r}; choose from {listed}")
 
 
 def _check_count(name: str, value: Any) -> None:
     if not isinstance(value, numbers.Integral) or int(value) < 0:
-        raise InputError(f"{_flag(name)} must be a whole number, 0 or more, and not {value!r}")
+        raise InputError(f"{flag_of(name)} must be a whole number, 0 or more, and not {value!r}")
 
 
 def _check_tolerance(value: Any) -> None:
@@ -182,4 +171,4 @@ def _check_scale_range(bounds: Any) -> None:
     if not (len(bounds) == 2 and 0 <= bounds[0] <= bounds[1] and bounds[1] > 0):
         raise InputError(f"--scale-range needs 0 <= LO <= HI and HI > 0, not {tuple(bounds)}")
     if bounds[0] != 0:
-        _positive("scale_range", bounds[0])  # only HI may be infinite
+        positive("scale_range", bounds[0])  # only HI may be infinite

@@ -23,6 +23,7 @@ from regcli.io.detection import detect, unpacked
 from regcli.io.files import Buffer, PathLike, about, label, read_bytes, split_key, suffix, writing
 from regcli.io.hints import Hints
 from regcli.io.pose_formats import TABLE_FORMATS
+from regcli.io.subsets import select
 
 _MOST_LISTED = 12  # names in the warning about what a format cannot hold
 _MAX_TRANSFORM_BYTES = 512  # of one as NPY
@@ -55,14 +56,15 @@ def read_cloud(
     """Read a file, standard input for `-`, a recording's scan, or a COLMAP model's points.
 
     Without `whole`, a format may skip everything but the coordinates. The keywords are those of
-    `Hints`: `columns`, `decimal`, `bin_columns`, `intrinsics` and `depth_scale`.
+    `Hints`: `columns`, `decimal`, `bin_columns`, `intrinsics` and `depth_scale`; and `crop`,
+    `range` and `thin`, which keep some of the points, with all their fields.
     """
     hints = replace(hints or Hints(), whole=whole, **told)
     with about(path):
         if address := recordings.address_of(path):
             scan = _import("recordings.scans").read_scan(address).cloud
             _check_points(scan)
-            return scan
+            return select(scan, hints.selection)
         is_model = colmap.is_model(path)
     if is_model:
         cloud = read_cloud(colmap.model_files(path)["points3D"], whole, hints)
@@ -95,6 +97,8 @@ def parse_cloud(
             )
         cloud: Cloud = _import(module).read(data, hints)
         _check_points(cloud)
+        if not cloud.filtered:  # a reader may have selected as it went
+            cloud = select(cloud, hints.selection)
     name = label(file if file == "-" else path)
     return replace(cloud, notes=tuple(f"{name}: {note}" for note in (*doubts, *cloud.notes)))
 

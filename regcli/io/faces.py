@@ -34,6 +34,11 @@ def other_parts(cloud: Cloud) -> list[str]:
     return [part for part in cloud.native_parts if part.lower() not in written]
 
 
+def parts_without_faces(cloud: Cloud) -> tuple[str, ...]:
+    gone = (*_FACE_PARTS, FURTHER_VALUES)
+    return tuple(part for part in cloud.native_parts if part.lower() not in gone)
+
+
 def with_polygons(cloud: Cloud, sizes: Array, corners: Array) -> Cloud:
     """The cloud with faces of these sizes, whose vertex rows are listed end to end."""
     if len(corners) == 0:

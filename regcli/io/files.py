@@ -113,11 +113,27 @@ def read_bytes(path: PathLike) -> Buffer:
     return data
 
 
+class _InputMap(mmap.mmap):
+    """Read-only, so that dropping its pages loses nothing. A caller's own map may hold changes."""
+
+
 def _mapped(file: BinaryIO) -> mmap.mmap | None:
     try:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.tell() == 0 else None
+        return _InputMap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.tell() == 0 else None
     except (OSError, ValueError):  # a pipe, or an empty file
         return None
+
+
+def release_pages(view: object) -> None:
+    """If `view` is of a map that `read_bytes` made, give back the memory that reading it took.
+
+    The view stays valid: its pages come back from the file when they are next used.
+    """
+    while view is not None and not isinstance(view, _InputMap):
+        view = view.obj if isinstance(view, memoryview) else getattr(view, "base", None)
+    if view is not None and hasattr(mmap, "MADV_DONTNEED"):
+        with suppress(OSError):  # as for locked memory
+            view.madvise(mmap.MADV_DONTNEED)
 
 
 class BufferFile(io.RawIOBase):

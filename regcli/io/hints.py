@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from regcli.core.errors import InputError
+from regcli.core.selection import Selection
 
 
 @dataclass(frozen=True)
@@ -18,13 +19,24 @@ class Hints:
     intrinsics: Any = None  # depth images: "fx,fy,cx,cy", those numbers, a 3x3 matrix, or a file
     depth_scale: float | None = None  # depth images: stored values to a unit of length
 
+    # Which points to keep; see `Selection`.
+    crop: Any = None
+    range: Any = None
+    thin: Any = None
+
     # From `read_cloud`.
     name: str = ""  # the file's name, without .gz; "-" for standard input
     path: str | None = None  # set if the file on disk holds exactly the bytes given
     key: str | None = None  # from FILE:KEY
     whole: bool = True  # if not, a reader may skip everything but the coordinates
 
+    @property
+    def selection(self) -> Selection:
+        return Selection(self.crop, self.range, self.thin)
+
     def __post_init__(self) -> None:
+        for name, value in vars(Selection.of(self.crop, self.range, self.thin)).items():
+            object.__setattr__(self, name, value)
         if self.decimal not in (None, ".", ","):
             raise InputError(f"--decimal is '.' or ',', and not {self.decimal!r}")
         if self.bin_columns is not None and not 3 <= self.bin_columns <= 1024:

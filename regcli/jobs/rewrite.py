@@ -47,8 +47,9 @@ def rewrite_cloud(
         from regcli.jobs.rewrite_scans import write_scans
 
         motion = _read_motion(transform, inverse)
-        return write_scans(source, address, out, format or "pcd", encoding, motion, progress)
+        return write_scans(source, address, out, format or "pcd", encoding, motion, progress, hints)
     if is_model and _names_a_folder(out, format):
+        _refuse_selection(hints, source, "a whole COLMAP model; name a cloud's file as OUT")
         check_model_output(out, inputs)
         return _rewrite_model(source, out, encoding, _read_motion(transform, inverse), progress)
     check_outputs([out], inputs)
@@ -59,6 +60,8 @@ def rewrite_cloud(
     motion = _read_motion(transform, inverse)
     progress(f"reading {source}")
     data = trajectories.read_either(source, kind, hints)
+    if isinstance(data, Trajectory):
+        _refuse_selection(hints, source, "a trajectory")
     if motion and data.format == "gps":
         raise InputError(f"{source}: a transform cannot move latitude and longitude")
     if motion:
@@ -72,18 +75,23 @@ def rewrite_cloud(
         warnings = trajectories.write_trajectory(out, data, format, encoding)
         if format == "colmap" and motion and colmap.model_files(os.path.dirname(source)):
             warnings.append(f"{source}: only the cameras moved, and not the points; {_MOVE_WHOLE}")
-        counted = "poses"
+        counts = {"poses": len(data)}
     else:
         format = clouds.output_format(out, format, encoding)
         warnings = clouds.write_cloud(out, data, format, encoding)
-        counted = "points"
+        counts = {"points": len(data), "filtered": data.filtered}
     return {
         "schema": SCHEMA,
         "output": out,
         "format": format,
-        counted: len(data),
+        **counts,
         "warnings": [*data.notes, *warnings],
     }
+
+
+def _refuse_selection(hints: Hints, source: str, what: str) -> None:
+    if hints.selection:
+        raise InputError(f"{source}: {hints.selection} can filter a cloud, and not {what}")
 
 
 def _read_motion(transform: str | None, inverse: bool) -> Sim3 | None:

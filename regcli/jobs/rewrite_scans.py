@@ -10,6 +10,7 @@ from regcli.core.sim3 import Sim3
 from regcli.core.stages import Listener
 from regcli.io import clouds
 from regcli.io.files import about, writing_folder
+from regcli.io.hints import Hints
 from regcli.io.recordings import Address
 from regcli.io.recordings.scans import list_topic
 from regcli.report.document import SCHEMA
@@ -23,6 +24,7 @@ def write_scans(
     encoding: str | None,
     motion: Sim3 | None,
     progress: Listener,
+    hints: Hints,
 ) -> dict[str, Any]:
     """A file for each scan, named by its stamp, so that the folder keeps the order and times."""
     clouds.output_format(out, format, encoding)
@@ -38,21 +40,23 @@ def write_scans(
     if listing.stamps != sorted(set(listing.stamps)) or listing.stamps[0] < 0:
         names = [f"{number:06d}" for number in range(len(names))]
         warnings[f"{out}: the files are numbered, as the stamps do not rise"] = None
-    points = 0
+    points = filtered = 0
     progress(f"writing {out}")
     with writing_folder(out) as folder:
         for path, name in zip(listing.paths, names, strict=True):
-            cloud = clouds.read_cloud(path)
+            cloud = clouds.read_cloud(path, hints=hints)
             cloud = cloud.moved(motion) if motion else cloud
             file = os.path.join(folder, f"{name}.{format}")
             for warning in (*cloud.notes, *clouds.write_cloud(file, cloud, format, encoding)):
                 warnings[warning.replace(file, out)] = None
             points += len(cloud)
+            filtered += cloud.filtered
     return {
         "schema": SCHEMA,
         "output": out,
         "format": format,
         "scans": len(names),
         "points": points,
+        "filtered": filtered,
         "warnings": list(warnings),
     }

@@ -14,12 +14,15 @@ from regcli.core.cloud import Cloud
 from regcli.core.crs import CRS_PART
 from regcli.core.errors import InputError
 from regcli.core.fields import mapped
+from regcli.core.selection import Selection, Sieve
 from regcli.core.sim3 import Sim3
 from regcli.io.arrays import no_points
-from regcli.io.files import Buffer
+from regcli.io.files import Buffer, release_pages
 from regcli.io.hints import Hints
 from regcli.io.las import dimensions, georeference, header, laz
 from regcli.io.las.header import EXTRA_BYTES, LASZIP, Layout, Record
+from regcli.io.limits import check_unpacked
+from regcli.io.subsets import Kept
 
 _WAVEFORM_DIRECTION = ["x_t", "y_t", "z_t"]
 _MOST_STEPS = 2**31 - 2  # a coordinate is stored as an int32 number of steps from an offset
@@ -34,6 +37,12 @@ class Original(NamedTuple):
     points: Array
     fields: dict[str, Array]
     dimension_of: dict[str, str]  # the LAS dimension behind each field
+
+    def subset(self, kept: Kept) -> Original:
+        fields = {name: kept.take(values) for name, values in self.fields.items()}
+        return self._replace(
+            records=kept.take(self.records), points=kept.take(self.points), fields=fields
+        )
 
 
 class _CloudWithWaveforms(Cloud):
@@ -60,16 +69,15 @@ def read(data: Buffer, hints: Hints) -> Cloud:
             "extra_bytes"
         )
     dtype = header.record_dtype(layout, point_format)
-    if layout.compressed:
-        records = laz.decompress(data, layout).view(dtype)
+    if hints.selection:
+        summarised = _selected_records(data, layout, dtype, hints.selection)
+        records = summarised[:-1]
+    elif layout.compressed:
+        summarised = records = laz.decompress(data, layout).view(dtype)
     else:
-        records = np.frombuffer(data, dtype, layout.count, layout.body.start)
+        summarised = records = np.frombuffer(data, dtype, layout.count, layout.body.start)
 
-    scales, offsets = layout.header.scales, layout.header.offsets
-    points = np.empty((layout.count, 3))
-    for rows in blocks(layout.count):
-        for axis, name in enumerate("XYZ"):
-            points[rows, axis] = records[name][rows] * scales[axis] + offsets[axis]
+    points = _coordinates(records, layout)
     if layout.compressed and _outside_header_bounds(points, layout):
         notes.append(
             "points lie outside the header's bounds; LAZ has no checksum, so the file may be "
@@ -81,17 +89,58 @@ def read(data: Buffer, hints: Hints) -> Cloud:
         notes=tuple(notes),
         crs=georeference.read_crs(layout),
         standard_gps_time=georeference.has_standard_time(layout),
+        filtered=layout.count - len(records),
     )
     if not hints.whole:
         return cloud
 
-    fields, dimension_of = dimensions.to_fields(records, point_format)
+    fields, dimension_of = dimensions.to_fields(summarised, point_format)
+    fields = {name: values[: len(records)] for name, values in fields.items()}
     original = Original(layout, point_format, records, points, dict(fields), dimension_of)
     titles = [record.title for record in layout.records if record.id not in (LASZIP, EXTRA_BYTES)]
     has_directions = any(dimension_of.get(name) == name for name in _WAVEFORM_DIRECTION)
     if point_format.has_waveform_packet and has_directions:
         cloud = _CloudWithWaveforms(**vars(cloud))
     return replace(cloud, fields=fields, native=original, native_parts=tuple(dict.fromkeys(titles)))
+
+
+def _coordinates(records: Array, layout: Layout) -> Array:
+    scales, offsets = layout.header.scales, layout.header.offsets
+    points = np.empty((len(records), 3))
+    for rows in blocks(len(records)):
+        for axis, name in enumerate("XYZ"):
+            points[rows, axis] = records[name][rows] * scales[axis] + offsets[axis]
+    return points
+
+
+def _selected_records(
+    data: Buffer, layout: Layout, dtype: np.dtype[Any], selection: Selection
+) -> Array:
+    """Reads a part at a time. One more record at the end has every bit that any in the file has.
+
+    It tells which dimensions are in use and how colours are stored, so that every part of a file
+    gets the same fields.
+    """
+    size = layout.record_size
+    if layout.compressed:
+        parts = laz.decompress_in_parts(data, layout)
+    else:
+        body = np.frombuffer(data, "u1", layout.count * size, layout.body.start)
+        parts = (body[block] for block in blocks(len(body), size << 18))
+    sieve = Sieve(selection)
+    kept = bytearray()
+    summary = np.zeros(size, "u1")
+    for part in parts:
+        rows = sieve.passing(_coordinates(part.view(dtype), layout))
+        table = part.reshape(-1, size)
+        kept += table.take(rows, axis=0).tobytes()
+        summary |= np.bitwise_or.reduce(table, axis=0)
+        if layout.compressed:
+            check_unpacked(len(kept))
+        release_pages(data)
+    sieve.check()
+    kept += summary.tobytes()
+    return np.frombuffer(kept, dtype)
 
 
 def _check_count(layout: Layout) -> list[str]:

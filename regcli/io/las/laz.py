@@ -24,6 +24,7 @@ _MOST_POINTS_PER_BYTE = 10_000  # far more than identical points compress to
 _LAYERS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}  # by point format; each extra byte adds one
 _TABLE_POINTER_SIZE = 8  # the compressed data starts with the position of the chunk table
 _CHUNKS_PER_CALL = 64  # bounds the copy of compressed data that lazrs is given
+_CHUNKS_PER_PART = 16  # a chunk is usually 50,000 points, and has a thread to itself
 _UNDECODABLE = "its compressed points cannot be decoded"
 
 
@@ -68,6 +69,45 @@ def compress(records: Array, laszip: Record, start: int) -> memoryview:
 
 def decompress(data: Buffer, layout: Layout) -> Array:
     """The point records, as bytes."""
+    laszip, chunks = _checked_chunks(data, layout)
+    check_unpacked(layout.count * layout.record_size)
+    records = np.empty(layout.count * layout.record_size, "u1")
+    target = 0
+    for packed, batch, size in _batches(data, layout, chunks, _CHUNKS_PER_CALL):
+        _unpack(packed, laszip, batch, records[target : target + size])
+        target += size
+    return records
+
+
+def decompress_in_parts(data: Buffer, layout: Layout) -> Iterator[Array]:
+    """The same bytes, a few chunks at a time."""
+    laszip, chunks = _checked_chunks(data, layout)
+    for packed, batch, size in _batches(data, layout, chunks, _CHUNKS_PER_PART):
+        check_unpacked(size)
+        records = np.empty(size, "u1")
+        _unpack(packed, laszip, batch, records)
+        yield records
+
+
+def _batches(
+    data: Buffer, layout: Layout, chunks: list[_Chunk], count: int
+) -> Iterator[tuple[bytes, list[_Chunk], int]]:
+    """`count` chunks at a time: their bytes, their entries, and the size that they unpack to."""
+    start = layout.body.start + _TABLE_POINTER_SIZE
+    for first in range(0, len(chunks), count):
+        batch = chunks[first : first + count]
+        end = start + sum(chunk.size for chunk in batch)
+        yield data[start:end], batch, sum(chunk.points for chunk in batch) * layout.record_size
+        start = end
+
+
+def _unpack(packed: bytes, laszip: bytes, batch: list[_Chunk], records: Array) -> None:
+    with _lazrs() as lazrs:
+        lazrs.decompress_points_with_chunk_table(packed, laszip, records, batch)
+
+
+def _checked_chunks(data: Buffer, layout: Layout) -> tuple[bytes, list[_Chunk]]:
+    """The content of the LASzip record, and the chunks."""
     laszip = next((vlr.payload for vlr in layout.vlrs if vlr.id == LASZIP), None)
     if laszip is None:
         raise damaged("it is marked as compressed and has no LASzip record")
@@ -82,20 +122,8 @@ def decompress(data: Buffer, layout: Layout) -> Array:
 
     with _lazrs() as lazrs:
         chunks = _read_chunk_table(data, layout, lazrs, laszip)
-        _check_chunks(data, layout, chunks)
-        check_unpacked(layout.count * layout.record_size)
-        records = np.empty(layout.count * layout.record_size, "u1")
-        source = layout.body.start + _TABLE_POINTER_SIZE
-        target = 0
-        for first in range(0, len(chunks), _CHUNKS_PER_CALL):
-            batch = chunks[first : first + _CHUNKS_PER_CALL]
-            source_end = source + sum(chunk.size for chunk in batch)
-            target_end = target + sum(chunk.points for chunk in batch) * layout.record_size
-            lazrs.decompress_points_with_chunk_table(
-                data[source:source_end], laszip, records[target:target_end], batch
-            )
-            source, target = source_end, target_end
-    return records
+    _check_chunks(data, layout, chunks)
+    return laszip, chunks
 
 
 def _items(laszip: bytes) -> list[bytes]:

@@ -20,6 +20,8 @@ from regcli.core.errors import InputError
 from regcli.core.sim3 import Sim3
 from regcli.io import faces
 from regcli.io.files import Buffer
+from regcli.io.mesh.subsets import obj_lines, off_lines
+from regcli.io.subsets import Kept
 from regcli.io.text import decode
 
 _MOST_COLUMNS = 12  # position, normal, RGBA and a texture coordinate
@@ -55,15 +57,26 @@ class ObjText:
     def moved(self, transform: Sim3) -> ObjText:
         return replace(self, transform=transform @ self.transform)
 
+    def subset(self, kept: Kept) -> ObjText:
+        text = b"\n".join(obj_lines(self.text, kept, own_normals="nx" in self.field_names))
+        return replace(self, text=text, polygons=self.polygons and kept.faces[1])
+
 
 class OffFaces(NamedTuple):
     lines: list[bytes]  # each may end with a colour
     polygons: faces.Polygons
 
+    def subset(self, kept: Kept) -> OffFaces:
+        whole, polygons = kept.whole(self.polygons)
+        return OffFaces(list(off_lines(self.lines, whole, polygons)), polygons)
+
 
 class StlColours(NamedTuple):
     title: bytes  # the header, which may hold a default colour
     attributes: Array
+
+    def subset(self, kept: Kept) -> StlColours:
+        return self._replace(attributes=self.attributes[kept.faces[0]])
 
 
 def colour_fields(table: Array) -> dict[str, Array]:

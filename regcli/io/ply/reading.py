@@ -15,6 +15,7 @@ from regcli.io.files import Buffer
 from regcli.io.hints import Hints
 from regcli.io.ply.binary import read_binary_body
 from regcli.io.ply.header import Header, parse_header
+from regcli.io.ply.subsets import Content
 from regcli.io.ply.text import read_text_body
 
 
@@ -48,7 +49,7 @@ def read(data: Buffer, hints: Hints) -> Cloud:
         {name: values for name, values in vertex.scalars.items() if name not in axes},
         "ply",
         single=all(np.can_cast(dtype, np.float32) for dtype in axis_types),
-        native=header,
+        native=Content(**vars(header)),
         native_parts=tuple(native_parts),
     )
     return _with_faces(cloud, header)

@@ -37,7 +37,7 @@ def write(file: BinaryIO, cloud: Cloud, encoding: str | None) -> list[str]:
         axes = ["x", "y", "z"]
         lost_parts = faces.other_parts(cloud)
         if cloud.faces is not None:
-            header.elements.append(_face_element(faces.polygons(cloud)))
+            header.elements.append(face_element(faces.polygons(cloud)))
 
     old_vertex = header.vertex()
     vertex, lost_fields = _vertex_element(cloud, old_vertex, axes)
@@ -78,7 +78,7 @@ def _vertex_element(cloud: Cloud, old: Element, axes: list[str]) -> tuple[Elemen
     return Element(old.name, len(cloud), properties, scalars, old.lists), lost
 
 
-def _face_element(polygons: faces.Polygons) -> Element:
+def face_element(polygons: faces.Polygons) -> Element:
     length_type = np.dtype("u1" if polygons.sizes.max(initial=0) < 256 else "i4")
     corners = Property("vertex_indices", np.dtype("i4"), length_type)
     return Element("face", len(polygons.sizes), [corners], lists={corners.name: Lists(*polygons)})
