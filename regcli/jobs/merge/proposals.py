@@ -103,8 +103,9 @@ def propose(source: Scan, target: Scan, options: Options, thorough: bool) -> Ans
         one, other = transform(best), transform(rival)
         distance = np.linalg.norm(one.apply(source.origin) - other.apply(source.origin))
         gap = verdict.Gap((one @ other.inverse()).degrees, float(distance))
-    ranking = verdict.Ranking(search.table, best, rival, gap, sliding(best), from_start=False)
-    chances = search.chances.tolist()
+    slid = search.slid(search.ranked[best])
+    ranking = verdict.Ranking(search.table, best, rival, gap, sliding(best), False, slid)
+    chances = ranking.chances.tolist()
     poses = [
         Alternative(transform(rank), chances[rank])
         for rank in proper
