@@ -176,6 +176,11 @@ def test_outlines_settle_a_roof_but_not_a_piece_of_it(align):
     assert not align(source[np.abs(along - along.mean()) < np.ptp(along) / 4], target).ok
 
 
+def test_outlines_do_not_fix_a_roofs_scale(align):
+    source, target, _ = scenes.roof_pair(1)
+    assert not align(source[::3], target[::3], model="sim3", scale_range=(0.9, 1.1)).ok
+
+
 def test_a_symmetric_roof_is_ambiguous(align):
     xy = np.random.default_rng(0).uniform((-15, -6), (15, 6), (9000, 2))
     roof = np.column_stack([xy + 300, -0.5 * np.abs(xy[:, 1])])

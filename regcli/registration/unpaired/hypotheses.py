@@ -269,12 +269,13 @@ class Search:
     def outlines_decide(self, one: Hypothesis) -> bool:
         """Whether the surfaces slide, but the smaller is covered here and not a little way along.
 
-        A sweep's outline counts for nothing: it ends where its sensor's range does.
+        A sweep's outline counts for nothing: it ends where its sensor's range does. Nor can
+        outlines fix a scale, as one survey may reach a little further than the other.
         """
         if not self.use_outlines or one.evidence.overlap < verdict.SAME_OUTLINE:
             return False
         degenerate = verdict.degenerate_motions(self.motions_of(one), self.model)
-        if not degenerate or one.level.sweeps:
+        if not degenerate or any(m.kind == "scale" for m in degenerate) or one.level.sweeps:
             return False
         return degeneracy.bounded_by_outlines(one.level, one.pose, degenerate)
 
