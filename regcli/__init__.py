@@ -18,18 +18,27 @@ if TYPE_CHECKING:
     from regcli.core.sim3 import Sim3
     from regcli.io.clouds import read_cloud
     from regcli.io.transforms import read_transform
+    from regcli.jobs.merge.entry import MergeError, MergeResult, merge
+    from regcli.jobs.traj.run import TrajResult, traj
+    from regcli.jobs.write_cloud import write_cloud
 
 __all__ = [
     "AlignmentError",
     "Cloud",
     "InputError",
     "MachineError",
+    "MergeError",
+    "MergeResult",
     "RegcliError",
     "Result",
     "Sim3",
+    "TrajResult",
     "align",
+    "merge",
     "read_cloud",
     "read_transform",
+    "traj",
+    "write_cloud",
 ]
 _HOMES = {
     "align": "api",
@@ -38,6 +47,12 @@ _HOMES = {
     "Sim3": "core.sim3",
     "read_cloud": "io.clouds",
     "read_transform": "io.transforms",
+    "merge": "jobs.merge.entry",
+    "MergeError": "jobs.merge.entry",
+    "MergeResult": "jobs.merge.entry",
+    "traj": "jobs.traj.run",
+    "TrajResult": "jobs.traj.run",
+    "write_cloud": "jobs.write_cloud",
 }
 
 

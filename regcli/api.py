@@ -1,4 +1,4 @@
-"""The Python entry points that run whole jobs."""
+"""`regcli.align`. The other jobs are named in `regcli` alone, which loads each on first use."""
 
 from regcli.jobs.align import align
 

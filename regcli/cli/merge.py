@@ -7,7 +7,7 @@ from typer import Argument, Context
 from regcli.cli import flags
 from regcli.cli.common import Device, Json, Quiet, conclude, print_bytes, print_json
 from regcli.cli.flags import FIT, MODEL, WRITING, choice, flag
-from regcli.core.options import MIN_CONFIDENCE, Options
+from regcli.core.options import MIN_CONFIDENCE
 from regcli.io import formats
 
 Scans = Annotated[
@@ -64,6 +64,8 @@ def merge(
     max_distance: flags.MaxDistance = "auto",
     scheduler: flags.Scheduler = None,
     workers: flags.Workers = None,
+    crop: flags.Crop = None,
+    range: flags.Range = None,
     columns: flags.Columns = None,
     decimal: flags.Decimal = None,
     bin_columns: flags.BinColumns = None,
@@ -84,36 +86,21 @@ def merge(
     Example:
       regcli merge scan_*.ply -o merged --thin auto
     """
-    from regcli.io.hints import Hints
-    from regcli.jobs.merge.run import FIT_OPTIONS, MergeJob, run_merge
+    import regcli
     from regcli.report.folders import rows_of
     from regcli.report.progress import Progress, say
 
-    job = MergeJob(
-        scans,
-        output,
-        options=Options(**flags.given(context, *FIT_OPTIONS)),
-        hints=Hints(**flags.reading(context)),
-        format=format,
-        thin=thin,
-        report=report,
-        plot=plot,
-        poses=poses,
-        extrinsic=extrinsic,
-        no_deskew=no_deskew,
-        unordered=unordered,
-        loops=loops,
-        scheduler=scheduler,
-        workers=workers,
-        force=force,
-    )
-    with Progress(quiet) as progress:
-        done = run_merge(job, progress)
+    given = {name: value for name, value in context.params.items() if name not in ("json", "quiet")}
+    try:
+        with Progress(quiet) as progress:
+            result = regcli.merge(**given, progress=progress)
+    except regcli.MergeError as refusal:
+        result = refusal.result
 
     if json:
-        print_json(done.report)
-    elif done.matrices is not None:
-        print_bytes(rows_of(done.matrices))
+        print_json(result.report)
+    elif result.matrices is not None:
+        print_bytes(rows_of(result.matrices))
     if not quiet:
-        say("merge", done.summary)
-    conclude(done.report["warnings"], done.report["reason"])
+        say("merge", result.summary)
+    conclude(result.warnings, result.reason)

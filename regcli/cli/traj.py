@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, cast
 
 from typer import Argument, Context
 
 from regcli.cli import flags
 from regcli.cli.common import Device, Json, Quiet, conclude, print_bytes, print_json
 from regcli.cli.flags import FIT, MODEL, READING, WRITING, choice, flag
+from regcli.core.errors import AlignmentError
 from regcli.jobs.traj.options import POSITION_FORMATS
 from regcli.report.progress import Progress
 
@@ -114,21 +115,23 @@ def traj(
       regcli traj traj_estimate.txt traj_reference.txt --extrinsic auto --report page.html
       regcli traj traj_estimate.txt traj_reference.txt --json | jq .residuals.rmse
     """
-    from regcli.jobs.traj.report import as_dict, print_summary
-    from regcli.jobs.traj.run import run
+    import regcli
+    from regcli.jobs.traj.report import print_summary
     from regcli.report.outputs import encode_transform
 
     output, stdout_format = flags.transform_outputs(output, format, json)
     given = {name: value for name, value in context.params.items() if name not in ("json", "quiet")}
     given["output"] = output
-    with Progress(quiet) as progress:
-        comparison = run(**given, progress=progress)
+    try:
+        with Progress(quiet) as progress:
+            result = regcli.traj(**given, progress=progress)
+    except AlignmentError as refusal:
+        result = cast(regcli.TrajResult, refusal.result)
 
-    result = comparison.result
     if json:
-        print_json(as_dict(comparison))
+        print_json(result.report)
     elif result.transform:
-        print_bytes(encode_transform(result, stdout_format, as_dict(comparison)))
-    if result.transform and not quiet:
-        print_summary(comparison)
+        print_bytes(encode_transform(result, stdout_format, result.report))
+    if result.transform and result.comparison and not quiet:
+        print_summary(result.comparison)
     conclude(result.warnings, result.reason)

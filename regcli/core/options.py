@@ -12,7 +12,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from regcli.core.checks import flag_of, positive
+from regcli.core.checks import check_count, flag_of, positive
 from regcli.core.errors import InputError
 from regcli.core.losses import LOSSES
 from regcli_kernels import layout
@@ -67,8 +67,8 @@ class Options:
     def __post_init__(self) -> None:
         for name, allowed in CHOICES.items():
             _check_choice(name, getattr(self, name), allowed)
-        _check_count("max_iters", self.max_iters)
-        _check_count("seed", self.seed)
+        check_count("max_iters", self.max_iters)
+        check_count("seed", self.seed)
         if self.tol is not None:
             _check_tolerance(self.tol)
         self._set("min_confidence", _chance("min_confidence", self.min_confidence))
@@ -152,11 +152,6 @@ def _check_choice(name: str, value: Any, allowed: Collection[str | None]) -> Non
     if value not in allowed:
         listed = ", ".join(choice for choice in allowed if choice is not None)
         raise InputError(f"{flag_of(name)} cannot be {value!r}; choose from {listed}")
-
-
-def _check_count(name: str, value: Any) -> None:
-    if not isinstance(value, numbers.Integral) or int(value) < 0:
-        raise InputError(f"{flag_of(name)} must be a whole number, 0 or more, and not {value!r}")
 
 
 def _check_tolerance(value: Any) -> None:

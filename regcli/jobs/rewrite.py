@@ -17,6 +17,7 @@ from regcli.io.formats import BY_NAME
 from regcli.io.hints import Hints
 from regcli.io.pose_formats import TRAJECTORY_FORMATS
 from regcli.io.transforms import read_transform
+from regcli.jobs.write_cloud import write_cloud
 from regcli.report.document import SCHEMA
 
 _MOVE_WHOLE = "for the whole model, give folders as IN and OUT"
@@ -78,7 +79,7 @@ def rewrite_cloud(
         counts = {"poses": len(data)}
     else:
         format = clouds.output_format(out, format, encoding)
-        warnings = clouds.write_cloud(out, data, format, encoding)
+        warnings = write_cloud(out, data, format=format, encoding=encoding)
         counts = {"points": len(data), "filtered": data.filtered}
     return {
         "schema": SCHEMA,

@@ -22,6 +22,7 @@ from regcli.io.clouds import read_cloud
 from regcli.io.faces import with_triangles
 from regcli.io.files import about
 from regcli.io.hints import Hints
+from regcli.io.subsets import select
 from regcli.io.values import read_values
 from regcli.registration.coordinate_systems import cartesian_crs
 from regcli.registration.paired import confidence
@@ -57,10 +58,14 @@ class Inputs:
 
 
 def load_cloud(value: Any, role: str, whole: bool = True, hints: Hints | None = None) -> Cloud:
-    if isinstance(value, Cloud):
-        return value
-    if is_path(value):
+    if is_path(value) and not isinstance(value, Cloud):
         return read_cloud(value, whole, hints)
+    cloud = value if isinstance(value, Cloud) else _from_memory(value, role)
+    with about(role):
+        return select(cloud, hints.selection) if hints else cloud
+
+
+def _from_memory(value: Any, role: str) -> Cloud:
     vertices, triangles = _open3d_mesh(value) or (value, None)
     array = tensors.to_host(vertices, role)
     with about(role):

@@ -14,12 +14,12 @@ from regcli.core.errors import InputError
 from regcli.core.options import Options
 from regcli.core.sim3 import Sim3, skew
 from regcli.core.stages import Stages
+from regcli.core.voxels import VoxelFilter
 from regcli.io import graphs
 from regcli.io.clouds import read_cloud
 from regcli.io.hints import Hints
 from regcli.io.scan_poses import read_scan_poses
 from regcli.jobs.merge import workers
-from regcli.jobs.merge.downsample import VoxelFilter
 from regcli.jobs.merge.links import Attempt, ScanCache, Setup
 from regcli.jobs.merge.plan import Plan
 from regcli.jobs.merge.route import find_poses

@@ -10,9 +10,9 @@ import numpy as np
 from regcli.core.arrays import finite_rows
 from regcli.core.cloud import Cloud
 from regcli.core.sim3 import Sim3
+from regcli.core.voxels import VoxelFilter
 from regcli.io.clouds import read_cloud
 from regcli.io.spool import spooling
-from regcli.jobs.merge.downsample import VoxelFilter
 from regcli.jobs.merge.plan import Merged, Plan
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from regcli.backends.device import Request
 from regcli.core.arrays import Array
 from regcli.core.errors import InputError
-from regcli.core.options import READER_FLAGS, Options, length
+from regcli.core.options import READER_FLAGS, REGION_FLAGS, Options, length
 from regcli.core.stages import Listener, Stages
 from regcli.io.files import split_key
 from regcli.io.hints import Hints
@@ -26,6 +26,7 @@ from regcli.report import document
 
 # The fields of `Options` that a merge takes as flags.
 FIT_OPTIONS = ("model", "method", "voxel", "max_distance", "seed", "min_confidence", "device")
+HINTS = (*READER_FLAGS, *REGION_FLAGS)  # and those of `Hints`
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class MergeJob:
     """The command's arguments and flags; docs/merge.md describes them."""
 
     scans: Sequence[str]
-    output: str
+    output: str | None  # the folder; None writes none
     options: Options = field(default_factory=lambda: Options(model="se3"))
     hints: Hints = field(default_factory=Hints)
     format: str = "ply"
@@ -53,7 +54,7 @@ class MergeJob:
 @dataclass(frozen=True, eq=False)
 class MergeOutput:
     report: dict[str, Any]  # as written to report.json
-    matrices: Array | None  # as written to poses.npy; None if only the report was written
+    matrices: Array | None  # as written to poses.npy; None in a refusal that is not forced
     summary: str  # one line for the user
 
 
@@ -66,36 +67,38 @@ def run_merge(job: MergeJob, listener: Listener | None = None) -> MergeOutput:
         plan, notes = _plan(job)
     others = (job.poses, job.extrinsic, job.hints.intrinsics)
     inputs = [*plan.paths, *(str(path) for path in others if isinstance(path, str | os.PathLike))]
-    paths = files.prepare(job.output, job.format, inputs, timed=plan.stamps is not None)
+    folder, timed = job.output, plan.stamps is not None
+    paths = {} if folder is None else files.prepare(folder, job.format, inputs, timed)
     pictures = Pictures(job.report, job.plot)
     pictures.check(paths.values(), inputs)
 
     merged = find_poses(plan, stages, job.scheduler, job.workers)
     merged.warnings[:0] = notes
 
-    if job.force or not merged.unattached:
-        with stages("write", "writing the files"):
-            if "cloud" in paths:
-                paths |= _write_clouds(paths["cloud"], plan, merged, thin, inputs)
-            files.write_poses_and_graphs(paths, plan, merged)
-        matrices = files.pose_matrices(merged)
-        destination = job.output
-    else:
-        paths = {"report": paths["report"]}
-        matrices = None
-        destination = paths["report"]
-    merged.warnings += files.leftovers(job.output, paths.values())
+    answered = job.force or not merged.unattached
+    summary = report.summary(merged)
+    if folder is not None:
+        if answered:
+            with stages("write", "writing the files"):
+                if "cloud" in paths:
+                    paths |= _write_clouds(paths["cloud"], plan, merged, thin, inputs)
+                files.write_poses_and_graphs(paths, plan, merged)
+        else:
+            paths = {"report": paths["report"]}
+        summary += f"; wrote {folder if answered else paths['report']}"
+        merged.warnings += files.leftovers(folder, paths.values())
 
     content = report.as_dict(plan, merged)
     content["files"] = paths | pictures.files
     content |= {"settings": _settings(job, thin), "timings": stages.seconds}
-    document.write(paths["report"], content)
+    if folder is not None:
+        document.write(paths["report"], content)
 
     def read(scans: list[int]) -> Iterator[Array]:
         return (read_scan(plan, merged, scan).points for scan in scans)
 
     pictures.write(plan, merged, content, read, stages)
-    return MergeOutput(content, matrices, f"{report.summary(merged)}; wrote {destination}")
+    return MergeOutput(content, files.pose_matrices(merged) if answered else None, summary)
 
 
 def _plan(job: MergeJob) -> tuple[Plan, list[str]]:
@@ -157,7 +160,7 @@ def _named(given: Any) -> str | None:
 def _settings(job: MergeJob, thin: float | str | None) -> dict[str, Any]:
     return {
         **{name: getattr(job.options, name) for name in FIT_OPTIONS},
-        **{name: getattr(job.hints, name) for name in READER_FLAGS},
+        **{name: getattr(job.hints, name) for name in HINTS},
         "thin": thin,
         "poses": job.poses,
         "extrinsic": _named(job.extrinsic),

@@ -20,7 +20,11 @@ from regcli.jobs.traj.options import POSITION_FORMATS
 def read(path: PathLike, format: str | None, decimal: str | None, role: str) -> Trajectory:
     """`role` is "estimate" or "reference". A result of the format "gps" is still in degrees."""
     poses = _read_any(path, format, decimal)
-    if format is None and poses.format not in ("gps", "recording") and positions.may_be_degrees(poses.positions):
+    if (
+        format is None
+        and poses.format not in ("gps", "recording")
+        and positions.may_be_degrees(poses.positions)
+    ):
         raise InputError(
             f"{label(path)}: its positions look like latitude, longitude and height; if they are, "
             "name the columns in a header, such as `time lat lon alt`, and if they are lengths, "
