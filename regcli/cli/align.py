@@ -22,7 +22,7 @@ Target = Annotated[
     Argument(metavar="TARGET", help=f"The cloud to move it onto. Each is {readable_titles()}."),
 ]
 
-Aligned = Annotated[str | None, flag(WRITING, "FILE", "The moved source.")]
+Aligned = Annotated[str | None, flag(WRITING, "FILE", "The moved source, with every row.")]
 Residuals = Annotated[
     str | None, flag(WRITING, "FILE", "A residual per point: .npy .txt .csv .ply .las .laz.")
 ]
@@ -37,6 +37,9 @@ Pairing = Annotated[
 ]
 Init = Annotated[
     str, flag(FIT, flags.STARTS, "The start; auto searches for it, and lsq needs paired rows.")
+]
+MaxIters = Annotated[
+    int, flag(FIT, "N", "Refits after the first fit, at most; 0 measures --init as it is.")
 ]
 Tol = Annotated[
     float | None, flag(FIT, "T", flags.TOL_HELP + "  [default: 1e-7 for paired rows, else 1e-4]")
@@ -69,7 +72,7 @@ def align(
     init: Init = "auto",
     loss: flags.Loss = "auto",
     delta: flags.Delta = "auto",
-    max_iters: flags.MaxIters = 50,
+    max_iters: MaxIters = 50,
     tol: Tol = None,
     seed: flags.Seed = 0,
     min_confidence: flags.MinConfidence = MIN_CONFIDENCE,
@@ -79,6 +82,8 @@ def align(
     method: flags.Method = "gicp",
     voxel: flags.Voxel = "auto",
     max_distance: flags.MaxDistance = "auto",
+    crop: flags.Crop = None,
+    range: flags.Range = None,
     columns: flags.Columns = None,
     decimal: flags.Decimal = None,
     bin_columns: flags.BinColumns = None,

@@ -64,6 +64,8 @@ def batch(
     max_distance: MaxDistance = None,
     seed: Seed = None,
     min_confidence: MinConfidence = None,
+    crop: flags.Crop = None,
+    range: flags.Range = None,
     device: Device = None,
     json: Json = False,
     quiet: Quiet = False,
@@ -89,7 +91,7 @@ def batch(
     defaults = {
         key: value
         for key, value in context.params.items()
-        if key not in _BATCH_PARAMETERS and value is not None
+        if key not in _BATCH_PARAMETERS and value not in (None, ())
     }
     printing = json or output is None
     # A spinner would garble reports on the terminal, and has no place in a filter.

@@ -127,8 +127,8 @@ class Result:
     refusal: Refusal | None = field(default=None, repr=False)  # `reason`, in its parts
     confidence: float | None = None  # the chance, 0 to 1, that the best pose found is right
     alternatives: list[Alternative] = field(default_factory=list, repr=False)  # likeliest first
-    # Only for pictures: the points that stood in for a coarse mesh, by role, and the source's
-    # residuals there.
+    # Only for pictures: the points that stood in for a coarse mesh or a cropped cloud, by role,
+    # and the source's residuals there.
     mesh_samples: dict[str, Array] = field(default_factory=dict, repr=False)
     sample_residuals: Array | None = field(default=None, repr=False)
     control_points: list[ControlPoint] = field(default_factory=list, repr=False)

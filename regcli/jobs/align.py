@@ -8,6 +8,7 @@ from typing import Any
 from regcli.core.errors import AlignmentError
 from regcli.core.options import READER_FLAGS, Options
 from regcli.core.result import Result
+from regcli.core.selection import Selection
 from regcli.core.stages import Listener, Stages
 from regcli.io.files import PathLike
 from regcli.io.hints import Hints
@@ -43,6 +44,8 @@ def align(
     `force`, such a result is returned instead, with `ok` false and the best transform found.
     """
     hints = Hints(**{name: options.pop(name) for name in READER_FLAGS if name in options})
+    # Rows must keep their partners and their residuals, so the readers drop none.
+    region = Selection.of(options.pop("crop", None), options.pop("range", None))
     settings = Options(**options)
     inputs = Inputs(source, target, weights, source_conf, target_conf)
     residuals_file = None if isinstance(residuals, bool) else residuals
@@ -62,8 +65,9 @@ def align(
     inputs = replace(inputs, **{role: clouds[role] for role in paths})
 
     per_point = bool(residuals) or outputs.pictures
-    found = align_pair(inputs, settings, stages, per_point, hints, paths)
+    found = align_pair(inputs, settings, stages, per_point, hints, paths, region)
     reading = {name: getattr(hints, name) for name in READER_FLAGS}
+    reading |= {"crop": region.crop, "range": region.range}
     if is_path(hints.intrinsics):
         reading["intrinsics"] = str(hints.intrinsics)
     answered = found.ok or force

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from regcli.backends import tensors
 from regcli.backends.device import Request
+from regcli.backends.paired.base import Data
 from regcli.core.arrays import Array
 from regcli.core.errors import InputError
 from regcli.core.options import Options
 from regcli.core.result import Result
+from regcli.core.selection import Selection
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Listener, Stages
+from regcli.io.files import about
 from regcli.io.hints import Hints
+from regcli.io.subsets import selected_rows
 from regcli.registration.coordinate_systems import Declared, against_units, compare, implied_scale
 from regcli.registration.inputs import (
     Geometry,
@@ -29,9 +33,21 @@ from regcli.registration.inputs import (
 from regcli.registration.levelling import align_levelled
 from regcli.registration.paired.verdict import NO_CONSENSUS
 from regcli.registration.pairing import Job
+from regcli.registration.regions import Region
 
 if TYPE_CHECKING:
     from regcli.registration.control_points import Names
+
+
+class _Mesh(NamedTuple):
+    """All of it, as a face counts for the part that lies within the selection."""
+
+    vertices: Data
+    faces: Array
+    selection: Selection | None
+
+    def within(self, sample: Array) -> Array:
+        return sample[selected_rows(sample, self.selection)] if self.selection else sample
 
 
 def align_pair(
@@ -41,15 +57,21 @@ def align_pair(
     per_point: bool = False,
     hints: Hints | None = None,
     paths: dict[str, str] | None = None,
+    selection: Selection | None = None,
 ) -> Result:
-    """`paths` are the files, by role, of the clouds that have been read already."""
+    """`paths` are the files, by role, of the clouds that have been read already.
+
+    `selection` says which points take part. The result is still for all of the source's rows.
+    """
     paths = paths or {}
     request = tensors.follow_tensors(Request.parse(options.device), inputs.source, inputs.target)
+    host = Request.parse("cpu")  # where names and selections pick rows
     notes: list[str] = []
     with stages("read", "reading the clouds"):
         start = load_start(options)
+        held_on = host if selection else request
         source, target = (
-            load_geometry(value, role, request, hints, notes.append, paths.get(role))
+            load_geometry(value, role, held_on, hints, notes.append, paths.get(role))
             for role, value in (("source", inputs.source), ("target", inputs.target))
         )
         notes += compare([Declared(source.name, source.crs)], Declared(target.name, target.crs))
@@ -57,19 +79,26 @@ def align_pair(
         rows = len(source.points), len(target.points)
         pairable = (len(names.source_rows), len(names.target_rows)) if names else rows
         options = replace(options, pairing=_pairing(inputs, options, *pairable))
-        weights_on = Request.parse("cpu") if names else request  # names pick rows on the host
-        weights = load_weights(inputs, rows[0], weights_on)
+        weights = load_weights(inputs, rows[0], host if names else held_on)
     job = Job(
         source.points, target.points, weights, options, start, request, stages, per_point, notes
     )
-    clouds = {"source": source.cloud, "target": target.cloud}
+    geometries = {"source": source, "target": target}
     faces = {
-        role: cloud.faces for role, cloud in clouds.items() if cloud and cloud.faces is not None
+        role: _Mesh(points, cloud.faces, selection)
+        for role, (_, points, cloud, _) in geometries.items()
+        if cloud and cloud.faces is not None
     }
+    region = Region.of(job, selection, geometries, faces, bool(names)) if selection else None
+    job = region.job if region else job
     result = _by_names(job, names) if names else _run(job, faces)
     scale = implied_scale(source.crs, target.crs)
     if scale and result.pairing == "none" and options.model is None and start is None:
         job, result = _at_scale(job, faces, scale, rigid=result)
+    if region:
+        result = region.for_all_rows(result)
+    if job.measures_start and result.transform:
+        result = replace(result, transform=start)  # without the rounding of a change of frames
     return replace(
         result,
         warnings=[*dict.fromkeys(notes), *result.warnings, *against_units(result, scale)],
@@ -114,14 +143,14 @@ def _by_names(job: Job, names: Names) -> Result:
     return replace(unnamed, warnings=[warning, *unnamed.warnings])
 
 
-def _at_scale(job: Job, faces: dict[str, Array], scale: float, rigid: Result) -> tuple[Job, Result]:
+def _at_scale(job: Job, faces: dict[str, _Mesh], scale: float, rigid: Result) -> tuple[Job, Result]:
     """Shapes are rigid by default, which different units rule out unless a header is wrong."""
     held = replace(job, options=replace(job.options, pairing="none", scale=scale))
     result = _run(held, faces)
     return (job, rigid) if rigid.ok and not result.ok else (held, result)
 
 
-def _run(job: Job, faces: dict[str, Array]) -> Result:
+def _run(job: Job, faces: dict[str, _Mesh]) -> Result:
     """Paired rows are used as they are. A shape may first need another form."""
     if job.options.pairing == "rows":
         return job.run()
@@ -138,14 +167,19 @@ def _run(job: Job, faces: dict[str, Array]) -> Result:
     return as_given if paired and not (as_given.ok or reshaped.ok) else reshaped
 
 
-def _on_surfaces(job: Job, faces: dict[str, Array]) -> Result | None:
+def _on_surfaces(job: Job, faces: dict[str, _Mesh]) -> Result | None:
     """The result with each coarse mesh replaced by a sample of its surface; None if none is."""
     if not faces:
         return None
     from regcli.registration import meshes
 
     with job.stages("load", "sampling the mesh"):
-        samples = meshes.surface_samples(job, faces)
+        vertices: dict[str, Any] = {role: mesh.vertices for role, mesh in faces.items()}
+        triangles = {role: mesh.faces for role, mesh in faces.items()}
+        samples = meshes.surface_samples(replace(job, **vertices), triangles)
+        for role, sample in samples.items():
+            with about(f"the {role}"):
+                samples[role] = faces[role].within(sample)
     if not samples:
         return None
     source, target = samples.get("source", job.source), samples.get("target", job.target)

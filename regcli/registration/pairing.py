@@ -22,6 +22,7 @@ from regcli.core.options import Options
 from regcli.core.result import Result
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
+from regcli.registration.given_pose import Offset
 from regcli.registration.paired.consensus import Consensus, find_consensus, search_harder
 from regcli.registration.paired.fit import fit_rows
 from regcli.registration.paired.inliers import InlierSet
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_CONTROL_POINTS = 33  # so few rows have no shape, and are always pairs
+CONTROL_POINTS = 33  # so few rows have no shape, and are always pairs
 _FEWEST_ROWS = 500  # fewer make no surface to check the rows against
 _RIGID_START = 1e-3  # a start whose scale is nearer to 1 than this is a rounded rigid one
 _RIGID_ROWS = 0.95, 1.05  # outside these scales of the rows' fit, the shapes get a free scale too
@@ -78,9 +79,13 @@ class Job:
         pairing = self.options.pairing
         if pairing == "none":
             return self._by_shape(self.start).result
-        if pairing == "rows" or len(self.source) <= _CONTROL_POINTS:
+        if pairing == "rows" or len(self.source) <= CONTROL_POINTS:
             return self._by_rows(None)
         return self._by_either()
+
+    @property
+    def measures_start(self) -> bool:
+        return self.start is not None and self.options.max_iters == 0
 
     def resolved(self, pairing: str, start: Sim3 | None) -> Options:
         """Without pairs the default model is rigid, and keeps the scale of a start that has one."""
@@ -103,15 +108,16 @@ class Job:
             _needs_confirming(consensus) or maybe_two_sweeps(sample, inliers)
         ):
             return rows
-        compared = self._by_shape(self.start, rows.transform)
+        compared = self._against_shapes(consensus, rows)
         if not _overrules_rows(compared, sample, inliers):
             return _confirmed(consensus, rows, compared) if _needs_confirming(consensus) else rows
         if not compared.result.ok:
             finding = "share their rays, as two sweeps of one sensor do"
             return _after_rows(compared.result, finding, "if they are pairs, use --pairing rows")
+        outcome = "so they were measured" if self.measures_start else "which was used"
         warning = (
             "the rows agree roughly, as two sweeps of one sensor do, but the shapes fit better at "
-            "another pose, which was used; to settle it, give --pairing none or --pairing rows"
+            f"another pose, {outcome}; to settle it, give --pairing none or --pairing rows"
         )
         return replace(compared.result, warnings=[*compared.result.warnings, warning])
 
@@ -143,7 +149,7 @@ class Job:
 
         consensus, rows = self._on_rows(work)
         if rows.ok and _needs_confirming(consensus):
-            return _confirmed(consensus, rows, self._by_shape(self.start, rows.transform))
+            return _confirmed(consensus, rows, self._against_shapes(consensus, rows))
         return rows
 
     def _fit_if_paired(
@@ -162,7 +168,16 @@ class Job:
         self, device: Device, backend: PairBackend, found: Consensus, options: Options
     ) -> Result:
         result = fit_rows(backend, found, options, self.start, self.stages, self.per_point)
+        if self.start and self.measures_start:
+            result = _judged_as_given(result, found, self.start)
         return replace(result, device=device.name)
+
+    def _against_shapes(self, consensus: Consensus, rows: Result) -> _Shapes:
+        """A start that is only measured is no fit of the rows, so their consensus stands in."""
+        inliers = consensus.verdict.inliers
+        if inliers and self.measures_start:
+            return self._by_shape(self.start, consensus.sample.to_world(inliers.transform))
+        return self._by_shape(self.start, rows.transform)
 
     def _by_shape(self, start: Sim3 | None, by_rows: Sim3 | None = None) -> _Shapes:
         """`by_rows` is a fit of the rows, to be tried and compared."""
@@ -198,6 +213,29 @@ class Job:
 
     def _run(self, work: Callable[[Device], T], large: bool) -> T:
         return devices.run(work, self.request, large, self.stages.tell, self.notes.append)
+
+
+def _judged_as_given(result: Result, consensus: Consensus, given: Sim3) -> Result:
+    """`result` measures `given`, and its verdict is on the rows' consensus."""
+    sample, inliers = consensus.sample, consensus.verdict.inliers
+    if inliers is None or consensus.verdict.unpaired:
+        return result
+    agreeing, local = sample[inliers.mask], sample.from_world(given)
+    moves = lengths(local.apply(agreeing.source) - inliers.transform.apply(agreeing.source))
+    offset = Offset(
+        distance=float(np.sqrt(np.mean(moves**2))),
+        noise=inliers.median,
+        inlier_radius=inliers.threshold,
+        scene_radius=sample.spread,
+        inlier_share=float(np.mean(agreeing.residuals(local) <= inliers.threshold)),
+        limit=2 * inliers.threshold,
+    )
+    result = replace(result, evidence=result.evidence | {"from_best_fit": offset.distance})
+    if not (result.ok or result.code == "settings"):
+        return result
+    if offset.refusal:
+        return replace(result.refused(offset.refusal), confidence=0.0)
+    return result  # the fit has warned already, if the transform is off by more than the noise
 
 
 def _after_rows(shapes: Result, finding: str, advice: str = "") -> Result:

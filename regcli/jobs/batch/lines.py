@@ -46,6 +46,8 @@ KEY_TYPES = {
     **dict.fromkeys(("max_iters", "seed", "bin_columns"), _INTEGER),
     **dict.fromkeys(("yaw_only", "force"), _BOOLEAN),
     "scale_range": _Type((list,), "[LO, HI]"),
+    "crop": _Type((list,), "[XMIN, YMIN, ZMIN, XMAX, YMAX, ZMAX]"),
+    "range": _Type((list,), "[MIN, MAX]"),
     "id": _Type((str, int), "a string or a whole number"),
 }
 

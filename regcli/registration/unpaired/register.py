@@ -19,6 +19,7 @@ from regcli.core.procrustes import Model
 from regcli.core.result import Alternative, Descended, Result
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
+from regcli.registration.given_pose import Offset
 from regcli.registration.unpaired import degeneracy, fitness, icp, verdict
 from regcli.registration.unpaired.correspondences import SAME_POSE_VOXELS
 from regcli.registration.unpaired.hypotheses import Hypothesis, Search
@@ -59,6 +60,7 @@ class Fit(NamedTuple):
     contact: Contact  # there, at the coarse level
     fitness: fitness.Fitness
     trace: list[Descended]
+    refined: bool = True  # if not, `transform` is the start, and `icp_end` where that leads
 
 
 class Registration(NamedTuple):
@@ -95,6 +97,11 @@ def register(
     refusal = shapeless(source, "source") or shapeless(target, "target")
     if refusal:
         return Registration(refusal)
+    if start and options.max_iters == 0:
+        refitting = replace(options, max_iters=Options.max_iters)
+        best = register(source, target, start, refitting, stages, hint, policy)
+        with stages("residuals", "measuring the residuals"):
+            return _as_given(best, start)
     pair = _Pair(source, target, options, stages, policy)
     search = pair.search(start, hint)
     choice = pair.choose(search, from_start=start is not None)
@@ -127,6 +134,39 @@ def register(
     return Registration(
         refusal, warnings, choice.degenerate, evidence, fit, confidence, alternatives
     )
+
+
+def _as_given(best: Registration, given: Sim3) -> Registration:
+    """The figures of `given` itself, and the verdict on the fit that it leads to if that is near.
+
+    The fit's radius serves for both, so that their figures can be compared.
+    """
+    fit = best.fit
+    if fit is None:
+        return best
+    source, target = fit.level.source, fit.level.target
+    pose = fit.pose.moved_to(to_local(given, source, target, Model()).transform)
+    coarse = Level.of(source, target, fit.level.scale, COARSE_POINTS)
+    voxel = coarse.voxel * target.unit
+    measured = fitness.measure(source, target, pose, fit.fitness.radius)
+    offset = Offset(
+        distance=coarse.distance(pose, fit.pose) * voxel,
+        noise=fit.fitness.median,
+        inlier_radius=measured.radius,
+        scene_radius=target.unit,
+        inlier_share=measured.pairs / max(fit.fitness.pairs, 1),
+        limit=voxel,
+    )
+    contact = coarse.contact(pose)
+    own = fit._replace(
+        transform=given, pose=pose, contact=contact, fitness=measured, trace=[], refined=False
+    )
+    found = best._replace(
+        fit=own, evidence=(best.evidence or {}) | {"from_best_fit": offset.distance}
+    )
+    if offset.refusal:
+        return found._replace(refusal=best.refusal or offset.refusal, confidence=0.0)
+    return found._replace(warnings=[*best.warnings, *filter(None, [offset.caveat])])
 
 
 def _evidence(
@@ -187,8 +227,8 @@ def as_result(
     return replace(
         result,
         transform=fit.transform,
-        iterations=fit.icp_end.steps,
-        converged=fit.icp_end.converged,
+        iterations=fit.icp_end.steps if fit.refined else 0,
+        converged=fit.refined and fit.icp_end.converged,
         pairs=measured.pairs,
         dropped=fit.level.source.dropped | {"no_neighbour": measured.usable - measured.pairs},
         residuals=measured.residuals,
