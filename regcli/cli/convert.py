@@ -43,8 +43,8 @@ Encoding = Annotated[
     choice(
         WRITING,
         formats.ENCODING_NAMES,
-        "For PLY (not compressed), PCD (not big-endian) and a COLMAP model (neither).  "
-        "[default: as IN has it, else binary]",
+        "For PLY (not compressed), PCD (not big-endian) and a COLMAP model (neither); records "
+        "keeps the fields in an NPY.  [default: as IN has it, else binary]",
     ),
 ]
 Thin = Annotated[

@@ -23,6 +23,7 @@ class Format(NamedTuple):
     module: str  # in regcli.io
     writable: bool = False
     encodings: tuple[str, ...] = ()  # the values of --encoding
+    any_fields: bool = False  # it can hold a numeric field of any name
     has_keys: bool = False  # FILE:KEY chooses one part of a file
 
     # How the format is recognised, from the strongest evidence to the weakest. The patterns are
@@ -53,6 +54,7 @@ TABLE = (
         "ply",
         writable=True,
         encodings=("ascii", "binary", "big-endian"),
+        any_fields=True,
         signature=rb"(?i)ply(\s*[\r\n]|\Z)",
     ),
     Format(
@@ -61,20 +63,37 @@ TABLE = (
         "pcd",
         writable=True,
         encodings=("ascii", "binary", "compressed"),
+        any_fields=True,
         signature=_PCD_SIGNATURE,
     ),
-    Format("npy", "NPY", "npy", writable=True, signature=rb"\x93NUMPY"),
-    Format("npz", "NPZ", "npz", writable=True, has_keys=True, signature=rb"PK(\x03\x04|\x05\x06)"),
-    Format("las", "LAS", "las", writable=True, signature=rb"LASF"),
-    Format("laz", "LAZ", "las", writable=True, signature=rb"LASF"),
+    Format(
+        "npy",
+        "NPY",
+        "npy",
+        writable=True,
+        encodings=("records",),
+        any_fields=True,
+        signature=rb"\x93NUMPY",
+    ),
+    Format(
+        "npz",
+        "NPZ",
+        "npz",
+        writable=True,
+        any_fields=True,
+        has_keys=True,
+        signature=rb"PK(\x03\x04|\x05\x06)",
+    ),
+    Format("las", "LAS", "las", writable=True, any_fields=True, signature=rb"LASF"),
+    Format("laz", "LAZ", "las", writable=True, any_fields=True, signature=rb"LASF"),
     Format("e57", "E57", "e57", has_keys=True, signature=rb"ASTM-E57"),
     # These two have no header. They are what is left: binary data that looks like float32.
     Format("bin", "KITTI .bin", "lidar_bin", writable=True),
     Format("pcd.bin", "KITTI .bin", "lidar_bin", writable=True),
     # Any text that no other row claims.
-    Format("xyz", "text", "delimited", writable=True),
-    Format("csv", "text", "delimited", writable=True),
-    Format("txt", "text", "delimited", writable=True),
+    Format("xyz", "text", "delimited", writable=True, any_fields=True),
+    Format("csv", "text", "delimited", writable=True, any_fields=True),
+    Format("txt", "text", "delimited", writable=True, any_fields=True),
     Format("pts", "text", "delimited", writable=True),
     Format("ptx", "PTX", "ptx", has_keys=True, text_pattern=_PTX_START, by_extension=True),
     Format("obj", "a mesh", "mesh", writable=True, text_pattern=_OBJ_VERTEX, by_extension=True),
@@ -87,6 +106,7 @@ TABLE = (
 
 BY_NAME = {format.name: format for format in TABLE}
 WRITABLE = tuple(format.name for format in TABLE if format.writable)  # the choices of --format
+WITH_ANY_FIELDS = tuple(format.name for format in TABLE if format.any_fields)
 ENCODINGS = {format.name: format.encodings for format in TABLE if format.encodings}
 # The choices of --encoding, over all formats.
 ENCODING_NAMES = tuple(dict.fromkeys(name for names in ENCODINGS.values() for name in names))

@@ -43,6 +43,8 @@ def read_header(file: IO[bytes]) -> Header:
             else:
                 described = npy_format.read_array_header_2_0(head, _LONGEST_HEADER)
             header = Header(*described, length=head.tell())
+            if major_version == 3 and (names := header.dtype.names):  # which are in UTF-8
+                header.dtype.names = tuple(name.encode("latin-1").decode() for name in names)
     except Exception:  # the header is a Python literal, whose parser raises many kinds
         raise InputError("the NPY header is damaged or truncated; copy the file again") from None
     if not all(0 <= size < 1 << 48 for size in header.shape) or header.dtype.shape:
@@ -100,5 +102,25 @@ def write_array(file: IO[bytes], array: Array, dtype: np.dtype[Any] | None = Non
 
 
 def write(file: BinaryIO, cloud: Cloud, variant: str | None) -> list[str]:
+    if variant == "records":
+        return [*_write_records(file, cloud), *cloud.native_parts]
     write_array(file, cloud.points, cloud.storage_type())
     return [*cloud.fields, *cloud.native_parts]
+
+
+def _write_records(file: BinaryIO, cloud: Cloud) -> list[str]:
+    """Returns the fields left out: those named like a coordinate, and those that need a pickle."""
+    columns = dict(zip("xyz", cloud.points.astype(cloud.storage_type(), copy=False).T, strict=True))
+    lost = [
+        name
+        for name, values in cloud.fields.items()
+        if not name or name.lower() in columns or values.dtype.hasobject
+    ]
+    columns |= {name: values for name, values in cloud.fields.items() if name not in lost}
+    dtype = np.dtype([(name, values.dtype, values.shape[1:]) for name, values in columns.items()])
+    records = np.empty(len(cloud), dtype)
+    for name, values in columns.items():
+        records[name] = values
+    with warnings.catch_warnings(action="ignore"):  # that names beyond Latin-1 need NumPy 1.17
+        np.save(file, records)
+    return lost

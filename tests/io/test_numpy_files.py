@@ -164,3 +164,17 @@ def test_point_numbers_in_an_array_are_reported(tmp_path):
         np.save(tmp_path / "a.npy", table)
         notes = read_cloud(tmp_path / "a.npy").notes
         assert ["point number" in note for note in notes] == [True] * warnings
+
+
+def test_an_npy_of_records_keeps_the_fields(tmp_path):
+    points = np.random.default_rng(0).random((5, 3)) + 5e6
+    fields = {
+        "H\N{GREEK SMALL LETTER PHI}": np.arange(5, dtype="u2"),
+        "pair": np.ones((5, 2), "f4"),
+    }
+    path = tmp_path / "a.npy"
+    (warning,) = write_cloud(path, Cloud(points, fields | {"X": points[:, 0]}), encoding="records")
+    assert warning.endswith("cannot hold them: X")
+    assert np.load(path).dtype.names == ("x", "y", "z", *fields)
+    written = read_cloud(path)
+    np.testing.assert_equal([written.points, written.fields], [points, fields])
