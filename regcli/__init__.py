@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from regcli.core.sim3 import Sim3
     from regcli.io.clouds import read_cloud
     from regcli.io.transforms import read_transform
+    from regcli.jobs.compare.figures import CompareResult
+    from regcli.jobs.compare.run import compare
     from regcli.jobs.merge.entry import MergeError, MergeResult, merge
     from regcli.jobs.traj.run import TrajResult, traj
     from regcli.jobs.write_cloud import write_cloud
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 __all__ = [
     "AlignmentError",
     "Cloud",
+    "CompareResult",
     "InputError",
     "MachineError",
     "MergeError",
@@ -34,6 +37,7 @@ __all__ = [
     "Sim3",
     "TrajResult",
     "align",
+    "compare",
     "merge",
     "read_cloud",
     "read_transform",
@@ -47,6 +51,8 @@ _HOMES = {
     "Sim3": "core.sim3",
     "read_cloud": "io.clouds",
     "read_transform": "io.transforms",
+    "compare": "jobs.compare.run",
+    "CompareResult": "jobs.compare.figures",
     "merge": "jobs.merge.entry",
     "MergeError": "jobs.merge.entry",
     "MergeResult": "jobs.merge.entry",

@@ -25,6 +25,7 @@ SECTIONS = {
         "align": "Find the transform that moves one cloud onto another.",
         "traj": "Align a trajectory to its reference, and measure ATE and RPE.",
         "merge": "Bring many scans into the first one's frame.",
+        "compare": "Measure how far a cloud lies from its reference, both ways.",
         "chunks": "Re-align a DA3-Streaming or VGGT-Long run.",
         "batch": "Align many pairs in one process, or on a Dask cluster.",
     },

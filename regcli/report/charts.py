@@ -64,6 +64,14 @@ def from_above(top: Top, frame: Frame, traces: list[Json]) -> Json:
     return {"data": [corners, *traces], "layout": LAYOUT_2D | layout}
 
 
+def of_overlay(overlay: Overlay) -> dict[str, Json]:
+    """The view from above and, if there is one, the section; by the id of their element."""
+    found = {"top": from_above(overlay.top, overlay.frame, section_line(overlay))}
+    if overlay.section:
+        found["section"] = section(overlay)
+    return found
+
+
 def section_line(overlay: Overlay) -> list[Json]:
     """The trace that marks the section on the view from above, if there is one."""
     if overlay.section is None:

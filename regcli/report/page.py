@@ -47,8 +47,8 @@ pre { margin: 8px 0; padding: 10px; font-size: 12px; background: #f4f5f7; overfl
 .warning { margin-top: 8px; padding: 8px 18px; border-radius: 8px; background: #fff3cd }
 .note, footer { color: #57606a; font-size: 13px }
 .figure { height: 320px }
-#before, #after, #plan, #paths, #top, #section, [id^=loop-], [id^=group-] {
-  height: 480px }
+#before, #after, #accuracy, #completeness, #plan, #paths, #top, #section, [id^=loop-],
+[id^=group-] { height: 480px }
 #map, #shaded { height: min(760px, 90vw) }
 .list td { padding: 0 16px 0 0; font-size: 13px; vertical-align: top; overflow-wrap: normal }
 .list { display: block; overflow-x: auto }
@@ -130,11 +130,7 @@ def render(scene: Scene) -> bytes:
 
 def figures_of(scene: Scene) -> dict[str, Json]:
     """The charts that have something to show, by the id of their element."""
-    found = {}
-    if overlay := scene.overlay:
-        found["top"] = charts.from_above(overlay.top, overlay.frame, charts.section_line(overlay))
-        if overlay.section:
-            found["section"] = charts.section(overlay)
+    found = charts.of_overlay(scene.overlay) if scene.overlay else {}
     if scene.result.residuals:
         found["histogram"] = charts.histogram(scene.result.residuals)
     if curves := content.curves(scene.result):

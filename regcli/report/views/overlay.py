@@ -43,12 +43,19 @@ class Overlay(NamedTuple):
     cuts: list[tuple[str, str, Array]]  # each cloud's name, colour, and points in the section
 
     @classmethod
-    def of(cls, source: Sample, target: Sample, transform: Sim3, frame: Frame) -> Overlay:
+    def of(
+        cls,
+        source: Sample,
+        target: Sample,
+        transform: Sim3,
+        frame: Frame,
+        names: tuple[str, str] = ("source", "target"),
+    ) -> Overlay:
         placed = (frame.from_world @ transform, frame.from_world)
         surfels = [source.surfels.moved(placed[0]), target.surfels.moved(placed[1])]
         clouds = [
-            ("source", content.SOURCE, placed[0].apply(source.points)),
-            ("target", content.TARGET, placed[1].apply(target.points)),
+            (names[0], content.SOURCE, placed[0].apply(source.points)),
+            (names[1], content.TARGET, placed[1].apply(target.points)),
         ]
         low, high = content.robust_bounds(Surfels.joined(surfels).points)
         top = Top.of([(points, colour) for _, colour, points in clouds], low, high, _MAX_PIXELS)

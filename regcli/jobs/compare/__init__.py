@@ -1,0 +1,1 @@
+"""`regcli compare`: the distances between a cloud and its reference, both ways."""
