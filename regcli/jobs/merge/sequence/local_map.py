@@ -29,12 +29,16 @@ class LocalMap:
         self._centre = centre
         self.pending += 1
 
-    def patch(self, voxel: float, fresh: bool = False) -> Patch:
-        """With `fresh`, it has every keyframe. So it does while they are few."""
+    def refresh(self) -> None:
+        """The next patch has every keyframe."""
+        if self.pending:
+            self._patch = None
+
+    def patch(self, voxel: float) -> Patch:
         held = len(self._keyframes) - self.pending
-        due = 1 if fresh or held < _KEYFRAMES_PER_REBUILD else _KEYFRAMES_PER_REBUILD
+        due = 1 if held < _KEYFRAMES_PER_REBUILD else _KEYFRAMES_PER_REBUILD
         if self._patch is None or self.pending >= due or voxel != self._voxel:
             points = np.concatenate(self._keyframes)
-            self._patch = Patch.of(self._backend, points, self._centre, voxel, is_map=True)
+            self._patch = Patch(self._backend, points, self._centre, voxel)
             self._voxel, self.pending = voxel, 0
         return self._patch

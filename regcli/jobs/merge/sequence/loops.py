@@ -20,7 +20,7 @@ from regcli.jobs.merge.links import Attempt, Link, ScanCache, Setup, link_scans
 from regcli.jobs.merge.multiway import edge_of
 from regcli.jobs.merge.plan import EdgeOutcome
 from regcli.jobs.merge.sequence import motion, steps
-from regcli.jobs.merge.sequence.matching import Patch, settle
+from regcli.jobs.merge.sequence.matching import Patch, match
 from regcli.jobs.merge.sequence.submaps import Submap
 from regcli.jobs.merge.shared_scan import SharedScan
 from regcli.jobs.merge.workers import MapScans
@@ -245,9 +245,9 @@ def _agree(cache: ScanCache, pair: _Pair, transform: Sim3) -> bool:
     if len(shared) < FEWEST_POINTS:
         return False
     voxel = max(source.voxel, target.voxel)
-    moving = Patch.of(cache.backend, shared, shared.mean(axis=0), voxel)
-    onto = Patch.of(cache.backend, target.cloud, target.centre, voxel)
-    found = settle(cache.backend, moving, onto, transform, cache.setup.options)
+    moving = Patch(cache.backend, shared, shared.mean(axis=0), voxel)
+    onto = Patch(cache.backend, target.cloud, target.centre, voxel)
+    found = match(moving, onto, transform, cache.setup.options, near=True)
     moved = motion.rms_shift(transform.inverse() @ found.pose, shared)
     return steps.bears_out(found) and (found.slides or moved < voxel)
 

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,29 +28,31 @@ _ROUGH_STEPS, _FINE_STEPS, _HELD_STEPS = 15, 15, 4
 _CONSTRAINED_SHARE = 0.0035
 
 
-@dataclass(frozen=True, eq=False)
 class Patch:
     """A cloud's surface in the backend's memory."""
 
-    surface: Surface
-    to_world: Sim3
-    wide: Surface | None = None  # of a map
+    def __init__(self, backend: ScanBackend, points: Array, centre: Array, voxel: float) -> None:
+        self.backend = backend
+        self.to_world = Sim3(voxel / _VOXEL, translation=centre)
+        loaded, _ = backend.load(points, centre, self.to_world.scale)
+        self.surface = self._surface(loaded, _VOXEL)
 
-    @classmethod
-    def of(
-        cls, backend: ScanBackend, points: Array, centre: Array, voxel: float, is_map: bool = False
-    ) -> Patch:
-        unit = voxel / _VOXEL
-        centroids = backend.voxel_downsample(backend.load(points, centre, unit)[0], _VOXEL)
-        wide = None
-        if is_map:
-            size = _WIDE_VOXELS * _VOXEL
-            wide = backend.surface(backend.voxel_downsample(centroids, size), size)
-        return cls(backend.surface(centroids, _VOXEL), Sim3(unit, translation=centre), wide)
+    @cached_property
+    def wide(self) -> Surface:
+        return self._surface(self.surface.grid.points, _WIDE_VOXELS * _VOXEL)
 
-    def points(self, backend: ScanBackend) -> Array:
+    @cached_property
+    def normal_scatter(self) -> Array:
+        """The sum of n n^T: how much of the surface faces each way."""
+        normals = self.backend.host(self.surface.normals)
+        return (normals.T @ normals).astype(np.float64)
+
+    def points(self) -> Array:
         """The voxels' centroids, on the host and in the cloud's frame."""
-        return self.to_world.apply(backend.host(self.surface.grid.points))
+        return self.to_world.apply(self.backend.host(self.surface.grid.points))
+
+    def _surface(self, points: Any, voxel: float) -> Surface:
+        return self.backend.surface(self.backend.voxel_downsample(points, voxel), voxel)
 
 
 class Match(NamedTuple):
@@ -63,6 +66,7 @@ class Match(NamedTuple):
     support: float
     motions: Array  # 6x6: steps, orthonormal under `inertia`, from the least resisted
     degenerate: int  # how many of those no surface resists
+    stiffness: float  # of the first; under 1, it is degenerate
     inertia: Array  # 6x6: the matched points' summed squared displacement, as a form of a step
     pivot: Sim3  # from the frame of the steps to the map's
     fitness: float
@@ -83,47 +87,38 @@ class Match(NamedTuple):
 
 
 def match(
-    backend: ScanBackend,
-    sweep: Patch,
-    local_map: Patch,
+    source: Patch,
+    target: Patch,
     start: Sim3,
     options: Options,
+    near: bool,
     guide: Sim3 | None = None,
 ) -> Match:
-    """ICP from `start`. Along any degenerate motions, the pose is then that of `guide`."""
-    fine, wide = _fine_settings(sweep, local_map, options), local_map.wide
-    assert wide is not None
-    rough = replace(
-        fine,
-        target=wide,
-        method=layout.PLANE,
-        max_distance=layout.CELL_VOXELS * wide.voxel,
-        widths=(wide.voxel / 2, wide.voxel),
-        tolerance=wide.voxel / 30,
-        stride=max(len(sweep.surface) // _ROUGH_POINTS, 1),
-    )
+    """ICP from `start`, which need not be `near`. Along degenerate motions, it keeps to `guide`."""
+    backend, fine = source.backend, _fine_settings(source, target, options)
 
     def local(pose: Sim3) -> Sim3:
-        return _rigid(local_map.to_world.inverse() @ pose @ sweep.to_world)
+        return _rigid(target.to_world.inverse() @ pose @ source.to_world)
 
-    rows = icp(backend, rough, pose_rows.of([local(start)]), 2 * wide.voxel, _ROUGH_STEPS)
+    rows = pose_rows.of([local(start)])
+    if not near:
+        voxel = target.wide.voxel
+        rough = replace(
+            fine,
+            target=target.wide,
+            method=layout.PLANE,
+            max_distance=layout.CELL_VOXELS * voxel,
+            widths=(voxel / 2, voxel),
+            tolerance=voxel / 30,
+            stride=max(len(source.surface) // _ROUGH_POINTS, 1),
+        )
+        rows = icp(backend, rough, rows, 2 * voxel, _ROUGH_STEPS)
     rows = icp(backend, fine, rows, _VOXEL, _FINE_STEPS)
-    found = _measure(backend, fine, rows, sweep.to_world, local_map.to_world)
+    found = _measure(source, target, fine, rows)
     if guide is None or not found.slides:
         return found
     rows = _held(backend, fine, found, pose_rows.sim3(rows[0]), local(guide))
-    measured = _measure(backend, fine, rows, sweep.to_world, local_map.to_world)
-    return measured._replace(degenerate=found.degenerate)
-
-
-def settle(
-    backend: ScanBackend, source: Patch, target: Patch, start: Sim3, options: Options
-) -> Match:
-    """Fine ICP alone, which keeps to the nearest pose that fits."""
-    fine = _fine_settings(source, target, options)
-    rows = pose_rows.of([_rigid(target.to_world.inverse() @ start @ source.to_world)])
-    rows = icp(backend, fine, rows, _VOXEL, _FINE_STEPS)
-    return _measure(backend, fine, rows, source.to_world, target.to_world)
+    return _measure(source, target, fine, rows)._replace(degenerate=found.degenerate)
 
 
 def _fine_settings(source: Patch, target: Patch, options: Options) -> IcpSettings:
@@ -165,10 +160,8 @@ def _stepped(pose: Sim3, step: Array) -> Sim3:
     return Sim3(1.0, rotation_about(step[:3]) @ pose.rotation, pose.translation + step[3:])
 
 
-def _measure(
-    backend: ScanBackend, fine: IcpSettings, rows: Array, from_source: Sim3, from_target: Sim3
-) -> Match:
-    source, local = fine.source, pose_rows.sim3(rows[0])
+def _measure(moving: Patch, target: Patch, fine: IcpSettings, rows: Array) -> Match:
+    backend, source, local = moving.backend, moving.surface, pose_rows.sim3(rows[0])
     stride = max(len(source) // _CONTACT_POINTS, 1)
     ((covered, hits, conflicts),) = backend.contact(source, fine.target, rows, stride).tolist()
     share = stride / len(source)
@@ -184,20 +177,21 @@ def _measure(
     inertia = total[:6, :6] + 1e-9 * np.eye(6) * (1 + matched)
     shares, steps = _eigen(across[:6, :6], inertia)
 
-    normals = backend.host(source.normals) @ local.rotation.T
+    offered = local.rotation @ moving.normal_scatter @ local.rotation.T
     noise = _CONSTRAINED_SHARE * len(source) * np.eye(3)
-    support, _ = _eigen(across[3:6, 3:6] + noise, normals.T @ normals + noise)
+    support, _ = _eigen(across[3:6, 3:6] + noise, offered + noise)
     return Match(
-        pose=_rigid(from_target @ local @ from_source.inverse()),
+        pose=_rigid(target.to_world @ local @ moving.to_world.inverse()),
         contact=contact,
         confidence=float(verdict.chances(verdict.table_of([evidence]))[0]),
         support=float(support[0]),
         motions=steps,
         degenerate=int(np.count_nonzero(shares < _CONSTRAINED_SHARE)),
+        stiffness=float(shares[0] / _CONSTRAINED_SHARE),
         inertia=inertia,
-        pivot=from_target @ Sim3(translation=local.translation),
+        pivot=target.to_world @ Sim3(translation=local.translation),
         fitness=float(matched / len(source)),
-        inlier_rmse=from_target.scale * float(np.sqrt(total[7, 7] / max(matched, 1))),
+        inlier_rmse=target.to_world.scale * float(np.sqrt(total[7, 7] / max(matched, 1))),
     )
 
 

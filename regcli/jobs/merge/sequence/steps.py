@@ -24,6 +24,9 @@ from regcli.registration.unpaired.pyramid import Scan
 # Right steps of real drives have a support of about 0.5, and wrong ones of about 0.1.
 _LEAST_SUPPORT = 0.25
 _USUAL_SUPPORT = 0.6  # of the recent steps' median
+_WEAK_STIFFNESS = 0.4
+_AS_PREDICTED = 0.3
+_BARE_SUPPORT = 0.8
 _RIVAL_SUPPORT = 0.5  # of a step's own; a rival that is further along overlaps less
 # The most that a sensor moves between two sweeps of a dense sequence.
 _SMALL_DEGREES = 15
@@ -49,10 +52,23 @@ def nearly_fits(match: Match) -> bool:
     return match.support >= _LEAST_SUPPORT / 2
 
 
+def holds_weakly(match: Match, surprise: float, travel: float) -> bool:
+    """Whether a few surfaces bear out a moving sensor's prediction. Lengths are in voxels.
+
+    At rest, a sweep repeats the map's sampling pattern, whose noise then passes for surfaces.
+    """
+    return match.stiffness >= _WEAK_STIFFNESS and surprise < _AS_PREDICTED and travel > 1
+
+
+def is_bare(match: Match) -> bool:
+    """Whether a sweep that slides has hardly a surface left by which a search could place it."""
+    return match.support >= _BARE_SUPPORT
+
+
 def rivals(other: Match, own: Match, min_confidence: float) -> bool:
     """Whether another pose fits about as well."""
     needed = max(_LEAST_SUPPORT, _RIVAL_SUPPORT * own.support)
-    return other.confidence >= min_confidence and other.support >= needed
+    return other.confidence >= min_confidence and other.support >= needed and not other.slides
 
 
 def bears_out(match: Match) -> bool:

@@ -17,7 +17,7 @@ from regcli.core.options import Options
 from regcli.core.sim3 import Sim3
 from regcli.jobs.merge.sequence import motion, steps
 from regcli.jobs.merge.sequence.local_map import LocalMap
-from regcli.jobs.merge.sequence.matching import Match, Patch, match, settle
+from regcli.jobs.merge.sequence.matching import Match, Patch, match
 from regcli.jobs.merge.sequence.submaps import Submap
 from regcli.jobs.merge.sequence.sweeps import Sweep
 from regcli.registration.unpaired import icp
@@ -36,6 +36,7 @@ _LONGEST_FIRST_STEP = 1.5
 _SKEW_VOXELS = 0.2  # a sweep is de-skewed again while its new velocity moves it by more
 _DESKEWINGS = 3
 _SAME_POSE_VOXELS = 3
+_SMOOTH_VOXELS = 0.7  # a prediction that usually misses by less needs no rough ICP
 _JOLT = 4  # times the usual miss of the prediction; the search has to confirm such a step
 _AS_PLAUSIBLE = 3  # a rival may be this many times as far from the prediction
 
@@ -95,22 +96,27 @@ class Track:
     def follow(self, sweep: Sweep, start: Sim3 | None) -> Step | Refusal:
         """Registers the sweep from its predicted pose. `start` is the user's pose of it."""
         guided = self._guided(start)
-        for predicted in self._predictions(sweep, guided):
-            step = self._register(sweep, predicted, guided, fresh=False)
+        usual = median(self._surprises or [np.inf])
+        refusal = steps.DOUBTED
+        for predicted, near in self._starts(sweep, guided, smooth=usual < _SMOOTH_VOXELS):
+            step = self._register(sweep, predicted, guided, near)
             if self._map.pending and not self._fits(step) and steps.nearly_fits(step.match):
-                step = self._register(sweep, step.match.pose, guided, fresh=True)
+                self._map.refresh()
+                step = self._register(sweep, step.match.pose, guided, near=True)
             if not self._fits(step):
                 continue
+            step = step._replace(surprise=self._distance(sweep, step.match.pose, predicted))
             if predicted is guided:
                 return step
+            if step.match.slides and self._coasts(sweep, step):
+                return step._replace(match=step.match._replace(degenerate=0))
             if step.match.slides:
-                return steps.SLIDING
-            surprise = self._distance(sweep, step.match.pose, predicted)
-            usual = median(self._surprises or [0.0])
-            if len(self) > 1 and surprise < max(_SAME_POSE_VOXELS, _JOLT * usual):
-                return step._replace(surprise=surprise)
-            return self._confirm(sweep, step._replace(surprise=surprise), predicted)
-        return steps.DOUBTED
+                refusal = steps.SLIDING if steps.is_bare(step.match) else refusal
+            elif len(self) > 1 and step.surprise < max(_SAME_POSE_VOXELS, _JOLT * usual):
+                return step
+            else:
+                return self._confirm(sweep, step, predicted)
+        return refusal
 
     def find(self, sweep: Sweep) -> Step | Refusal:
         """Places the sweep by the global search, without a prediction."""
@@ -118,14 +124,15 @@ class Track:
         if not found:
             return steps.DOUBTED
         best = found[0]
-        step = self._register(sweep, best.pose, None, fresh=True)
+        self._map.refresh()
+        step = self._register(sweep, best.pose, None, near=True)
         moved = self._distance(sweep, step.match.pose, best.pose)
-        if moved > _SAME_POSE_VOXELS or not steps.nearly_fits(step.match):
+        if step.match.slides and self._fits(step):
+            return steps.SLIDING
+        if step.match.slides or moved > _SAME_POSE_VOXELS or not steps.nearly_fits(step.match):
             return steps.DOUBTED
         if any(self._rivals(sweep, step, found)):
             return steps.AMBIGUOUS
-        if step.match.slides:
-            return steps.SLIDING
         if best.confidence >= self._options.min_confidence:
             return step._replace(match=step.match._replace(confidence=best.confidence))
         # The search saw two sweeps. The whole map may confirm what it only favours.
@@ -155,20 +162,35 @@ class Track:
             self._close_submap()
         return self.trail
 
-    def _predictions(self, sweep: Sweep, guided: Sim3 | None) -> Iterator[Sim3]:
-        """The user's step; the last velocity; and the usual one, in case the last was a jolt."""
-        if guided:
-            yield guided
+    def _starts(
+        self, sweep: Sweep, guided: Sim3 | None, smooth: bool
+    ) -> Iterator[tuple[Sim3, bool]]:
+        """The user's step; the last velocity; and the usual one, in case the last was a jolt.
+
+        With each, whether to take it for near. ICP from afar costs more, and where there is little
+        structure it follows the sensor's sampling pattern.
+        """
+        predictions = [guided] if guided else []
         elapsed = sweep.time - self.last.time
-        if elapsed <= (_LONGEST_PREDICTION if len(self) > 1 else _LONGEST_FIRST_STEP):
-            yield self.last.pose @ motion.motion_of(elapsed * self.last.velocity)
-            if len(self) > 1:
-                usual = np.median([one.velocity for one in self._recent], axis=0)
-                yield self.last.pose @ motion.motion_of(elapsed * usual)
+        steady = elapsed <= (_LONGEST_PREDICTION if len(self) > 1 else _LONGEST_FIRST_STEP)
+        if steady:
+            predictions.append(self.last.pose @ motion.motion_of(elapsed * self.last.velocity))
+        for predicted in predictions:
+            yield predicted, smooth
+            yield predicted, not smooth
+        if steady and len(self) > 1:
+            usual = np.median([one.velocity for one in self._recent], axis=0)
+            yield self.last.pose @ motion.motion_of(elapsed * usual), False
 
     def _fits(self, step: Step) -> bool:
         supports = [one.match.support for one in self._recent if one.match]
         return steps.fits(step.match, supports, self._options.min_confidence)
+
+    def _coasts(self, sweep: Sweep, step: Step) -> bool:
+        """A track may cross a short stretch in which little holds it."""
+        firm = any(one.match.stiffness >= 1 for one in self._recent if one.match)
+        travel = self._distance(sweep, step.match.pose, self.last.pose)
+        return firm and steps.holds_weakly(step.match, step.surprise, travel)
 
     def _guided(self, start: Sim3 | None) -> Sim3 | None:
         """The pose that the user's step leads to."""
@@ -177,19 +199,19 @@ class Track:
         step = (self._last_start.inverse() @ start).exact_at(self._last.centre)
         return self.last.pose @ Sim3(1.0, step.rotation, step.translation)
 
-    def _register(self, sweep: Sweep, pose: Sim3, guided: Sim3 | None, fresh: bool) -> Step:
+    def _register(self, sweep: Sweep, pose: Sim3, guided: Sim3 | None, near: bool) -> Step:
         """ICP from `pose`. Along degenerate motions, it keeps to `guided`.
 
         The velocity that de-skews a sweep depends on its pose, so the two are found in turn.
         """
         if sweep.phases is None:
-            return self._match(sweep, sweep.points, pose, guided, fresh)
+            return self._match(sweep, sweep.points, pose, guided, near)
         longest = np.abs(sweep.phases).max()
         for _ in range(_DESKEWINGS):
             velocity = self._velocity_to(sweep, pose)
             if len(self) == 1:
                 self._begin_map(velocity)
-            step = self._match(sweep, sweep.straight(velocity), pose, guided, fresh)
+            step = self._match(sweep, sweep.straight(velocity), pose, guided, near)
             pose = step.match.pose
             error = motion.motion_of(longest * (self._velocity_to(sweep, pose) - velocity))
             if motion.rms_shift(error, sweep.sample) < _SKEW_VOXELS * self.voxel:
@@ -197,11 +219,11 @@ class Track:
         return step
 
     def _match(
-        self, sweep: Sweep, points: Array, pose: Sim3, guided: Sim3 | None, fresh: bool
+        self, sweep: Sweep, points: Array, pose: Sim3, guided: Sim3 | None, near: bool
     ) -> Step:
-        patch = Patch.of(self._backend, points, sweep.centre, self.voxel)
-        local_map = self._map.patch(self.voxel, fresh)
-        return Step(match(self._backend, patch, local_map, pose, self._options, guided), patch)
+        patch = Patch(self._backend, points, sweep.centre, self.voxel)
+        local_map = self._map.patch(self.voxel)
+        return Step(match(patch, local_map, pose, self._options, near, guided), patch)
 
     def _velocity_to(self, sweep: Sweep, pose: Sim3) -> Array:
         elapsed = max(sweep.time - self.last.time, 0.1)
@@ -244,7 +266,8 @@ class Track:
                     yield other.pose
 
     def _settle(self, patch: Patch, start: Sim3) -> Match:
-        return settle(self._backend, patch, self._map.patch(self.voxel), start, self._options)
+        local_map = self._map.patch(self.voxel)
+        return match(patch, local_map, start, self._options, near=True)
 
     def _distance(self, sweep: Sweep, one: Sim3, other: Sim3) -> float:
         """How far apart two poses put the sweep, in voxels."""
@@ -254,13 +277,13 @@ class Track:
         first = self._last
         self._map = LocalMap(self._backend)
         self._open: dict[int, Array] = {}  # the open submap's keyframes
-        patch = Patch.of(self._backend, first.straight(velocity), first.centre, self.voxel)
+        patch = Patch(self._backend, first.straight(velocity), first.centre, self.voxel)
         self._add_keyframe(first, patch)
 
     def _add_keyframe(self, sweep: Sweep, patch: Patch) -> None:
         pose = self._keyframe_pose = self.last.pose
         self._best_fitness = 0.0
-        self._open[sweep.index] = points = pose.apply(patch.points(self._backend))
+        self._open[sweep.index] = points = pose.apply(patch.points())
         self._map.add(points, pose.apply(sweep.centre))
 
     def _close_submap(self) -> None:
