@@ -18,14 +18,16 @@ class LocalMap:
     def __init__(self, backend: ScanBackend) -> None:
         self._backend = backend
         self._keyframes: deque[Array] = deque(maxlen=_KEYFRAMES)
+        self._viewpoints: deque[Array] = deque(maxlen=_KEYFRAMES)
         self._centre = np.zeros(3)
         self._patch: Patch | None = None
         self._voxel = 0.0
         self.pending = 0  # keyframes that the surface lacks
 
-    def add(self, points: Array, centre: Array) -> None:
-        """Both are in the track's frame."""
+    def add(self, points: Array, centre: Array, viewpoint: Array) -> None:
+        """All are in the track's frame."""
         self._keyframes.append(points)
+        self._viewpoints.append(viewpoint)
         self._centre = centre
         self.pending += 1
 
@@ -40,5 +42,6 @@ class LocalMap:
         if self._patch is None or self.pending >= due or voxel != self._voxel:
             points = np.concatenate(self._keyframes)
             self._patch = Patch(self._backend, points, self._centre, voxel)
+            self._patch.viewpoints = np.array(self._viewpoints)
             self._voxel, self.pending = voxel, 0
         return self._patch

@@ -10,7 +10,7 @@ import numpy as np
 
 from regcli.backends.unpaired import poses as pose_rows
 from regcli.backends.unpaired.base import IcpSettings, ScanBackend, Surface
-from regcli.core.arrays import Array
+from regcli.core.arrays import Array, lengths
 from regcli.core.losses import LOSSES
 from regcli.core.options import ICP_METHODS, Options
 from regcli.core.procrustes import RIGID
@@ -26,6 +26,11 @@ _CONTACT_POINTS = 2000
 _ROUGH_STEPS, _FINE_STEPS, _HELD_STEPS = 15, 15, 4
 # A motion is degenerate if under this share of its squared displacement leaves the surfaces.
 _CONSTRAINED_SHARE = 0.0035
+# From where a keyframe was taken, a sweep repeats its samples and so the errors of its normals.
+# So there it takes this many times that share, and doubtful normals are left out unless it is firm.
+_AT_REST, _FIRM = 1.5, 10
+_EDGE_ON = 0.03  # the cosine between a normal and its ray
+_FURTHEST_SENSOR = 5  # in a patch's unit; an origin further off is not a sensor
 
 
 class Patch:
@@ -36,6 +41,7 @@ class Patch:
         self.to_world = Sim3(voxel / _VOXEL, translation=centre)
         loaded, _ = backend.load(points, centre, self.to_world.scale)
         self.surface = self._surface(loaded, _VOXEL)
+        self.viewpoints = np.empty((0, 3))  # of a map's keyframes
 
     @cached_property
     def wide(self) -> Surface:
@@ -46,6 +52,16 @@ class Patch:
         """The sum of n n^T: how much of the surface faces each way."""
         normals = self.backend.host(self.surface.normals)
         return (normals.T @ normals).astype(np.float64)
+
+    def without_edge_on(self) -> Surface:
+        """The points of one scan line lie in a plane through the sensor, which is no surface."""
+        sensor = self.to_world.inverse().translation
+        if np.linalg.norm(sensor) > _FURTHEST_SENSOR:
+            return self.surface
+        rays = self.backend.host(self.surface.grid.points) - sensor
+        normals = self.backend.host(self.surface.normals)
+        facing = np.abs((normals * rays).sum(axis=1)) > _EDGE_ON * lengths(rays)
+        return replace(self.surface, normals=self.backend.put(normals * facing[:, None]))
 
     def points(self) -> Array:
         """The voxels' centroids, on the host and in the cloud's frame."""
@@ -180,14 +196,21 @@ def _measure(moving: Patch, target: Patch, fine: IcpSettings, rows: Array) -> Ma
     offered = local.rotation @ moving.normal_scatter @ local.rotation.T
     noise = _CONSTRAINED_SHARE * len(source) * np.eye(3)
     support, _ = _eigen(across[3:6, 3:6] + noise, offered + noise)
+    pose = _rigid(target.to_world @ local @ moving.to_world.inverse())
+    at_rest = (lengths(target.viewpoints - pose.translation) < _VOXEL * target.to_world.scale).any()
+    if at_rest and shares[0] < _FIRM * _CONSTRAINED_SHARE:
+        near = replace(near, source=moving.without_edge_on())
+        (sums,) = backend.sums(near, pose_rows.restarted(rows[0], 1), [layout.CROSSED])
+        shares, steps = _eigen(pose_rows.normal_equations(sums)[:6, :6], inertia)
+    stiffness = shares / (_CONSTRAINED_SHARE * (_AT_REST if at_rest else 1))
     return Match(
-        pose=_rigid(target.to_world @ local @ moving.to_world.inverse()),
+        pose=pose,
         contact=contact,
         confidence=float(verdict.chances(verdict.table_of([evidence]))[0]),
         support=float(support[0]),
         motions=steps,
-        degenerate=int(np.count_nonzero(shares < _CONSTRAINED_SHARE)),
-        stiffness=float(shares[0] / _CONSTRAINED_SHARE),
+        degenerate=int(np.count_nonzero(stiffness < 1)),
+        stiffness=float(stiffness[0]),
         inertia=inertia,
         pivot=target.to_world @ Sim3(translation=local.translation),
         fitness=float(matched / len(source)),

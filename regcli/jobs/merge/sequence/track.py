@@ -36,6 +36,7 @@ _LONGEST_FIRST_STEP = 1.5
 _SKEW_VOXELS = 0.2  # a sweep is de-skewed again while its new velocity moves it by more
 _DESKEWINGS = 3
 _SAME_POSE_VOXELS = 3
+_WEAK_STEPS = 4  # in a row, at most
 _SMOOTH_VOXELS = 0.7  # a prediction that usually misses by less needs no rough ICP
 _JOLT = 4  # times the usual miss of the prediction; the search has to confirm such a step
 _AS_PLAUSIBLE = 3  # a rival may be this many times as far from the prediction
@@ -188,7 +189,7 @@ class Track:
 
     def _coasts(self, sweep: Sweep, step: Step) -> bool:
         """A track may cross a short stretch in which little holds it."""
-        firm = any(one.match.stiffness >= 1 for one in self._recent if one.match)
+        firm = any(one.match.stiffness >= 1 for one in self._recent[-_WEAK_STEPS:] if one.match)
         travel = self._distance(sweep, step.match.pose, self.last.pose)
         return firm and steps.holds_weakly(step.match, step.surprise, travel)
 
@@ -284,7 +285,7 @@ class Track:
         pose = self._keyframe_pose = self.last.pose
         self._best_fitness = 0.0
         self._open[sweep.index] = points = pose.apply(patch.points())
-        self._map.add(points, pose.apply(sweep.centre))
+        self._map.add(points, pose.apply(sweep.centre), pose.translation)
 
     def _close_submap(self) -> None:
         submap = Submap.of(self._backend, self._open, self._last.radius, self.voxel)

@@ -1,0 +1,65 @@
+import numpy as np
+import pytest
+
+from helpers import miss
+from regcli.backends.unpaired import gpu as unpaired_gpu
+from regcli.backends.unpaired.cpu import NumbaScans
+from regcli.backends.unpaired.gpu import TritonScans
+from regcli.bench import drives, scenes
+from regcli.core.options import Options
+from regcli.core.sim3 import Sim3, rotation_about, skew
+from regcli.jobs.merge.sequence import matching, steps
+from regcli.jobs.merge.sequence.matching import Patch, match
+
+CPU = NumbaScans()
+OPTIONS = Options().for_pairing("none")
+
+
+def patches(clouds, voxel, backend=CPU):
+    return [Patch(backend, points, np.median(points, axis=0), voxel) for points in clouds]
+
+
+@pytest.mark.parametrize("device", ["interpreter", pytest.param("gpu", marks=pytest.mark.gpu)])
+def test_the_gpu_matches_as_the_cpu_does(request, monkeypatch, device):
+    if device == "interpreter":  # its time goes by the numbers of programs and of steps
+        monkeypatch.setattr(unpaired_gpu, "_QUERIES", 256)
+        monkeypatch.setattr(matching, "_FINE_STEPS", 1)
+    clouds = [scenes.terrain(400, seed, size=(0.2, 0.2)) for seed in (1, 2)]
+    gpu = TritonScans(request.getfixturevalue(device))
+    found, expected = (
+        match(*patches(clouds, 0.025, backend), Sim3(), OPTIONS, near=True)
+        for backend in (gpu, CPU)
+    )
+    assert miss(found.pose, expected.pose, clouds[0]) < 1e-4
+    assert found.support == pytest.approx(expected.support, abs=0.02)
+
+
+def test_the_ground_does_not_vouch_for_a_step_along_it():
+    route = drives.straight((100, 100, 1.8))
+    drive = drives.Drive(drives.town(route, 1), route)
+    first, second = patches([points for points, _ in drive.sweeps(2)], 0.5)
+    right, wrong = (
+        match(second, first, Sim3(translation=np.array([x, 0, 0])), OPTIONS, near=True)
+        for x in (0.8, 5.0)
+    )
+    assert steps.fits(right, [], 0.75) and steps.bears_out(right)
+    assert wrong.contact.overlap > 0.3 and not steps.bears_out(wrong)
+
+
+def test_scan_lines_do_not_hold_a_sensor_still_in_a_bare_corridor():
+    route = drives.straight((200, 1.5, 1.2))
+    drive = drives.Drive(scenes.World((400, 3.4, 3.1), [], []), route, scenes.lidar(96, 180), 12)
+    first, second = patches([points for points, _ in drive.sweeps(2)], 0.07)
+    first.viewpoints = np.zeros((1, 3))
+    assert match(second, first, Sim3(), OPTIONS, near=True).stiffness < 0.4
+
+
+def test_the_information_is_open3ds_in_any_frame():
+    points = 30 * scenes.terrain(3000, 0) + (500, 0, 0)
+    (patch,) = patches([points], 1.0)
+    frame = Sim3(1.0, rotation_about([0.3, 0.2, 1]), np.array([490.0, 3, 1]))
+    matched = frame.inverse().apply(patch.points())
+    jacobians = [np.hstack([-skew(point), np.eye(3)]) for point in matched]
+    expected = sum(jacobian.T @ jacobian for jacobian in jacobians)
+    found = match(patch, patch, Sim3(), OPTIONS, near=True).information(frame)
+    np.testing.assert_allclose(found, expected, rtol=1e-3, atol=0.1)
