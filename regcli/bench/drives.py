@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
@@ -40,7 +41,7 @@ class Drive:
             eyes, headings = self.route(index * PERIOD + delays)
             cos, sin = np.cos(headings), np.sin(headings)
             rays = np.column_stack([cos * x - sin * y, sin * x + cos * y, z])
-            near = [boxes[k] for k in np.flatnonzero(lengths(centres - eyes[0]) < reaches)]
+            near = list(compress(boxes, lengths(centres - eyes[0]) < reaches))
             length, width, height = self.world.size
             world = scenes.World((length, width, height), near, [], self.world.outdoors)
             depths = world.depths(eyes, rays)

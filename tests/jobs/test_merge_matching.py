@@ -34,13 +34,15 @@ def test_the_gpu_matches_as_the_cpu_does(request, monkeypatch, device):
     assert found.support == pytest.approx(expected.support, abs=0.02)
 
 
-def test_the_ground_does_not_vouch_for_a_step_along_it():
-    route = drives.straight((100, 100, 1.8))
-    drive = drives.Drive(drives.town(route, 1), route)
-    first, second = patches([points for points, _ in drive.sweeps(2)], 0.5)
+def test_floor_and_walls_do_not_vouch_for_a_step_along_them():
+    feet = (193, 1, 1), (196, 5, 1), (204, 5, 1), (207.5, 1, 1)
+    crates = [(np.array(foot, float), np.array([0.4, 1, 1]), np.eye(3)) for foot in feet]
+    corridor = scenes.World((400, 6, 4), crates, [])
+    drive = drives.Drive(corridor, drives.straight((200, 2.7, 1.2)), scenes.lidar(48, 240), 15)
+    first, second = patches([points for points, _ in drive.sweeps(2)], 0.2)
     right, wrong = (
         match(second, first, Sim3(translation=np.array([x, 0, 0])), OPTIONS, near=True)
-        for x in (0.8, 5.0)
+        for x in (0.8, 2.5)
     )
     assert steps.fits(right, [], 0.75) and steps.bears_out(right)
     assert wrong.contact.overlap > 0.3 and not steps.bears_out(wrong)

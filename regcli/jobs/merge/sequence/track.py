@@ -42,7 +42,8 @@ _JOLT = 4  # times the usual miss of the prediction; the search has to confirm s
 _AS_PLAUSIBLE = 3  # a rival may be this many times as far from the prediction
 
 
-class Placed(NamedTuple):
+@dataclass(frozen=True, eq=False, slots=True)
+class Placed:
     index: int
     time: float
     delay: float
@@ -81,6 +82,7 @@ class Track:
         self._last, self._last_start = sweep, start
         self._surprises: deque[float] = deque(maxlen=_RECENT_STEPS)
         self._travel = 0.0  # within the open submap
+        self._best_fitness = 0.0  # since the last keyframe
         self._begin_map(self.last.velocity)
 
     def __len__(self) -> int:
