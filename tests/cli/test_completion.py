@@ -47,7 +47,7 @@ def offered(monkeypatch):
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("c", "chunks convert"),
+        ("c", "compare chunks convert"),
         ("help q", "qkan"),
         ("--ver", "--version"),
         ("align --model ", "sim3 se3 scale+se3"),
