@@ -293,7 +293,8 @@ def figurine_pair(seed: int = 0) -> tuple[Array, Array, Sim3]:
     world = World((100, 100, 100), [], balls)
     rays = _rays(*[np.linspace(-0.2, 0.2, rng.integers(170, 260))] * 2)
     pivot = Sim3(translation=np.array([-10.0, 0, 0]))
-    scans, poses = [], []
+    scans: list[Array] = []
+    poses = []
     for yaw in (rng.uniform(0.4, 1.5), 0.0):
         eye = 50 - 10 * np.cos(yaw), 50 - 10 * np.sin(yaw), 50.0
         points, pose = world.scan(eye, rays, yaw, rng.uniform(0.002, 0.01), len(scans))
