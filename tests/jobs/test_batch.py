@@ -68,6 +68,19 @@ def test_a_report_is_that_of_align_and_a_line_overrides_the_flags():
         assert miss(Sim3.from_matrix(np.array(report["matrix"])), TRUTH, np.load("s0.npy")) < 0.01
 
 
+def test_a_region_is_a_flag_and_a_key():
+    box = [-99, -99, -99, 99, 99, 6]
+    listed = ["s0.npy t0.npy", json.dumps(FIRST | {"range": [0, 99], "crop": box})]
+    Path("list").write_text("\n".join(listed))
+    done = cli("batch", "list", "--range", "0", "12")
+    by_flag, by_keys = map(json.loads, done.stdout.splitlines())
+    clouds = np.stack([np.load("s0.npy"), np.load("t0.npy")])
+    assert by_flag["pairs"] == (np.linalg.norm(clouds, axis=2) <= 12).all(axis=0).sum()
+    assert by_keys["pairs"] == (clouds[..., 2] <= 6).all(axis=0).sum()
+    with pytest.raises(InputError, match="0 <= MIN <= MAX"):
+        batch(defaults={"range": (5, 0)})
+
+
 def test_every_option_of_align_is_a_key():
     assert {field.name for field in fields(Options)} <= set(lines.KEY_TYPES)
 

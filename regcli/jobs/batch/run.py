@@ -13,7 +13,8 @@ from typing import Any
 
 from regcli.backends.device import Request
 from regcli.core.errors import InputError
-from regcli.core.options import Options
+from regcli.core.options import REGION_FLAGS, Options
+from regcli.core.selection import Selection
 from regcli.io.files import check_outputs
 from regcli.jobs import cluster
 from regcli.jobs.batch.answer import Report, answer, answer_from, failure, with_clouds
@@ -58,8 +59,10 @@ def run(
     `defaults` are keywords of `regcli.align` for every line. `deliver` gets each new report, once
     it is saved in `output`.
     """
-    options = Options(**defaults)
-    Request.parse(options.device)  # a bad flag fails here, once, and not on every line
+    # A bad flag fails here, once, and not on every line.
+    options = Options(**{key: defaults[key] for key in defaults if key not in REGION_FLAGS})
+    Selection.of(defaults.get("crop"), defaults.get("range"))
+    Request.parse(options.device)
     if scheduler is None:  # else the file of --init may exist on the workers only
         load_start(options)
     _check_output(list_path, output, resume)
