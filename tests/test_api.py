@@ -1,6 +1,7 @@
 """`regcli.merge`, `regcli.traj` and `regcli.write_cloud`."""
 
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -9,7 +10,7 @@ import numpy as np
 import pytest
 
 import regcli
-from helpers import RIGID, SAMPLES, TRUTH, miss, scene
+from helpers import RIGID, ROOT, SAMPLES, TRUTH, miss, scene
 from regcli import AlignmentError, Cloud, InputError, Sim3
 from regcli.bench import scenes
 
@@ -23,6 +24,20 @@ def test_names_load_on_first_use():
     )
     subprocess.run([sys.executable, "-c", code], check=True)
     assert all(getattr(regcli, name).__doc__ for name in regcli.__all__ if name.islower())
+
+
+def test_the_manuals_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "sample_data").symlink_to(SAMPLES)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S)
+    found = {}
+    for name in ("write_cloud", "merge", "traj"):
+        found[name] = {}
+        exec(next(block for block in blocks if f"regcli.{name}(" in block), found[name])
+    assert regcli.read_cloud("above.laz").fields["height"].min() > 0.1
+    truth = regcli.read_transform(SAMPLES / "scan_truth.txt").inverse()
+    assert np.abs(found["merge"]["result"].matrices[1] - truth.matrix).max() < 0.01
+    assert found["traj"]["result"].scale == pytest.approx(2.5, rel=0.01)
 
 
 def test_merge_takes_paths_arrays_and_poses(tmp_path):
@@ -45,8 +60,11 @@ def test_merge_raises_as_align_does(tmp_path, monkeypatch):
     forced = regcli.merge(scans, force=True)
     assert not forced.ok and forced.poses[1] is None and np.isnan(forced.matrices[1]).all()
     assert forced.report["files"] == {} and not list(tmp_path.iterdir())
-    with pytest.raises(InputError, match="two scans or more"):
-        regcli.merge(scans[0])
+    with pytest.raises(InputError, match="the pose of scan 1"):
+        regcli.merge(scans, poses=forced.poses)
+    for one in (scans[0], Cloud(scans[0])):
+        with pytest.raises(InputError, match="two scans or more"):
+            regcli.merge(one)
     with pytest.raises(InputError, match="--loops"):
         regcli.merge(scans, loops=-1)
     with pytest.raises(TypeError, match="unexpected keyword argument 'loss'"):
@@ -72,8 +90,41 @@ def test_traj_takes_poses_and_positions_and_raises():
     with pytest.raises(AlignmentError) as refusal:
         regcli.traj(line, line)
     assert refusal.value.result.transform is None and not regcli.traj(line, line, force=True).ok
+    with pytest.raises(InputError, match="--estimate-format cannot be 'tun'"):
+        regcli.traj(places, places, estimate_format="tun")
     with pytest.raises(InputError, match="the reference: an array"):
         regcli.traj(places, places[:, :2])
+
+
+@pytest.mark.parametrize("format", ["positions", "gps"])
+def test_traj_reads_an_array_of_positions_as_it_reads_an_npy(tmp_path, format):
+    rows = np.loadtxt(REFERENCE)[:, :4]
+    if format == "gps":
+        rows[:, 1:] = rows[:, [2, 1, 3]] / (111_200, 74_600, 1) + (48, 11, 500)
+        with pytest.raises(InputError, match="give reference_format='gps'"):
+            regcli.traj(ESTIMATE, rows)
+    np.save(tmp_path / "rows.npy", rows)
+    named = format if format == "gps" else None
+    from_file = regcli.traj(ESTIMATE, tmp_path / "rows.npy", reference_format=named)
+    from_array = regcli.traj(ESTIMATE, rows, reference_format=named)
+    assert np.array_equal(from_array.matrix, from_file.matrix)
+    assert from_array.scale == pytest.approx(2.5, rel=0.01) and from_array.residuals.rmse < 0.03
+
+
+def test_write_cloud_keeps_the_attributes_of_open3d(tmp_path):
+    o3d = pytest.importorskip("open3d")
+    mesh = o3d.geometry.TriangleMesh.create_box().paint_uniform_color([1, 0, 0.2])
+    mesh.compute_vertex_normals()
+    cloud = o3d.geometry.PointCloud(mesh.vertices)
+    cloud.colors, cloud.normals = mesh.vertex_colors, mesh.vertex_normals
+    tensors = o3d.t.geometry.PointCloud.from_legacy(cloud)
+    tensors.point.label = np.arange(8, dtype="i4")[:, None]
+    for geometry in (mesh, o3d.t.geometry.TriangleMesh.from_legacy(mesh), cloud, tensors):
+        assert regcli.write_cloud(tmp_path / "a.ply", geometry) == []
+        back = o3d.io.read_point_cloud(str(tmp_path / "a.ply"))
+        np.testing.assert_allclose(back.colors, cloud.colors, atol=1e-9)
+        np.testing.assert_allclose(back.normals, cloud.normals, atol=1e-6)
+    assert regcli.read_cloud(tmp_path / "a.ply").fields["label"].tolist() == list(range(8))
 
 
 def test_write_cloud_filters_and_says_what_is_lost(tmp_path):
@@ -92,6 +143,8 @@ def test_write_cloud_refuses_what_would_be_a_damaged_file(tmp_path):
     cases = [
         (replace(cloud, points=cloud.points[:2]), {}, "the field heat has shape"),
         (replace(cloud, points=cloud.points[:2], fields={}), {}, "the faces name more"),
+        (replace(cloud, faces=[[0, 1, -1]]), {}, "faces are triangles"),
+        (replace(cloud, faces=[[0, 1, 2, 0]]), {}, "faces are triangles"),
         (Cloud(np.ones((4, 2))), {}, r"\(N, 3\)"),
         (cloud, {"keep": [0, 1, 2]}, "true or false"),
         (cloud, {"keep": np.zeros(3, bool)}, "no points"),

@@ -15,6 +15,7 @@ from regcli.backends.device import Request
 from regcli.backends.paired.base import Data
 from regcli.core.arrays import Array
 from regcli.core.errors import InputError
+from regcli.core.sim3 import Sim3
 from regcli_kernels.runtime.device import DeviceArray, KernelDevice
 
 # Torch's types that a kernel receives as integers of the same width.
@@ -80,6 +81,26 @@ def to_host(value: Any, role: str) -> Array:
             f"{role}: expected real numbers, and got {type(value).__name__} of {array.dtype}"
         )
     return array
+
+
+def poses_to_host(poses: Any, role: str) -> Array:
+    """`to_host`, also for a list of `Sim3`s or tensors. None in a list is a matrix of NaN."""
+    if isinstance(poses, list | tuple):
+        missing = np.full((4, 4), np.nan)
+        poses = [
+            missing
+            if pose is None
+            else to_host(pose.matrix if isinstance(pose, Sim3) else pose, role)
+            for pose in poses
+        ]
+    return to_host(poses, role)
+
+
+def unconverted(value: Any) -> Array:
+    """A NumPy array of the value's own type, as a mask or a field needs."""
+    if not is_tensor(value):
+        return np.asarray(value)
+    return (_as_float(value) if value.is_floating_point() else value).cpu().numpy()
 
 
 def _open3d_points(value: Any) -> Any:

@@ -55,7 +55,7 @@ def parse(data: Buffer, in_degrees: bool | None, decimal: str | None) -> Traject
     Without `in_degrees`, the header decides. With it and no header, latitude comes first.
     """
     if data[: len(npy.MAGIC)] == npy.MAGIC:
-        return _from_array(npy.parse(data), bool(in_degrees))
+        return from_array(npy.parse(data), bool(in_degrees))
     limits.check_lines(data)
     table = Table(data, _USUAL_NAMES, decimal)
     notes = table.notes[:3]
@@ -95,7 +95,8 @@ def may_be_degrees(positions: Array) -> bool:
     return bool(min(sizes.max(), spans[2]) > 20 * span or sizes.max() > 500 * span)
 
 
-def _from_array(array: Array, in_degrees: bool) -> Trajectory:
+def from_array(array: Array, in_degrees: bool) -> Trajectory:
+    """Rows of `x y z` or `time x y z`. In degrees, latitude comes first."""
     if array.ndim != 2 or array.shape[1] not in (3, 4) or array.dtype.kind not in "fiu":
         raise InputError(f"an array of shape {array.shape} holds neither poses nor positions")
     values = array.astype(np.float64)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from regcli.backends.tensors import unconverted
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
 from regcli.core.selection import Selection
@@ -55,7 +56,7 @@ def _loaded(value: Any) -> Cloud:
 
 def _checked(cloud: Cloud) -> Cloud:
     """A caller may have built it, or changed some of its parts and not the others."""
-    points = np.asarray(cloud.points)
+    points = unconverted(cloud.points)
     if points.ndim != 2 or points.shape[1] != 3 or points.dtype.kind not in "fiu":
         raise InputError(
             f"a Cloud's points are (N, 3) numbers, and these are {points.shape} of {points.dtype}"
@@ -63,20 +64,24 @@ def _checked(cloud: Cloud) -> Cloud:
     if len(points) == 0:
         raise no_points()
     advice = "to write some of the rows, give the whole cloud and keep=MASK"
-    fields = {name: np.asarray(values) for name, values in cloud.fields.items()}
+    fields = {str(name): unconverted(values) for name, values in cloud.fields.items()}
     for name, values in fields.items():
         if values.shape[:1] != (len(points),):
             raise InputError(
                 f"the field {name} has shape {values.shape}, and there are {len(points):,} points; "
                 + advice
             )
-    if cloud.faces is not None and np.max(cloud.faces, initial=0) >= len(points):
-        raise InputError(f"the faces name more than the {len(points):,} points; {advice}")
-    return replace(cloud, points=points, fields=fields)
+    faces = None if cloud.faces is None else unconverted(cloud.faces)
+    if faces is not None:
+        if faces.shape[1:] != (3,) or faces.dtype.kind not in "iu" or faces.min(initial=0) < 0:
+            raise InputError("a Cloud's faces are triangles: (F, 3) rows of its points, from 0")
+        if faces.max(initial=0) >= len(points):
+            raise InputError(f"the faces name more than the {len(points):,} points; {advice}")
+    return replace(cloud, points=points, fields=fields, faces=faces)
 
 
 def _masked(cloud: Cloud, keep: Any) -> Cloud:
-    mask = np.asarray(keep).reshape(-1)
+    mask = unconverted(keep).reshape(-1)
     if mask.dtype != bool or len(mask) != len(cloud):
         raise InputError(
             f"keep needs true or false for each of the {len(cloud):,} rows, "

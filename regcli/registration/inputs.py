@@ -19,12 +19,12 @@ from regcli.core.sim3 import Sim3
 from regcli.core.stages import Listener
 from regcli.io.arrays import cloud_from_array
 from regcli.io.clouds import read_cloud
-from regcli.io.faces import with_triangles
 from regcli.io.files import about
 from regcli.io.hints import Hints
 from regcli.io.subsets import select
 from regcli.io.values import read_values
 from regcli.registration.coordinate_systems import cartesian_crs
+from regcli.registration.open3d_clouds import from_open3d, is_open3d
 from regcli.registration.paired import confidence
 
 
@@ -60,29 +60,17 @@ class Inputs:
 def load_cloud(value: Any, role: str, whole: bool = True, hints: Hints | None = None) -> Cloud:
     if is_path(value) and not isinstance(value, Cloud):
         return read_cloud(value, whole, hints)
-    cloud = value if isinstance(value, Cloud) else _from_memory(value, role)
+    cloud = value if isinstance(value, Cloud) else _from_memory(value, role, whole)
     with about(role):
         return select(cloud, hints.selection) if hints else cloud
 
 
-def _from_memory(value: Any, role: str) -> Cloud:
-    vertices, triangles = _open3d_mesh(value) or (value, None)
-    array = tensors.to_host(vertices, role)
+def _from_memory(value: Any, role: str, whole: bool) -> Cloud:
+    if is_open3d(value):
+        return from_open3d(value, role, whole)
+    array = tensors.to_host(value, role)
     with about(role):
-        cloud = cloud_from_array(array)
-    return cloud if triangles is None else with_triangles(cloud, tensors.to_host(triangles, role))
-
-
-def _open3d_mesh(value: Any) -> tuple[Any, Any] | None:
-    """The vertices and the triangles, if `value` is a mesh of either of Open3D's APIs."""
-    if not type(value).__module__.startswith("open3d"):
-        return None
-    if hasattr(value, "triangles"):
-        return value.vertices, value.triangles
-    if hasattr(value, "triangle") and "positions" in value.vertex:
-        indexed = "indices" in value.triangle
-        return value.vertex.positions, value.triangle.indices if indexed else None
-    return None
+        return cloud_from_array(array)
 
 
 class Geometry(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from regcli.backends.tensors import to_host
+from regcli.backends.tensors import poses_to_host
 from regcli.core.arrays import Array
 from regcli.core.checks import check_count, check_keywords
 from regcli.core.cloud import Cloud
@@ -94,7 +94,9 @@ def merge(
     options = Options(model=model, **{key: flags.pop(key) for key in FIT_OPTIONS if key in flags})
     hints = Hints(**{key: flags.pop(key) for key in HINTS if key in flags})
     flags = {key: os.fspath(value) if is_path(value) else value for key, value in flags.items()}
-    if isinstance(scans, Cloud) or getattr(scans, "ndim", None) == 2:
+    if isinstance(scans, str | os.PathLike):
+        scans = [scans]
+    if not isinstance(scans, Iterable) or getattr(scans, "ndim", None) == 2:
         raise InputError("merging needs two scans or more; give a list of them")
 
     # Scans are read more than once, and by other processes, so those in memory become files.
@@ -102,9 +104,7 @@ def merge(
         scratch = cache(lambda: stack.enter_context(tempfile.TemporaryDirectory(prefix="regcli-")))
         paths = [
             os.fspath(scan) if is_path(scan) else _saved_scan(scan, number, scratch())
-            for number, scan in enumerate(
-                [scans] if isinstance(scans, str | os.PathLike) else scans
-            )
+            for number, scan in enumerate(scans)
         ]
         if poses is not None:
             flags["poses"] = os.fspath(poses) if is_path(poses) else _saved_poses(poses, scratch())
@@ -128,8 +128,6 @@ def _saved_scan(scan: Any, number: int, folder: str) -> str:
 
 
 def _saved_poses(poses: Any, folder: str) -> str:
-    if isinstance(poses, list | tuple):
-        poses = [pose.matrix if isinstance(pose, Sim3) else pose for pose in poses]
     path = os.path.join(folder, "poses.npy")
-    np.save(path, to_host(poses, "--poses"))
+    np.save(path, poses_to_host(poses, "--poses"))
     return path

@@ -6,23 +6,17 @@ import os
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
-import numpy as np
-
-from regcli.backends.tensors import to_host
 from regcli.core.checks import check_keywords
 from regcli.core.errors import AlignmentError, InputError
 from regcli.core.options import Options
 from regcli.core.result import Result
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Listener, Stages
-from regcli.core.trajectory import Trajectory
-from regcli.io import positions, trajectories
-from regcli.io.files import about
+from regcli.io import trajectories
 from regcli.io.hints import Hints
-from regcli.io.poses import arrays
 from regcli.jobs.traj import inputs, report
 from regcli.jobs.traj.comparison import Comparison, compare
-from regcli.jobs.traj.options import POSITION_FORMATS, FrameOptions, TimeOptions
+from regcli.jobs.traj.options import FrameOptions, TimeOptions
 from regcli.registration.inputs import is_path, name_of
 from regcli.report.outputs import Outputs
 
@@ -59,8 +53,8 @@ def traj(
     """Align a trajectory to its reference, and measure ATE and RPE.
 
     Each is a path or an array: (N, 4, 4) or (N, 3, 4) poses, rows as in a text file (such as TUM's
-    eight columns), or (N, 3) positions. The keywords are the flags of `regcli traj`; `extrinsic`
-    also takes a matrix or a `Sim3`.
+    eight columns), or positions as (N, 3) or `time x y z`. The keywords are the flags of
+    `regcli traj`; `extrinsic` also takes a matrix or a `Sim3`.
 
     Raises `InputError` for bad input, and `AlignmentError` when no transform can be trusted. With
     `force`, such a result is returned instead, with `ok` false and the best transform found.
@@ -125,8 +119,8 @@ def run(
         if has_extrinsic:
             frames = replace(frames, extrinsic=inputs.read_extrinsic(frames.extrinsic))
         source, target, projection = inputs.project(
-            _load(estimate, estimate_format, decimal, "estimate"),
-            _load(reference, reference_format, decimal, "reference"),
+            inputs.load(estimate, estimate_format, decimal, "estimate"),
+            inputs.load(reference, reference_format, decimal, "reference"),
             frames.crs,
         )
     if outputs.aligned:
@@ -141,26 +135,6 @@ def run(
     comparison = replace(comparison, result=result, projection=projection)
     report.write(comparison, outputs, stages)
     return comparison
-
-
-def _load(given: Any, format: str | None, decimal: str | None, role: str) -> Trajectory:
-    if is_path(given):
-        return inputs.read(os.fspath(given), format, decimal, role)
-    if isinstance(given, list | tuple):
-        given = [pose.matrix if isinstance(pose, Sim3) else pose for pose in given]
-    array = to_host(given, f"the {role}")
-    with about(f"the {role}"):
-        if array.shape[1:] != (3,) or array.dtype.names:
-            return arrays.parse(array, format)
-        if format not in (None, *POSITION_FORMATS):
-            raise InputError(f"three columns are positions, and not poses in the format {format}")
-        if format is None and positions.may_be_degrees(array):
-            raise InputError(
-                "its positions look like latitude, longitude and height; "
-                f"give {role}_format='gps' if they are, and 'positions' if they are lengths"
-            )
-    rotations = np.full((len(array), 3, 3), np.nan)
-    return Trajectory(array.astype(np.float64), rotations, None, format or "positions")
 
 
 def _take(flags: dict[str, Any], kind: type) -> dict[str, Any]:
