@@ -65,3 +65,23 @@ def test_the_information_is_open3ds_in_any_frame():
     expected = sum(jacobian.T @ jacobian for jacobian in jacobians)
     found = match(patch, patch, Sim3(), OPTIONS, near=True).information(frame)
     np.testing.assert_allclose(found, expected, rtol=1e-3, atol=0.1)
+
+
+def test_foliage_does_not_count_against_a_step():
+    def wood(seed):
+        leaves = np.random.default_rng(seed).uniform((-0.5, -0.5, 0.15), (0.5, 0.5, 0.4), (9000, 3))
+        return np.vstack([scenes.terrain(3000, seed, size=(0.5, 0.5)), leaves])
+
+    first, second = patches([wood(1), wood(2)], 0.03)
+    found = match(second, first, Sim3(), OPTIONS, near=True)
+    assert found.contact.hits < found.contact.overlap / 4
+    assert found.confidence > 0.75
+
+
+def test_a_step_does_not_fit_while_icp_is_on_its_way(monkeypatch):
+    first, second = patches([scenes.terrain(3000, seed) for seed in (1, 2)], 0.05)
+    start = Sim3(translation=np.array([0.05, 0, 0]))
+    assert steps.fits(match(second, first, start, OPTIONS, near=True), [], 0.75)
+    monkeypatch.setattr(matching, "_FINE_STEPS", 2)
+    early = match(second, first, start, OPTIONS, near=True)
+    assert early.confidence > 0.75 and steps.bears_out(early) and not steps.fits(early, [], 0.75)

@@ -23,7 +23,7 @@ _VOXEL = 0.05  # in a patch's own unit, which is then about a sweep's radius
 _WIDE_VOXELS = 3.0  # the voxel of the map that ICP starts on, so that it reaches further
 _ROUGH_POINTS = 1000
 _CONTACT_POINTS = 2000
-_ROUGH_STEPS, _FINE_STEPS, _HELD_STEPS = 15, 15, 4
+_ROUGH_STEPS, _FINE_STEPS, _HELD_STEPS = 15, 20, 4
 # A motion is degenerate if under this share of its squared displacement leaves the surfaces.
 _CONSTRAINED_SHARE = 0.0035
 # From where a keyframe was taken, a sweep repeats its samples and so the errors of its normals.
@@ -52,6 +52,11 @@ class Patch:
         """The sum of n n^T: how much of the surface faces each way."""
         normals = self.backend.host(self.surface.normals)
         return (normals.T @ normals).astype(np.float64)
+
+    @cached_property
+    def surface_share(self) -> float:
+        """Of the points, those that are not foliage or clutter."""
+        return float(self.backend.host(self.surface.on_surface).mean())
 
     def without_edge_on(self) -> Surface:
         """The points of one scan line lie in a plane through the sensor, which is no surface."""
@@ -87,6 +92,7 @@ class Match(NamedTuple):
     pivot: Sim3  # from the frame of the steps to the map's
     fitness: float
     inlier_rmse: float
+    converged: bool  # or else ICP was still on its way
 
     @property
     def slides(self) -> bool:
@@ -184,7 +190,9 @@ def _measure(moving: Patch, target: Patch, fine: IcpSettings, rows: Array) -> Ma
     contact = verdict.Contact(
         hits * share, hits / max(hits + conflicts, 1), min(covered * share, 1)
     )
-    evidence = verdict.Evidence(0.0, *contact, free_space=0.0, has_view=0.0, prior=1.0)
+    # Foliage overlaps the map but gives no hits, so it would count against every pose in a wood.
+    on_surfaces = contact._replace(overlap=contact.overlap * moving.surface_share)
+    evidence = verdict.Evidence(0.0, *on_surfaces, free_space=0.0, has_view=0.0, prior=1.0)
 
     near = replace(fine, loss=LOSSES["l2"], max_distance=min(_VOXEL, fine.max_distance))
     sums = backend.sums(near, pose_rows.restarted(rows[0], 1), [layout.CROSSED, layout.POINT])
@@ -215,6 +223,7 @@ def _measure(moving: Patch, target: Patch, fine: IcpSettings, rows: Array) -> Ma
         pivot=target.to_world @ Sim3(translation=local.translation),
         fitness=float(matched / len(source)),
         inlier_rmse=target.to_world.scale * float(np.sqrt(total[7, 7] / max(matched, 1))),
+        converged=not pose_rows.any_running(rows),
     )
 
 

@@ -44,11 +44,13 @@ SLIDING = Refusal(
 def fits(match: Match, recent: Sequence[float], min_confidence: float) -> bool:
     """Whether the sweep lies on the map as well as it should, given the `recent` supports."""
     needed = max(_LEAST_SUPPORT, _USUAL_SUPPORT * median(recent or [0]))
-    return match.confidence >= min_confidence and match.support >= needed
+    # Along a degenerate motion, ICP may wander for ever.
+    arrived = match.converged or match.slides
+    return arrived and match.confidence >= min_confidence and match.support >= needed
 
 
 def nearly_fits(match: Match) -> bool:
-    """Whether a fresher map, or the search's verdict, may settle the doubt."""
+    """Whether a fresher map, more steps of ICP or the search's verdict, may settle the doubt."""
     return match.support >= _LEAST_SUPPORT / 2
 
 

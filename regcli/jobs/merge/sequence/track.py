@@ -66,7 +66,7 @@ class Step(NamedTuple):
 
     match: Match
     patch: Patch
-    surprise: float = 0.0  # voxels between the pose and its prediction
+    surprise: float = np.inf  # voxels between the pose and its prediction, if it had one
 
 
 class Track:
@@ -103,7 +103,8 @@ class Track:
         refusal = steps.DOUBTED
         for predicted, near in self._starts(sweep, guided, smooth=usual < _SMOOTH_VOXELS):
             step = self._register(sweep, predicted, guided, near)
-            if self._map.pending and not self._fits(step) and steps.nearly_fits(step.match):
+            may_improve = self._map.pending or not step.match.converged
+            if may_improve and not self._fits(step) and steps.nearly_fits(step.match):
                 self._map.refresh()
                 step = self._register(sweep, step.match.pose, guided, near=True)
             if not self._fits(step):
@@ -148,7 +149,8 @@ class Track:
             Placed(sweep.index, sweep.time, sweep.delay, found.pose, velocity, found)
         )
         self._last, self._last_start = sweep, start
-        self._surprises.append(step.surprise)
+        if np.isfinite(step.surprise):
+            self._surprises.append(step.surprise)
 
         moved = motion.rms_shift(self._keyframe_pose.inverse() @ found.pose, sweep.sample)
         self._best_fitness = max(self._best_fitness, found.fitness)
