@@ -26,6 +26,10 @@ _MOST_LISTED = 6  # names in one message
 _TABLES = ("csv", "txt", "xyz", "pts", "text", "array")
 _FIRST_COLUMN = "column_0"  # of a table with no header, if it is not a coordinate
 _BY_ORDER = "--pairing rows pairs the rows in their order"
+_SWAP_AXES = (
+    "if one table gives northing before easting, title its columns name, northing, easting, height"
+)
+_CLEARLY_WORSE = 9  # the ratio of two fits' squared residuals
 _DISAGREE = Refusal(
     NO_CONSENSUS.code,
     "too few of the control points agree on any transform",
@@ -76,9 +80,11 @@ class Names:
         warnings = _warn_of_outliers(points)
         if result.ok:
             points, doubts = _with_suspects(points, pairs)
-            warnings += doubts
+            warnings += doubts + _warn_if_turned_over(points, pairs, result)
         elif result.code == NO_CONSENSUS.code:
             result = result.refused(_DISAGREE)
+        elif result.refusal and result.code == "mirrored":
+            result = result.refused(result.refusal._replace(advice=_SWAP_AXES))
         per_row = None
         if result.point_residuals is not None:
             per_row = np.full(len(self.source), np.nan, result.point_residuals.dtype)
@@ -215,6 +221,26 @@ def _warn_of_outliers(points: list[ControlPoint]) -> list[str]:
     return [
         f"the fit misses {outliers}, where the other control points lie within {within:.3g}; "
         "check for a mistyped name or coordinate"
+    ]
+
+
+def _warn_if_turned_over(points: list[ControlPoint], pairs: Job, result: Result) -> list[str]:
+    """Points in one plane, as any three are, fit their mirror image by turning over."""
+    rows = [row for row, point in enumerate(points) if point.status in ("inlier", "suspect")]
+    if result.transform is None or result.transform.rotation[2, 2] >= 0 or not rows:
+        return []
+    moved = result.transform.apply(np.asarray(pairs.source)[rows])
+    target = np.asarray(pairs.target, np.float64)[rows]
+    covariance = (moved - moved.mean(axis=0)).T @ (target - target.mean(axis=0))
+    sizes = np.linalg.svd(covariance, compute_uv=False)
+    squares = np.sum((moved - target) ** 2)
+    # Umeyama (1991): the best reflection and the best rotation differ by the last singular value.
+    reflected = squares + 4 * sizes[2] * np.sign(np.linalg.det(covariance))
+    if reflected > _CLEARLY_WORSE * squares + 1e-12 * sizes[0]:
+        return []
+    return [
+        "the fit turns the source upside down, and the control points are too flat to tell that "
+        f"from a mirror image; {_SWAP_AXES}"
     ]
 
 

@@ -171,3 +171,25 @@ def test_a_batch_pairs_by_name_too():
     report = json.loads(run_here("batch", "list.txt").stdout)
     np.testing.assert_allclose(report["matrix"], TRUTH.matrix, atol=1e-9)
     assert len(report["control_points"]) == 8
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("count, relief", [(3, 2.0), (6, 0.001), (6, 2.0)])
+def test_northing_before_easting_is_never_silent(seed, count, relief):
+    rng = np.random.default_rng(seed)
+    local = rng.uniform(-1, 1, (count, 3)) * (40, 40, relief)
+    truth = Sim3(1.0, rotation_about([0, 0, seed]), np.array([691_000, 5_334_000, 520]))
+    swapped = (truth.apply(local) + rng.normal(0, 0.003, (count, 3)))[:, [1, 0, 2]]
+    source = table("a.csv", NAMES, local)
+    result = regcli.align(source, table("b.csv", NAMES, swapped), model="se3", force=True)
+    assert "northing before easting" in " ".join([*result.warnings, result.reason or ""])
+
+    titled = table("b.csv", NAMES, swapped, header="name,northing,easting,height\n")
+    result = regcli.align(source, titled, model="se3")
+    assert miss(result.transform, truth, local) < 0.02
+    assert not any("upside down" in warning for warning in result.warnings)
+
+
+def test_points_with_relief_may_turn_over():
+    turned = Sim3(1.0, rotation_about([np.pi, 0, 0])).apply(LOCAL)
+    assert regcli.align(*both(surveyed=turned)).warnings == []
