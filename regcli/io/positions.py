@@ -38,6 +38,12 @@ _AXES = r".*(position|point|translation|prsr){}"
 _USUAL_NAMES = columns.USUAL_NAMES | {
     *("time", "timestamp", "name", "image", "label", "lat", "lon", "latitude", "longitude", "alt")
 }
+# The first line of OpenDroneMap's geo.txt, whose rows are a name, x or longitude, y and z.
+_ODM_SYSTEM = re.compile(
+    rb"(?i)(\xef\xbb\xbf)?(EPSG:\d+|\+proj=[^\r\n]*|WGS84 UTM \d+[NS])[ \t]*(?=[\r\n])"
+)
+_ODM_DEGREES = re.compile(rb"(?i)EPSG:(4326|4979)\b|\+proj=(longlat|latlong)")
+_SEXAGESIMAL = re.compile(rb"\d ?(deg|\xc2?\xb0) ?\d+ ?('|\xe2\x80\xb2)")
 _HOW_TO_NAME = "name the columns in a header, such as `time x y z` or `name lat lon alt`"
 
 
@@ -52,16 +58,23 @@ def may_hold(data: Buffer) -> bool:
 def parse(data: Buffer, in_degrees: bool | None, decimal: str | None) -> Trajectory:
     """The format of the result is "gps" if its positions are longitude, latitude and height.
 
-    Without `in_degrees`, the header decides. With it and no header, latitude comes first.
+    Without `in_degrees`, the header decides. With it and no header, latitude comes first, except
+    in a geo.txt.
     """
     if data[: len(npy.MAGIC)] == npy.MAGIC:
         return from_array(npy.parse(data), bool(in_degrees))
     limits.check_lines(data)
-    table = Table(data, _USUAL_NAMES, decimal)
+    _refuse_sexagesimal(data)
+    system = _ODM_SYSTEM.match(data[:1024])
+    table = Table(data[system.end() :] if system else data, _USUAL_NAMES, decimal)
     notes = table.notes[:3]
     if table.named:
         axes, in_degrees = _axes_by_title(table, in_degrees, notes)
         time, name = _find(table, _TIME), _name_column(table)
+    elif system and len(table.names) > 3:
+        axes, time, name = [1, 2, 3], None, 0
+        if in_degrees is None:
+            in_degrees = bool(_ODM_DEGREES.search(system[0]))
     else:
         axes, time, name = _columns_by_place(table, in_degrees)
 
@@ -108,6 +121,15 @@ def from_array(array: Array, in_degrees: bool) -> Trajectory:
     positions = _checked_degrees(values[:, [-2, -3, -1]]) if in_degrees else values[:, -3:]
     rotations = np.full((len(values), 3, 3), np.nan)
     return Trajectory(positions, rotations, stamps, "gps" if in_degrees else "positions")
+
+
+def _refuse_sexagesimal(data: Buffer) -> None:
+    lines = data[:4096].splitlines()
+    if 2 * sum(bool(_SEXAGESIMAL.search(line)) for line in lines) >= max(len(lines), 1):
+        raise InputError(
+            "its angles are degrees, minutes and seconds; "
+            "save decimal degrees, as `exiftool -n -csv` does"
+        )
 
 
 # Which columns

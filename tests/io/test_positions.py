@@ -98,3 +98,26 @@ def test_degrees_are_told_from_lengths():
         assert may_be_degrees(poses.positions / [111e3, 75e3, 1] + [47.5, 11.25, 600])
         for shift in (0, [47.5, 11.25, 600], [5e5, 5e6, 0]):
             assert not may_be_degrees(poses.positions / 10 + shift)
+
+
+@pytest.mark.parametrize("more", ["", " 90 0 0 0.02 0.05"])
+@pytest.mark.parametrize(
+    "system, in_degrees, format",
+    [
+        ("EPSG:4326", None, "gps"),
+        ("EPSG:4326", True, "gps"),
+        ("+proj=longlat +datum=WGS84 +no_defs", None, "gps"),
+        ("WGS84 UTM 32N", None, "positions"),
+        ("EPSG:32632", None, "positions"),
+    ],
+)
+def test_opendronemaps_geotags_have_the_longitude_first(system, in_degrees, format, more):
+    found = read(f"{system}|a.jpg 11.5 48.25 500{more}|b.jpg 11.75 48.5 501{more}", in_degrees)
+    assert found.positions.tolist() == [[11.5, 48.25, 500], [11.75, 48.5, 501]]
+    assert (found.format, found.names, found.notes) == (format, ("a.jpg", "b.jpg"), ())
+
+
+@pytest.mark.parametrize("angle", ['"48 deg 8\' 12.30"" N"', "48°08'12.3"])
+def test_minutes_and_seconds_are_named(angle):
+    with pytest.raises(InputError, match="degrees, minutes and seconds"):
+        read(f"SourceFile,GPSLatitude,GPSLongitude|a.jpg,{angle},{angle}|b.jpg,{angle},{angle}")
