@@ -41,6 +41,7 @@ ERROR_VALUE = re.compile(
 )
 # A first row like this is a missing or mistyped number, not a title.
 _DAMAGED_NUMBER = re.compile(r"(?i)n/?a|null|none|-|\?|[-+~<>$]?[\d.,]+\S{0,3}")
+_ACCOUNTING = re.compile(r"\(\d+([.,]\d+)?\)")
 _WINDOWS_NAN = re.compile(r"(?i)[-+]?(nan\(\w*\)|1\.#(IND|QNAN|SNAN)\d*)")
 _WINDOWS_INF = re.compile(r"(?i)([-+]?)1\.#INF\d*")
 
@@ -142,7 +143,8 @@ def number_rows(text: str, one_column: bool = False) -> list[list[float]]:
 
     With `one_column`, the line `0,5` is one number. Otherwise it is two.
     """
-    lines = [_without_decoration(line) for line in text.splitlines()]
+    written = text.splitlines()
+    lines = [_without_decoration(line) for line in written]
     numeric_lines = [line for line in lines if line and line[0] in "+-.0123456789"]
     if not _commas_separate(numeric_lines, one_column):
         if one_column:
@@ -156,6 +158,11 @@ def number_rows(text: str, one_column: bool = False) -> list[list[float]]:
         words = re.split(r"[\s;,]+", line)
         values = [value for value in map(number, words) if value is not None]
         if len(values) == len(words):
+            if bracketed := _ACCOUNTING.search(written[index].partition("#")[0]):
+                raise InputError(
+                    f"line {index + 1}: {bracketed[0][:40]} may be a spreadsheet's negative "
+                    "number; write it with a minus sign, or without the brackets"
+                )
             rows.append(values)
         elif (
             rows

@@ -18,6 +18,7 @@ from regcli.io import npy, recordings, text
 from regcli.io.detection import unpacked
 from regcli.io.files import PathLike, about, read_bytes, suffix
 from regcli.io.pose_formats import TRANSFORM_FORMATS
+from regcli.io.poses import stacked
 
 FORMATS = TRANSFORM_FORMATS
 POSE_KEYS = ("scale", "x", "y", "z", "qx", "qy", "qz", "qw")
@@ -43,7 +44,7 @@ def read_transform(path: PathLike) -> Sim3:
         content = text.decode(data).strip()
         if content.startswith("{"):
             return _from_json(content)
-        return _from_rows(text.number_rows(content))
+        return _from_rows(stacked.number_rows(data, None))
 
 
 def _from_array(array: Array) -> Sim3:

@@ -229,3 +229,63 @@ def test_a_graph_keeps_its_edges_while_they_hold():
     )
     assert "edges" in run_here("apply", "motion.txt", "a.g2o", "b.g2o").stderr
     assert "EDGE" not in Path("b.g2o").read_text()
+
+
+TABLES = {
+    "kitti": ("", KITTI),
+    "tum": ("", np.c_[STEP, PATH, QUATS]),
+    "titled": ("time,x,y,z,qx,qy,qz,qw\n", np.c_[STEP, PATH, QUATS]),
+}
+
+
+@pytest.mark.parametrize("form", TABLES)
+@pytest.mark.parametrize("row, column", [(0, 0), (0, 5), (1, 7), (6, 4), (39, 5)])
+@pytest.mark.parametrize("damage", ["#DIV/0!", "0.5x"])
+def test_a_damaged_cell_is_named_and_makes_no_cloud_of_poses(tmp_path, form, row, column, damage):
+    header, values = TABLES[form]
+    cells = [list(map(repr, line)) for line in values.tolist()]
+    cells[row][column] = damage
+    path = tmp_path / "poses.csv"
+    path.write_text(header + "".join(",".join(line) + "\n" for line in cells))
+    place = f"line {row + 1 + bool(header)}, column"
+    with pytest.raises(InputError, match=place):
+        read_either(path, None, Hints())
+    with pytest.raises(InputError, match=place):
+        regcli.traj(path, POSES)
+
+
+@pytest.mark.parametrize("row", [0, 5, 77])
+def test_a_damaged_translation_makes_no_cloud_of_matrices(tmp_path, row):
+    lines = text(POSES.reshape(-1, 4)).splitlines()
+    lines[row] += "x"
+    (tmp_path / "poses.txt").write_text("\n".join(lines))
+    with pytest.raises(InputError, match=f"line {row + 1}: .*x' is not a number"):
+        read_either(tmp_path / "poses.txt", None, Hints())
+
+
+def test_rows_that_end_in_a_comma_make_no_cloud_of_poses(tmp_path):
+    (tmp_path / "poses.txt").write_text(text(KITTI).replace("\n", ",\n"))
+    with pytest.raises(InputError, match="line 1, column 12"):
+        read_either(tmp_path / "poses.txt", None, Hints())
+
+
+def test_a_log_whose_lines_end_in_tabs(tmp_path):
+    entries = (f"{k}\t{k}\t{k + 1}\n" + text(pose, "\t") for k, pose in enumerate(POSES))
+    (tmp_path / "a.log").write_text("".join(entries).replace("\n", "\t\n"))
+    found = read_trajectory(tmp_path / "a.log")
+    assert np.array_equal(found.positions, PATH) and not found.notes
+
+
+@pytest.mark.parametrize("separator, marks", [(";", ".,"), ("\t", ",."), ("\t", " ,")])
+def test_matrices_with_thousands_in_groups(tmp_path, separator, marks):
+    poses = POSES.copy()
+    poses[:, :3, 3] += (691_000, 5_334_000, 500)
+    spelling = str.maketrans(",.", marks)
+    cells = [[f"{value:,.9f}".translate(spelling) for value in row] for row in poses.reshape(-1, 4)]
+    lines = [separator.join(row) + "\n" for row in cells]
+    (tmp_path / "all.csv").write_text("".join(lines))
+    (tmp_path / "one.csv").write_text("".join(lines[:4]))
+    found = read_either(tmp_path / "all.csv", None, Hints())
+    np.testing.assert_allclose(found.positions, poses[:, :3, 3], rtol=0, atol=1e-8)
+    one = regcli.read_transform(tmp_path / "one.csv")
+    np.testing.assert_allclose(one.matrix, poses[0], rtol=0, atol=1e-8)

@@ -106,3 +106,12 @@ def test_doubtful_weights_are_refused(tmp_path, content, words):
     (tmp_path / "w").write_text(content)
     with pytest.raises(InputError, match=words):
         read_values(tmp_path / "w")
+
+
+@pytest.mark.parametrize("row", ["1,0,0,(12.5)", "1;0;0;(12,5)", "1 0 0 (12)"])
+def test_a_negative_in_brackets_does_not_lose_its_sign(tmp_path, row):
+    (tmp_path / "t.csv").write_text(
+        "Fit (2024)\n" + row + "\n0 1 0 0\n0 0 1 0\n".replace(" ", row[1])
+    )
+    with pytest.raises(InputError, match=r"line 2: \(12.*\) may be a spreadsheet's negative"):
+        read_transform(tmp_path / "t.csv")

@@ -14,6 +14,7 @@ from regcli.io.colmap import images
 from regcli.io.files import Buffer
 from regcli.io.poses import documents, g2o, stacked, tables
 from regcli.io.poses.found import Guess, Unusable
+from regcli.io.poses.layouts import columns
 
 _HEAD_BYTES = 1 << 16
 _JSON_START = re.compile(rb'(\xef\xbb\xbf)?\s*(\{\s*"|\[)')
@@ -49,6 +50,10 @@ def _first_rows(lines: list[bytes], decimal: str | None) -> stacked.Rows:
     for count in (200, 40, 10):
         with suppress(InputError):
             return stacked.number_rows(b"\n".join(lines[:count]), decimal)
+    with suppress(InputError):
+        table = tables.DamagedTable(b"\n".join(lines[:200]), (), decimal)
+        if len(table.names) == 4 and not table.named:
+            return columns(table, range(4)).tolist()
     return []
 
 

@@ -63,9 +63,11 @@ def number_rows(data: Buffer, decimal: str | None) -> Rows:
     content = text.decode(data)
     with suppress(InputError):
         rows = text.number_rows(content)
-        if len(set(map(len, rows))) == 1 and len(rows) == len(content.splitlines()):
+        is_plain = set(map(len, rows)) == {4} and len(rows) == len(content.splitlines())
+        # As a table, a .log whose lines end in a tab, as Redwood's do, would have four columns too.
+        if is_plain or (rows and len(rows[0]) < 4 and _form(rows[:400])):
             return rows
-    with suppress(InputError):  # a table may have empty cells
+    with suppress(InputError):  # a table may have empty cells, and thousands in groups
         table = Table(data, (), decimal)
         if len(table.names) == 4:
             return columns(table, range(4)).tolist()

@@ -24,11 +24,31 @@ _COMMENT = re.compile(
 )
 
 
-def guess(lines: list[bytes], decimal: str | None) -> Guess | None:
-    # Try fewer lines after a failure, so that a damaged row does not hide what the file is.
-    for count in (len(lines), min(40, len(lines) - 1), len(lines) // 4):
+class DamagedTable(Table):
+    """Where most cells of a column start with a number, the others are NaN, and no error."""
+
+    def column(self, which: str | int) -> Array:
         try:
-            _, layout = _table_and_layout(b"\n".join(lines[:count]), None, decimal)
+            return super().column(which)
+        except InputError:
+            assert isinstance(which, int)
+            starts = [text.NUMERAL.match(cell) for cell in self.cells(which)]
+            if 2 * starts.count(None) >= len(starts):
+                raise
+        words = (
+            start[0].rstrip(",").replace(self.decimal or ".", ".") if start else ""
+            for start in starts
+        )
+        return np.array([text.number(word) for word in words], np.float64)
+
+
+def guess(lines: list[bytes], decimal: str | None) -> Guess | None:
+    # A damaged row must not hide what the file is, or a reader of clouds would get it. So a failure
+    # is followed by fewer lines, and last by a table that overlooks damaged cells.
+    counts = len(lines), min(40, len(lines) - 1), len(lines) // 4
+    for count, kind in (*((count, Table) for count in counts), (len(lines), DamagedTable)):
+        try:
+            _, layout = _table_and_layout(b"\n".join(lines[:count]), None, decimal, kind)
         except Unusable:
             raise
         except InputError:
@@ -103,21 +123,21 @@ def _exact_nanoseconds(data: Buffer, table: Table, stamps: Array) -> tuple[int, 
 
 
 def _table_and_layout(
-    data: Buffer, format: str | None, decimal: str | None
+    data: Buffer, format: str | None, decimal: str | None, kind: type[Table] = Table
 ) -> tuple[Table, Layout | None]:
     comments = b"\n".join(_COMMENT.findall(data[:_HEAD_BYTES])).lower()
     # A comment such as "# format: time x y z qw qx qy qz" is no header, but tells where w is.
     order = [axis.decode() for axis in re.findall(rb"\bq_?([xyzw])\b", comments)]
 
     try:
-        table = Table(data, USUAL_NAMES, decimal)
+        table = kind(data, USUAL_NAMES, decimal)
         layout = find_layout(table, format)
     except InputError:
         if not comments:
             raise
         layout = None
     if layout is None and comments:  # a comment may have passed for the header
-        table = Table(_COMMENT.sub(b"", data), USUAL_NAMES, decimal)
+        table = kind(_COMMENT.sub(b"", data), USUAL_NAMES, decimal)
         layout = find_layout(table, format)
         names_only_a_point = not order and re.search(rb"\bx\W+y\W+z\b", comments)
         has_quaternions = layout and len(layout.pose_columns) == 7
