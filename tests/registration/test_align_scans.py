@@ -11,9 +11,13 @@ from hypothesis import strategies as st
 
 import regcli
 from helpers import SAMPLES, cli, miss, open3d
+from regcli.backends.unpaired.cpu import NumbaScans
 from regcli.bench import scenes
 from regcli.bench.scenes import World, camera, lidar, random_pose, terrain
+from regcli.core.procrustes import Model
 from regcli.core.sim3 import Sim3, rotation_about
+from regcli.registration.unpaired.pyramid import Scan
+from regcli.registration.unpaired.scales import suspected_scales
 
 room = functools.cache(scenes.room_pair)
 NUDGE = Sim3(1.0, rotation_about([0.03, -0.04, 0.06]), np.array([0.1, -0.1, 0.05]))
@@ -71,12 +75,27 @@ def test_an_unknown_scale_between_clouds_of_unequal_extent(align):
     )
 
 
-@pytest.mark.parametrize("scale", [1e-3, 1.15])
+@pytest.mark.parametrize("scale", [1e-3, 1.15, 1.6])
 def test_a_rigid_failure_names_the_scale(align, scale):
     with pytest.raises(regcli.AlignmentError) as caught:
         align(*posed(*room(1), scale=scale)[:2])
     said = re.search(r"scale of about (\S+); use --model sim3", str(caught.value))
     assert float(said[1]) == pytest.approx(1 / scale, rel=1e-3)
+
+
+def test_a_doubtful_rigid_pose_yields_to_a_convincing_scale(align):
+    result = align(*posed(*room(1), scale=2)[:2], min_confidence=0.0, force=True)
+    assert (result.code, result.confidence) == ("wrong_model", 0)
+    assert "scale of about 0.5;" in result.reason
+
+
+@pytest.mark.parametrize(("factor", "tried"), [(1, 0), (1.5, 1), (0.6, 1), (1000, 8)])
+def test_only_clouds_of_different_sizes_are_searched_for_a_scale(factor, tried):
+    source, target = (Scan(NumbaScans(), k * terrain(9000, 1)) for k in (factor, 1))
+    units = source.unit / target.unit
+    scales = suspected_scales(source, target, Model(units, units))
+    assert len(scales) == tried
+    assert scales[:1] == pytest.approx([units / factor][:tried], rel=0.01)
 
 
 def test_a_small_error_of_scale_is_a_warning(align):

@@ -22,6 +22,7 @@ from regcli.registration.unpaired.correspondences import (
     surface_evidence,
 )
 from regcli.registration.unpaired.pyramid import COARSE_POINTS, Level, Scan
+from regcli.registration.unpaired.scales import all_scales
 from regcli.registration.unpaired.verdict import Evidence, Motion
 
 _SURE = 0.998  # a confidence that ends the search
@@ -35,8 +36,6 @@ _LATER_PROPOSALS = 24
 _MIRRORED_PROPOSALS = 3
 _RESCORED = 12  # of a level's hypotheses are measured at the other levels too
 _OUT_OF_REACH = 4.0  # log-odds behind the best, where a hypothesis's stiffness no longer matters
-_SCALE_STEP = 1.3  # descriptors tolerate about half a step of error in the scale
-_SCALE_STEPS = 3  # each way
 _SCALE_BAND = 1.16  # a level serves the scales within this factor of its own
 _LATER_SCALE_BAND = 1.05
 # In the target's unit. Two sweeps whose mean points are this near were taken from one place.
@@ -90,6 +89,7 @@ class Search:
     rng: np.random.Generator
     stages: Stages
     use_outlines: bool = True
+    scales: Sequence[float] = ()  # to try, if not all that the model allows
     ranked: list[Hypothesis] = field(default_factory=list)  # distinct poses, best first
     table: Array = field(default_factory=lambda: verdict.table_of([]))  # their evidence
     levels: list[Correspondences] = field(default_factory=list)
@@ -147,7 +147,7 @@ class Search:
         `hints` are tried beside the poses that the search finds, and so are the clouds `as_given`.
         """
         rigid = self.model.holds_scale
-        scales = [*_scales(self.source, self.target, self.model)]
+        scales = [*(self.scales or all_scales(self.source, self.target, self.model))]
         if self._prior and not rigid:
             scales.insert(0, self._prior.pose.scale)
         for scale in scales:
@@ -348,21 +348,3 @@ def _best_distinct(hypotheses: list[Hypothesis], count: int) -> list[Hypothesis]
     best = [ordered[index] for index in kept]
     priors = [one for one in best[count:] if one.has_prior][:1]
     return best[: count - len(priors)] + priors
-
-
-def _scales(source: Scan, target: Scan, model: Model) -> Iterator[float]:
-    """The scales to try, likeliest first: around equal areas, equal units, then equal spacing."""
-    if model.holds_scale:
-        yield model.scale_low
-        return
-    count = min(COARSE_POINTS, source.count_at(source.spacing), target.count_at(target.spacing))
-    steps = _SCALE_STEP ** np.array(sorted(range(-_SCALE_STEPS, _SCALE_STEPS + 1), key=abs))
-    equal_areas = target.voxel_for(count) / source.voxel_for(count)
-    equal_units = source.unit / target.unit
-    equal_spacing = target.spacing / source.spacing
-    tried: list[float] = []
-    for guess in (*equal_areas * steps, equal_units, *equal_spacing * steps[:3]):
-        scale = float(np.clip(guess, model.scale_low, model.scale_high))
-        if all(abs(np.log(scale / other)) > np.log(_SCALE_STEP) / 2 for other in tried):
-            tried.append(scale)
-            yield scale

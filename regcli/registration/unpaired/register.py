@@ -20,7 +20,7 @@ from regcli.core.result import Alternative, Descended, Result
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
 from regcli.registration.given_pose import Offset
-from regcli.registration.unpaired import degeneracy, fitness, icp, verdict
+from regcli.registration.unpaired import degeneracy, fitness, free_model, icp, verdict
 from regcli.registration.unpaired.correspondences import SAME_POSE_VOXELS
 from regcli.registration.unpaired.hypotheses import Hypothesis, Search
 from regcli.registration.unpaired.pyramid import COARSE_POINTS, Level, Scan
@@ -106,9 +106,8 @@ def register(
     search = pair.search(start, hint)
     choice = pair.choose(search, from_start=start is not None)
     confidence, refusal = choice.verdict if choice else (0.0, verdict.nothing_found(pair.model))
-    explained = refusal is None or refusal.code in ("mirrored", "degenerate")
-    if policy.best_attempt and not (explained or hint):
-        refusal = pair.try_free_model(search) or refusal
+    if policy.best_attempt and not hint and (refusal or start is None):
+        confidence, refusal = _with_other_models(search, Verdict(confidence, refusal))
     if choice is None:
         return Registration(refusal, evidence=_evidence(search, None, options), confidence=0.0)
 
@@ -134,6 +133,21 @@ def register(
     return Registration(
         refusal, warnings, choice.degenerate, evidence, fit, confidence, alternatives
     )
+
+
+def _with_other_models(search: Search, judged: Verdict) -> Verdict:
+    """A forbidden scale or tilt can explain a refusal, and beat a pose that is only likely."""
+    refusal = judged.refusal
+    code = refusal.code if refusal else None
+    if code == "mirrored" or (not refusal and judged.confidence >= verdict.CONVINCING):
+        return judged
+    wrong_model = free_model.by_search(search)
+    # Along a degenerate motion, ICP would find a scale as readily as a shift.
+    if not wrong_model and code not in (None, "degenerate"):
+        wrong_model = free_model.by_icp(search)
+    if wrong_model:
+        return Verdict(0.0, wrong_model)
+    return judged._replace(refusal=refusal and verdict.with_scale_untried(refusal, search.model))
 
 
 def _as_given(best: Registration, given: Sim3) -> Registration:
@@ -350,45 +364,6 @@ class _Pair:
         ]
         return [Alternative(self._to_world(h.pose), chance) for h, chance in others[:_ALTERNATIVES]]
 
-    def try_free_model(self, failed: Search) -> Refusal | None:
-        """Says so if the clouds align at a tilt or a scale that the model forbids."""
-        hints = [one.pose for one in failed.ranked[:1] if not one.mirrored]
-        tilted = replace(self.model, up=self.model.freed.up)
-        scaled = self.model.freed
-        freer = [tilted, scaled]
-        if failed.fits and hints:  # then ICP reaches the scale, and no search is needed
-            best = failed.ranked[0]
-            forbidden, _ = self._freed_fit(best.level, best.pose, scaled, beside_a_fit=False)
-            if forbidden:
-                return verdict.wrong_model(forbidden)
-            freer = [tilted]
-        for model in [one for one in dict.fromkeys(freer) if one != self.model]:
-            search = Search(self.source, self.target, model, failed.rng, self.stages)
-            search.run(hints)
-            if not search.ranked or search.ranked[0].mirrored:
-                continue
-            best = search.ranked[0]
-            # Poses that differ by a symmetry of the scene mostly share their tilt.
-            found = search.sure if model is scaled else search.fits
-            if found:
-                pose = icp.refine(replace(best.level, scale=best.pose.scale), best.pose, model)
-                forbidden = self._outside_model(pose, beside_a_fit=False)
-                if forbidden:
-                    return verdict.wrong_model(forbidden)
-        return None
-
-    def _freed_fit(
-        self, level: Level, pose: Pose, free: Model, beside_a_fit: bool
-    ) -> tuple[Caveat | None, Pose]:
-        """Where ICP leads within `free`, and what is forbidden there if it fits clearly better."""
-        freed = icp.refine(level, pose, free)
-        better = verdict.clearly_better(*level.contacts([freed, pose]))
-        return self._outside_model(freed, beside_a_fit) if better else None, freed
-
-    def _outside_model(self, pose: Pose, beside_a_fit: bool) -> Caveat | None:
-        units = self.target.unit / self.source.unit
-        return verdict.outside_model(pose.transform, self.model, units, beside_a_fit)
-
     def _local(self, transform: Sim3) -> Pose:
         return to_local(transform, self.source, self.target, self.model)
 
@@ -449,7 +424,7 @@ class _Pair:
             if not degeneracy.held_unknowns_pull(coarse, refined, self.model):
                 return None, warnings
             free = self.model.freed if rigid else replace(self.model, up=self.model.freed.up)
-            forbidden, freed = self._freed_fit(coarse, refined, free, beside_a_fit=True)
+            forbidden, freed = free_model.freed_fit(coarse, refined, self.model, free, True)
         if forbidden is None:
             return None, warnings
         if coarse.distance(freed, refined) >= SAME_POSE_VOXELS:

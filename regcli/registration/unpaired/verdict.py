@@ -59,6 +59,7 @@ _COLLINEAR = 1e-4  # a cloud's second extent, as a share of its first
 _COMPARABLE_SIZES = 10
 SAME_OUTLINE = 0.9  # with this much overlap, outlines may fix what the surfaces leave open
 _PLAINLY_RIGHT = 0.95, 0.75  # the consistency and overlap at which a start needs no search
+CONVINCING = 0.95  # a pose with less confidence yields to one with more at a forbidden scale
 _IDENTICAL_SHARE, _IDENTICAL_SPACINGS = 0.9, 0.01
 # What a pose outside the model must differ by to be named: after a refusal, and beside a fit.
 _OTHER_TILT_DEGREES = 2, 1
@@ -348,6 +349,14 @@ def nothing_found(model: Model) -> Refusal:
         )
     cause = "no features of the clouds agree, so they are unrelated or overlap too little"
     return Refusal("no_match", cause)
+
+
+def with_scale_untried(refusal: Refusal, model: Model) -> Refusal:
+    """The brief search after a failure can miss a scale, so that cause stays possible."""
+    if refusal.code != "no_match" or not model.holds_scale:
+        return refusal
+    advice = filter(None, [refusal.advice, "if their scales may differ, check --model"])
+    return refusal._replace(advice="; ".join(advice))
 
 
 def outside_model(found: Sim3, model: Model, units: float, beside_a_fit: bool) -> Caveat | None:
