@@ -3,6 +3,7 @@
 One process cannot do both.
 """
 
+import dataclasses
 import importlib.util
 import os
 import re
@@ -98,8 +99,12 @@ def interpreter():
         pytest.skip("Triton is not installed")
     if not NO_GPU:
         pytest.skip("the kernels run on the GPU here")
+    from triton.runtime.interpreter import interpreter_builder as builder
+
     from regcli_kernels.runtime.interpreter import Interpreter
 
+    # Outside its debug mode, Triton tests each integer sum for overflow and drops the result.
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
     return Interpreter()
 
 

@@ -1,10 +1,7 @@
 import numpy as np
 import pytest
 
-from helpers import miss
-from regcli.backends.unpaired import gpu as unpaired_gpu
 from regcli.backends.unpaired.cpu import NumbaScans
-from regcli.backends.unpaired.gpu import TritonScans
 from regcli.bench import drives, scenes
 from regcli.core.options import Options
 from regcli.core.sim3 import Sim3, rotation_about, skew
@@ -15,23 +12,8 @@ CPU = NumbaScans()
 OPTIONS = Options().for_pairing("none")
 
 
-def patches(clouds, voxel, backend=CPU):
-    return [Patch(backend, points, np.median(points, axis=0), voxel) for points in clouds]
-
-
-@pytest.mark.parametrize("device", ["interpreter", pytest.param("gpu", marks=pytest.mark.gpu)])
-def test_the_gpu_matches_as_the_cpu_does(request, monkeypatch, device):
-    if device == "interpreter":  # its time goes by the numbers of programs and of steps
-        monkeypatch.setattr(unpaired_gpu, "_QUERIES", 256)
-        monkeypatch.setattr(matching, "_FINE_STEPS", 1)
-    clouds = [scenes.terrain(400, seed, size=(0.2, 0.2)) for seed in (1, 2)]
-    gpu = TritonScans(request.getfixturevalue(device))
-    found, expected = (
-        match(*patches(clouds, 0.025, backend), Sim3(), OPTIONS, near=True)
-        for backend in (gpu, CPU)
-    )
-    assert miss(found.pose, expected.pose, clouds[0]) < 1e-4
-    assert found.support == pytest.approx(expected.support, abs=0.02)
+def patches(clouds, voxel):
+    return [Patch(CPU, points, np.median(points, axis=0), voxel) for points in clouds]
 
 
 def test_floor_and_walls_do_not_vouch_for_a_step_along_them():

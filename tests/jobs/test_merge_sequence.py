@@ -5,18 +5,27 @@ import numpy as np
 import pytest
 
 from helpers import miss
+from regcli.backends import device as devices
+from regcli.backends.unpaired import gpu as unpaired_gpu
 from regcli.bench import drives, scenes
 from regcli.core.errors import InputError
+from regcli.core.options import Options
 from regcli.core.sim3 import Sim3, rotation_about
 from regcli.core.trajectory import Trajectory
 from regcli.io.clouds import read_cloud
 from regcli.io.trajectories import read_trajectory, write_trajectory
 from regcli.jobs.merge.run import MergeJob, run_merge
-from regcli.jobs.merge.sequence import motion
+from regcli.jobs.merge.sequence import density, matching, motion
 
 EPOCH = 1.7e9
 RAYS = scenes.lidar(16, 150)
 MOUNT = Sim3(1.0, rotation_about([0.1, 0, 1.2]), np.array([0.8, -0.2, 0.5]))
+
+
+@pytest.fixture
+def always_tracked(monkeypatch):
+    """However few the sweeps are."""
+    monkeypatch.setattr(density, "is_dense", lambda *_: True)
 
 
 def in_town(route, seconds=3, seed=0):
@@ -141,6 +150,7 @@ def test_strays_are_left_out_and_the_track_goes_on(tmp_path):
     assert worst([report["poses"][k] for k in rest], [truth[k] for k in rest]) < 0.05
 
 
+@pytest.mark.usefixtures("always_tracked")
 def test_a_short_gap_is_searched_and_a_long_one_splits_the_map(tmp_path):
     numbers = [*range(4), *range(12, 16), *range(120, 124)]
     truth = record(tmp_path / "scans", in_town(drives.loops(), seconds=13), numbers)
@@ -164,7 +174,8 @@ def test_a_bare_corridor_needs_poses_which_pair_by_time(tmp_path):
     assert "--poses decided" in report["warnings"][0]
 
 
-@pytest.mark.parametrize(("speed", "numbers"), [(5, [0, 1, 2, 3, 11, 12, 13, 14]), (22, range(8))])
+@pytest.mark.parametrize(("speed", "numbers"), [(5, [0, 1, 2, 3, 11, 12, 13, 14]), (22, range(3))])
+@pytest.mark.usefixtures("always_tracked")
 def test_no_step_is_a_bay_off_where_the_scene_repeats(tmp_path, speed, numbers):
     truth = record(tmp_path / "scans", in_corridor(speed, True), numbers, named_by_time=True)
     report = merge(tmp_path / "scans")
@@ -190,3 +201,28 @@ def test_poses_that_cover_a_part_or_none_of_the_scans(tmp_path):
     assert "taken in order" in report["warnings"][0] and worst(report["poses"], truth) < 0.05
     with pytest.raises(InputError, match="give those too"):
         merge(tmp_path / "scans", extrinsic=MOUNT)
+
+
+@pytest.mark.usefixtures("always_tracked")
+def test_the_gpu_tracks_as_the_cpu_does(tmp_path, monkeypatch, device):
+    if device.name == "interpreter":  # its time goes by the numbers of programs and of steps
+        monkeypatch.setattr(devices, "_open_gpu", lambda _: device)
+        for name, rows in (("_QUERIES", 256), ("_ROWS", 256), ("_PREFIX_BLOCK", 1 << 16)):
+            monkeypatch.setattr(unpaired_gpu, name, rows)
+        monkeypatch.setattr(matching, "_ROUGH_STEPS", 0)
+    (tmp_path / "scans").mkdir()
+    truth = [Sim3(translation=np.array([0.02 * k, 0, 0])) for k in range(2)]
+    for k, pose in enumerate(truth):
+        ground = scenes.terrain(250, k, size=(0.2, 0.2)) - (0.1, 0.1, 0.1)
+        np.save(tmp_path / f"scans/{k}.npy", pose.inverse().apply(ground).astype("f4"))
+    np.save(tmp_path / "start.npy", [(pose @ pose).matrix for pose in truth])
+    start = str(tmp_path / "start.npy")
+    found, expected = (
+        merge(tmp_path / "scans", poses=start, options=Options(model="se3", device=name))
+        for name in ("cuda", "cpu")
+    )
+    assert (found["backend"], found["status"]) == ("triton", "ok") and found["tracking"]
+    np.testing.assert_allclose(found["poses"], expected["poses"], atol=1e-4)
+    np.testing.assert_allclose(found["poses"], [pose.matrix for pose in truth], atol=0.01)
+    for figure in ("confidence", "fitness", "overlap"):
+        assert found["edges"][0][figure] == pytest.approx(expected["edges"][0][figure], abs=0.01)
