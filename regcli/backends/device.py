@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeVar
 
+from regcli.backends import blas
 from regcli.backends.paired.base import PairBackend, Pairs
 from regcli.core.errors import InputError, MachineError
 from regcli.core.stages import Listener
@@ -101,7 +103,8 @@ def run(
                 if not isinstance(error, NoGpuError):
                     warn(f"the GPU is unusable, so the CPU did the work: {error}")
         use_numba = request.kind == "numba" or (large and request.kind != "numpy")
-        return job(Device(compiled=use_numba))
+        with blas.single_threaded() if large else nullcontext():
+            return job(Device(compiled=use_numba))
 
 
 def _compilation_listener(tell: Listener, warn: Listener) -> Listener:
