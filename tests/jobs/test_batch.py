@@ -160,6 +160,24 @@ def test_the_next_pair_is_read_while_this_one_is_computed(monkeypatch):
     assert batch()[1] == 0
 
 
+def test_small_pairs_run_side_by_side_with_the_same_results(monkeypatch):
+    monkeypatch.setenv("REGCLI_THREADS", "2")
+    last_two = threading.Barrier(2)
+    align = answer.align
+
+    def aligning(**keywords):
+        if str(keywords["source"]) in ("s2.npy", "s3.npy"):
+            last_two.wait(30)
+        return align(**keywords)
+
+    monkeypatch.setattr(answer, "align", aligning)
+    reports, code = batch(defaults={"device": "numba"})
+    assert code == 0
+    for seed, report in enumerate(reports):
+        alone = regcli.align(f"s{seed}.npy", f"t{seed}.npy", device="numba")
+        assert report["matrix"] == alone.matrix.tolist()
+
+
 def test_a_line_sees_what_an_earlier_one_wrote():
     shutil.copy("s0.npy", "moved.npy")
     (_, second), code = batch(FIRST | {"aligned": "moved.npy"}, "moved.npy t0.npy")

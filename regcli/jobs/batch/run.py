@@ -17,9 +17,10 @@ from regcli.core.options import REGION_FLAGS, Options
 from regcli.core.selection import Selection
 from regcli.io.files import check_outputs
 from regcli.jobs import cluster
-from regcli.jobs.batch.answer import Report, answer, answer_from, failure, with_clouds
+from regcli.jobs.batch.answer import Report, answer_from, failure
 from regcli.jobs.batch.journal import open_journal
 from regcli.jobs.batch.lines import FileUse, Line, open_list, read_lines
+from regcli.jobs.batch.local import answer_all
 from regcli.jobs.batch.overwrites import Claims, protect_files
 from regcli.registration.inputs import load_start
 
@@ -86,8 +87,7 @@ def run(
         if pool.remote:
             reports = pool.map(functools.partial(answer_from, os.getcwd()), ready, lost=failure)
         else:
-            preloaded = stack.enter_context(closing(cluster.ahead(map(with_clouds, ready), 1)))
-            reports = pool.map(answer, preloaded)
+            reports = stack.enter_context(closing(answer_all(ready)))
 
         for report in reports:
             if journal:

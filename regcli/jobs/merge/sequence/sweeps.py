@@ -136,7 +136,9 @@ class Sweeps:
         self.deskewed.add(index)
         first, last = float(seconds.min()), float(seconds.max())
         path = None if stamp is None else self._odometry(stamp, first, last)
-        points = np.where(cloud.points.any(axis=1, keepdims=True), cloud.points, np.nan)  # no return
+        points = np.where(
+            cloud.points.any(axis=1, keepdims=True), cloud.points, np.nan
+        )  # no return
         if path:
             return _Timed(motion.deskew(points, seconds, path))
         period = self._period or last - first  # without stamps, one sweep follows on the other
