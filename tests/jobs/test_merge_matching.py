@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 
 from regcli.backends.unpaired.cpu import NumbaScans
 from regcli.bench import drives, scenes
