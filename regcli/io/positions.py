@@ -21,8 +21,8 @@ from regcli.io.table import Table, is_name, key_without_unit
 _LATITUDE = (r"(y/)?lat(itude)?(deg(rees)?|dd|rad)?",)
 _LONGITUDE = (r"(x/)?(lon|long|lng|longitude)(deg(rees)?|dd|rad)?",)
 _HEIGHT = (
-    r"(alt(itude)?|h(eight)?)?ellipsoid(al)?(h|height)?(m|ft)?|hae",
-    r"(z/|abs(olute)?)?(alt(itude)?|height|ele(v|vation)?)(msl)?(m|ft|feet|met(er|re)s)?",
+    r"(alt(itude)?|h(eight)?)?ellipsoid(al)?(h|height)?([cm]?m|ft|feet)?|hae",
+    r"(z/|abs(olute)?)?(alt(itude)?|height|ele(v|vation)?)(msl)?([cm]?m|ft|feet|met(er|re)s)?",
     r"h|z|hmsl|msl",
 )
 _HEMISPHERES = ((r"(lon|longitude)(ref|dir)|e/?w", "W"), (r"lat(itude)?(ref|dir)|n/?s", "S"))
@@ -34,6 +34,9 @@ _TIME = (
 _FRACTION = (r"(header)?(stamp)?(nanosecs?|nsecs?)",)
 _NAME = (r"(image|img|photo|picture|sourcefile|file)(file)?(name|path)?", r"name|label|camera")
 _AXES = r".*(position|point|translation|prsr){}"
+_LOCAL_FRAMES = (("east", "north", "up"), ("north", "east", "down"))  # both right-handed
+_RADIANS = re.compile(r"(?i)(?<!g)rad")  # Grad and grados are degrees
+_JOINED_UNIT = re.compile(r"(?i)([cm]m|ft|feet)$")  # as in AltFt
 
 _USUAL_NAMES = columns.USUAL_NAMES | {
     *("time", "timestamp", "name", "image", "label", "lat", "lon", "latitude", "longitude", "alt")
@@ -165,6 +168,8 @@ def _axes_by_title(
     found = [_find(table, [_AXES.format(axis)]) for axis in "xyz"]
     axes = [column for column in found if column is not None]
     if len(axes) < 3:
+        axes = _local_axes(table, notes)
+    if len(axes) < 3:
         try:
             axes, guesses = columns.find_axes(table)
         except InputError:
@@ -174,6 +179,18 @@ def _axes_by_title(
         titles = ", ".join(table.names)[:200]
         raise InputError(f"the columns {titles} hold neither poses nor positions; {_HOW_TO_NAME}")
     return axes, bool(in_degrees)
+
+
+def _local_axes(table: Table, notes: list[str]) -> list[int]:
+    """The columns of east, north and up, or of north, east and down; or none."""
+    for directions in _LOCAL_FRAMES:
+        found = [_find(table, [f"({name}(ing)?|{name[0]})m?"]) for name in directions]
+        axes = [column for column in found if column is not None]
+        if len(axes) == 3:
+            titles = ", ".join(table.names[column] for column in axes)
+            notes.append(f"the columns {titles} are taken for x, y and z")
+            return axes
+    return []
 
 
 def _name_column(table: Table) -> int | None:
@@ -236,7 +253,7 @@ def _degrees(table: Table, axes: list[int], notes: list[str]) -> Array:
     positions = np.zeros((len(table), 3))
     for axis, (pattern, negative) in enumerate(_HEMISPHERES):
         values = table.column(axes[axis])
-        if "rad" in table.names[axes[axis]].lower():
+        if _RADIANS.search(table.names[axes[axis]]):
             values = np.degrees(values)
         hemisphere = _find(table, [pattern])
         if hemisphere is not None:
@@ -244,7 +261,8 @@ def _degrees(table: Table, axes: list[int], notes: list[str]) -> Array:
             values = np.where(letters == negative, -np.abs(values), values)
         positions[:, axis] = values
     if len(axes) == 3:
-        positions[:, 2] = table.column(axes[2]) * (_metres(table.names[axes[2]]) or 1.0)
+        title = _JOINED_UNIT.sub(r"_\1", table.names[axes[2]])
+        positions[:, 2] = table.column(axes[2]) * (_metres(title) or 1.0)
     else:
         notes.append("no column is named alt or height, so every height is taken as 0")
     return _checked_degrees(positions)

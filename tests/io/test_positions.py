@@ -121,3 +121,26 @@ def test_opendronemaps_geotags_have_the_longitude_first(system, in_degrees, form
 def test_minutes_and_seconds_are_named(angle):
     with pytest.raises(InputError, match="degrees, minutes and seconds"):
         read(f"SourceFile,GPSLatitude,GPSLongitude|a.jpg,{angle},{angle}|b.jpg,{angle},{angle}")
+
+
+@pytest.mark.parametrize(
+    "title, value",
+    [("AltFt", 100), ("altitudeFeet", 100), ("alt_mm", 30480), ("HeightCm", 3048), ("alt", 30.48)],
+)
+def test_a_height_is_in_the_unit_of_its_title(title, value):
+    found = read(f"name,lat,lon,{title}|a.jpg,1.25,1.5,{value}")
+    np.testing.assert_allclose(found.positions, [[1.5, 1.25, 30.48]])
+
+
+@pytest.mark.parametrize("unit, factor", [(" (Grad)", 1), (" [grados]", 1), ("_rad", 180 / np.pi)])
+def test_only_radians_are_taken_for_radians(unit, factor):
+    found = read(f"name,lat{unit},lon{unit},alt|a.jpg,1.25,1.5,9")
+    np.testing.assert_allclose(found.positions, [[1.5 * factor, 1.25 * factor, 9]])
+
+
+@pytest.mark.parametrize(
+    "titles, expected",
+    [("north,east,up", [2, 1, 3]), ("E,N,U", [1, 2, 3]), ("east_m,north_m,down_m", [2, 1, 3])],
+)
+def test_local_frames_are_right_handed(titles, expected):
+    assert read(f"time,{titles}|0.5,1,2,3|1.5,4,5,6").positions[0].tolist() == expected
