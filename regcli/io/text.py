@@ -42,6 +42,8 @@ ERROR_VALUE = re.compile(
 # A first row like this is a missing or mistyped number, not a title.
 _DAMAGED_NUMBER = re.compile(r"(?i)n/?a|null|none|-|\?|[-+~<>$]?[\d.,]+\S{0,3}")
 _ACCOUNTING = re.compile(r"\(\d+([.,]\d+)?\)")
+# What NumPy's and torch's `repr` put around the rows.
+_REPR = re.compile(r"\b(array|tensor)(?=\(\[)|\b(dtype|device)=[\w.:']+")
 _WINDOWS_NAN = re.compile(r"(?i)[-+]?(nan\(\w*\)|1\.#(IND|QNAN|SNAN)\d*)")
 _WINDOWS_INF = re.compile(r"(?i)([-+]?)1\.#INF\d*")
 
@@ -180,7 +182,7 @@ def _without_decoration(line: str) -> str:
     start = line.find("#")
     if start >= 0 and not ERROR_VALUE.match(line, start):
         line = line[:start]
-    return re.sub(r"[\[\]()\"']", " ", line).strip(" \t,;\x1a\xa0")
+    return re.sub(r"[\[\]()\"']", " ", _REPR.sub("", line)).strip(" \t,;\x1a\xa0")
 
 
 def _commas_separate(lines: list[str], one_column: bool) -> bool:

@@ -58,6 +58,10 @@ def _from_rows(rows: list[list[float]]) -> Sim3:
     if len(rows) == 1 and len(values) == 8:  # COLMAP: scale qw qx qy qz tx ty tz
         return Sim3.from_quaternion(values[0], values[[2, 3, 4, 1]], values[5:])
     widths = {len(row) for row in rows}
+    if len(rows) == 3 and rows[2] == [0, 0, 0, 1]:
+        raise InputError(
+            "found the last three rows of a 4x4 matrix; put the first on a line with no other text"
+        )
     if len(values) in (12, 16) and widths in ({1}, {4}, {len(values)}):
         return Sim3.as_written(values.reshape(-1, 4))
     raise InputError(

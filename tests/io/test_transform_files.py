@@ -115,3 +115,24 @@ def test_a_negative_in_brackets_does_not_lose_its_sign(tmp_path, row):
     )
     with pytest.raises(InputError, match=r"line 2: \(12.*\) may be a spreadsheet's negative"):
         read_transform(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize(
+    "printed",
+    [
+        repr(TRUTH.matrix),
+        repr(TRUTH.matrix.astype("f4")),
+        repr(TRUTH.matrix).replace("array", "tensor")[:-1]
+        + ", device='cuda:0',\n dtype=torch.float64)",
+    ],
+    ids=["float64", "float32", "torch"],
+)
+def test_a_matrix_as_python_prints_it(tmp_path, printed):
+    (tmp_path / "t.txt").write_text(printed)
+    np.testing.assert_allclose(read_transform(tmp_path / "t.txt").matrix, TRUTH.matrix, atol=1e-6)
+
+
+def test_a_first_row_behind_other_text_is_missed_by_name(tmp_path):
+    (tmp_path / "t.txt").write_text("[12:00:01] " + MATRIX)
+    with pytest.raises(InputError, match="the last three rows of a 4x4"):
+        read_transform(tmp_path / "t.txt")
