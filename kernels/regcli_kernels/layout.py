@@ -69,6 +69,21 @@ FEWEST_NEIGHBOURS = 9  # for a normal; a lone LiDAR ring has fewer within the ma
 # Foliage and clutter have about 0.2, and the edge between two walls about 0.1.
 SURFACE_VARIATION = 0.12
 
+# ---- The k-d tree ----
+
+# A node's bounds, in float64: its box's corners, and a disc about the box's centre. Its points lie
+# within the disc's radius, and between two heights along its normal. Seen from afar, thousands of a
+# surface's boxes are nearer than its nearest point, but few of its discs are.
+BOX_LOW = 0
+BOX_HIGH = 3
+DISC_NORMAL = 6
+DISC_BOTTOM, DISC_TOP, DISC_RADIUS, BOUNDS = range(9, 13)
+DISC_SAMPLE = 24  # points that the normal is fitted to
+DISC_MARGIN = 1e-14  # of the box's largest coordinate, so that rounding cannot hide a point
+# A node's points are consecutive, and so are its two children. A leaf's child is 0.
+NODE_START, NODE_STOP, NODE_CHILD, NODE = range(4)
+LEAF_POINTS = 48  # the most, unless they coincide
+
 # ---- Descriptors, correspondences and hypotheses ----
 
 # A descriptor is a histogram of a point's neighbours.

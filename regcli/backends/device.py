@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from regcli.backends import blas
 from regcli.backends.paired.base import PairBackend, Pairs
+from regcli.core.arrays import Array
 from regcli.core.errors import InputError, MachineError
 from regcli.core.stages import Listener
 from regcli_kernels.runtime import cache, compiling
@@ -17,6 +18,7 @@ from regcli_kernels.runtime.device import KernelDevice
 from regcli_kernels.runtime.driver import GpuError, NoGpuError
 
 if TYPE_CHECKING:
+    from regcli.backends.nearest.base import PointTree
     from regcli.backends.unpaired.base import ScanBackend
 
 R = TypeVar("R")
@@ -60,6 +62,15 @@ class Device:
         from regcli.backends.unpaired.cpu import NumbaScans
 
         return NumbaScans()
+
+    def tree(self, points: Array) -> PointTree:
+        if self.gpu:
+            from regcli.backends.nearest.gpu import TritonTree
+
+            return TritonTree(points, self.gpu)
+        from regcli.backends.nearest.cpu import NumbaTree
+
+        return NumbaTree(points)
 
 
 @dataclass(frozen=True)

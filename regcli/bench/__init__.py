@@ -4,4 +4,4 @@ docs/benchmarks.md has the method and the figures. The CLI imports this file to 
 """
 
 # Each name has a module here, whose `run(bench)` returns its size in points and its rows.
-NAMES = ("align", "icp", "global", "io", "batch", "spline", "ml-loss", "hash", "qkan")
+NAMES = ("align", "icp", "global", "compare", "io", "batch", "spline", "ml-loss", "hash", "qkan")

@@ -55,7 +55,8 @@ def run(
 
     def job(chosen: Device) -> dict[str, Any]:
         gpu = chosen.gpu if isinstance(chosen.gpu, Gpu) else None
-        return _run_all(names or NAMES, Bench(points, repeats, against, gpu, tell, cases))
+        bench = Bench(points, repeats, against, gpu, tell, cases, request.kind == "cuda")
+        return _run_all(names or NAMES, bench)
 
     request = Request.parse(Options(device=device).device)
     warnings: list[str] = []

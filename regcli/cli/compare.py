@@ -5,7 +5,15 @@ from typing import Annotated
 from typer import Argument, Context
 
 from regcli.cli import flags
-from regcli.cli.common import Json, Quiet, print_facts, print_json, share_stdout, warn
+from regcli.cli.common import (
+    DEVICE_DEFAULT,
+    Json,
+    Quiet,
+    print_facts,
+    print_json,
+    share_stdout,
+    warn,
+)
 from regcli.cli.flags import WRITING, choice, flag
 from regcli.io.formats import WITH_ANY_FIELDS
 from regcli.report.progress import Progress
@@ -27,6 +35,9 @@ _THRESHOLD_HELP = (
     "[default: three point spacings]"
 )
 Threshold = Annotated[list[float] | None, flag(MEASURING, "D", _THRESHOLD_HELP)]
+
+_DEVICE_HELP = f"Where to compute. Only cuda takes a GPU; the others are the CPU.{DEVICE_DEFAULT}"
+Device = Annotated[str | None, flag(None, "auto|cuda[:N]|cpu|numba|numpy", _DEVICE_HELP)]
 
 _DISTANCES_HELP = (
     "CLOUD with the field distance and, where normals or triangles allow, signed_distance; "
@@ -58,6 +69,7 @@ def compare(
     bin_columns: flags.BinColumns = None,
     intrinsics: flags.Intrinsics = None,
     depth_scale: flags.DepthScale = None,
+    device: Device = None,
     json: Json = False,
     quiet: Quiet = False,
 ) -> None:

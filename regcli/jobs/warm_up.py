@@ -12,6 +12,7 @@ from regcli.core.errors import MachineError
 from regcli.core.options import Options
 from regcli.core.sim3 import Sim3, rotation_about
 from regcli.core.stages import Stages
+from regcli.jobs.compare.run import compare
 from regcli.registration.align import align_pair
 from regcli.registration.inputs import Inputs
 
@@ -36,6 +37,8 @@ def jobs(device: str) -> Jobs:
         for weights in _DTYPES:
             weighted = partial(few_pairs, source, target, weights)
             by_title[f"{title} with {weights} weights"] = weighted
+    if not device.startswith("cuda"):  # `compare` takes a GPU only by name
+        by_title["a comparison"] = partial(compare, np.eye(3), -np.eye(3), device=device)
     return by_title | {
         "many pairs": many_pairs,
         "many pairs with weights": partial(many_pairs, "float32"),

@@ -101,7 +101,7 @@ def test_prefix_sums_span_blocks(device, monkeypatch):
     values = np.random.default_rng(0).integers(9, size=5000).astype("i4")
     for short in (0, 1 << 16):
         monkeypatch.setattr(unpaired_gpu, "_SHORT_PREFIX", short)
-        sums = TritonScans(device)._prefix_sums(device.upload(values))
+        sums = unpaired_gpu.prefix_sums(device, device.upload(values))
         assert device.download(sums).tolist() == [0, *values.cumsum()]
 
 

@@ -105,7 +105,7 @@ def test_a_flag_is_the_same_in_every_command():
     names = [name for name in COMMANDS if name]
     assert [name for name in names if f"{name} --json" not in flags] == []
     without_device = [name for name in names if f"{name} --device" not in flags]
-    assert without_device == ["compare", "apply", "convert", "transform", "info", "view"]
+    assert without_device == ["apply", "convert", "transform", "info", "view"]
     assert [name for name in names if f"{name} -q" not in flags] == []
 
 

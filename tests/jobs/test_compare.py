@@ -70,10 +70,26 @@ def test_millimetres_in_map_coordinates_and_far_points(seed):
 
 
 @pytest.mark.skipif(not (SHARED / "real").is_dir(), reason="the real scans are not here")
-@pytest.mark.parametrize("kind", ["kitti07/scan_%d.ply", "kitchen/frag_0%d.ply"])
-def test_real_pairs(kind):
-    paths = [SHARED / "real" / (kind % number) for number in (0, 1)]
-    assert_equals_scipy(as_dict(compare(*paths)), *(regcli.read_cloud(p).points for p in paths))
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("name", ["kitti07_2_0", "kitchen_01_00", "airborne_roof"])
+def test_real_pairs(name, device):
+    cases = json.loads((SHARED / "real/cases.json").read_text())
+    (case,) = (each for each in cases if each["name"] == name)
+    paths = [SHARED / "real" / case[role] for role in ("source", "target")]
+    found = compare(*paths, transform=case["truth"], device=device)
+    cloud, reference = (regcli.read_cloud(path).points for path in paths)
+    assert_equals_scipy(as_dict(found), found.transform.apply(cloud), reference)
+
+
+def test_only_a_named_gpu_is_used_and_gives_the_same_figures(device, monkeypatch):
+    monkeypatch.setattr("regcli.backends.device._open_gpu", lambda _: device)
+    rng = np.random.default_rng(0)
+    clouds = scene(rng, 7).astype("f4"), with_normals(scene(rng, 8), (0, 0, 1))
+    auto, named = (compare(*clouds, distances=True, device=name) for name in ("auto", "cuda"))
+    assert (auto.device, named.device) == ("cpu", device.name)
+    assert_equals_scipy(as_dict(named), clouds[0], clouds[1].points)
+    assert named.spacing == pytest.approx(auto.spacing, rel=1e-12)
+    np.testing.assert_allclose(named.signed_distances, auto.signed_distances, rtol=1e-12)
 
 
 def test_a_point_at_the_threshold_does_not_count():
@@ -182,6 +198,7 @@ def test_degrees_and_different_units_are_not_measured_as_they_are():
         ("a.xyz a.xyz --distances d.obj", "OBJ has no place for a distance"),
         ("a.xyz a.xyz --distances - --json", "both need standard output"),
         ("a.xyz a.xyz --format csv", "--format is that of --distances"),
+        ("a.xyz a.xyz --device tpu", "choose from auto"),
         ("a.xyz a.xyz --plot p.jpg", "--plot writes PNG"),
         ("a.xyz a.xyz --report -", "name a file"),
         ("a.xyz a.xyz --transform huge.txt", "check its scale"),

@@ -233,6 +233,7 @@ os.dup2(2, 1)
 command("align", "src.ply", "tgt.ply", "--device", "numba", "--loss", "cauchy")
 command("align", "scan_a.ply", "scan_b.ply", "--method", "plane", "--max-distance", "1")
 command("align", "src.ply", "tgt.ply", "--pairing", "none", "--model", "sim3")
+command("compare", "scan_a.ply", "scan_b.ply")
 command("hash", "keys.npy", "--lookup", "keys_lookup.npy", "--device", "numba")
 command("spline", "splines.npz", "spline_x.npy", "--device", "numba", "--json")
 """

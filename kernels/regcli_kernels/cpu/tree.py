@@ -1,10 +1,4 @@
-"""A k-d tree in float64, and exact nearest points in it at any distance.
-
-Seen from afar, thousands of a surface's boxes are nearer than its nearest point, which makes a
-plain k-d tree slow. So a node also bounds its points by a disc that lies in their surface.
-
-A node is a row of `bounds` and of `nodes`. Its points are consecutive, and so are its two children.
-"""
+"""A k-d tree in float64, and exact nearest points in it at any distance; see `layout.BOUNDS`."""
 
 from __future__ import annotations
 
@@ -13,19 +7,26 @@ from typing import Any
 import numpy as np
 
 from regcli_kernels.cpu.vec3 import Array, Vec, dot, row, sub, times
+from regcli_kernels.layout import (
+    BOX_HIGH,
+    BOX_LOW,
+    DISC_BOTTOM,
+    DISC_MARGIN,
+    DISC_NORMAL,
+    DISC_RADIUS,
+    DISC_SAMPLE,
+    DISC_TOP,
+    LEAF_POINTS,
+    NODE_CHILD,
+    NODE_START,
+    NODE_STOP,
+)
 from regcli_kernels.runtime.cpu_loop import helper, loop, routine
 
 Tree = tuple[Array, Array, Array]  # the points in the tree's order, bounds, nodes
 
-# The columns of `bounds`: the box's corners, and a disc about the box's centre. The points lie
-# within its radius, and between its two heights along its normal.
-_LOW, _HIGH, _NORMAL, _BOTTOM, _TOP, _RADIUS, BOUNDS_COLUMNS = 0, 3, 6, 9, 10, 11, 12
-START, STOP, CHILD, NODE_COLUMNS = range(4)  # a leaf's CHILD is 0
 # A split halves a box along one axis, and there are 1,175 halvings from `layout.HUGE` to zero.
 MAX_DEPTH = 4096
-
-_LEAF = 48  # the most points of a leaf, unless they coincide
-_NORMAL_SAMPLE = 24
 
 
 @helper
@@ -41,7 +42,7 @@ def _store(bounds: Array, node: Any, first: int, vector: Vec) -> None:
 
 @helper
 def _centre(bounds: Array, node: Any) -> Vec:
-    low, high = _vector(bounds, node, _LOW), _vector(bounds, node, _HIGH)
+    low, high = _vector(bounds, node, BOX_LOW), _vector(bounds, node, BOX_HIGH)
     return (low[0] + high[0]) / 2, (low[1] + high[1]) / 2, (low[2] + high[2]) / 2
 
 
@@ -52,15 +53,15 @@ def _fit_box(points: Array, bounds: Array, node: int) -> None:
         x, y, z = row(points, i)
         x0, y0, z0 = min(x0, x), min(y0, y), min(z0, z)
         x1, y1, z1 = max(x1, x), max(y1, y), max(z1, z)
-    _store(bounds, node, _LOW, (x0, y0, z0))
-    _store(bounds, node, _HIGH, (x1, y1, z1))
+    _store(bounds, node, BOX_LOW, (x0, y0, z0))
+    _store(bounds, node, BOX_HIGH, (x1, y1, z1))
 
 
 @routine
 def _rough_normal(points: Array, centre: Vec, per_size: float) -> Vec:
     """The direction in which a sample spreads least. Any unit vector gives a valid disc."""
     count = sx = sy = sz = xx = xy = xz = yy = yz = zz = 0.0
-    for i in range(0, len(points), max(len(points) // _NORMAL_SAMPLE, 1)):
+    for i in range(0, len(points), max(len(points) // DISC_SAMPLE, 1)):
         x, y, z = times(sub(row(points, i), centre), per_size)
         count, sx, sy, sz = count + 1, sx + x, sy + y, sz + z
         xx, xy, xz = xx + x * x, xy + x * y, xz + x * z
@@ -86,13 +87,11 @@ def _fit_disc(points: Array, bounds: Array, node: int, size: float) -> None:
     for i in range(len(points)):
         offset = sub(row(points, i), centre)
         height = dot(offset, normal)
-        bottom, top, squared = (
-            min(bottom, height),
-            max(top, height),
-            max(squared, dot(offset, offset)),
-        )
-    _store(bounds, node, _NORMAL, normal)
-    bounds[node, _BOTTOM], bounds[node, _TOP], bounds[node, _RADIUS] = bottom, top, np.sqrt(squared)
+        bottom, top = min(bottom, height), max(top, height)
+        squared = max(squared, dot(offset, offset))
+    _store(bounds, node, DISC_NORMAL, normal)
+    margin = DISC_MARGIN * (max(abs(centre[0]), abs(centre[1]), abs(centre[2])) + size / 2)
+    _store(bounds, node, DISC_BOTTOM, (bottom - margin, top + margin, np.sqrt(squared) + margin))
 
 
 @routine
@@ -121,23 +120,23 @@ def grow(points: Array, rows: Array, bounds: Array, nodes: Array, used: Array) -
     """
     node, made = 0, 1
     while node < made and made + 2 <= len(nodes):
-        start, stop = nodes[node, START], nodes[node, STOP]
+        start, stop = nodes[node, NODE_START], nodes[node, NODE_STOP]
         own = points[start:stop]
         _fit_box(own, bounds, node)
-        x, y, z = sub(_vector(bounds, node, _HIGH), _vector(bounds, node, _LOW))
+        x, y, z = sub(_vector(bounds, node, BOX_HIGH), _vector(bounds, node, BOX_LOW))
         size = max(x, y, z)
         _fit_disc(own, bounds, node, size)
-        nodes[node, CHILD] = 0
+        nodes[node, NODE_CHILD] = 0
         if size == 0:
-            nodes[node, STOP] = start + 1  # one stands for all
-        elif stop - start > _LEAF:
+            nodes[node, NODE_STOP] = start + 1  # one stands for all
+        elif stop - start > LEAF_POINTS:
             axis = 0 if x == size else 1 if y == size else 2
-            low, high = bounds[node, _LOW + axis], bounds[node, _HIGH + axis]
+            low, high = bounds[node, BOX_LOW + axis], bounds[node, BOX_HIGH + axis]
             cut = (low + high) / 2
             middle = start + _partition(own, rows[start:stop], axis, cut if cut < high else low)
-            nodes[node, CHILD] = made
-            nodes[made, START], nodes[made, STOP] = start, middle
-            nodes[made + 1, START], nodes[made + 1, STOP] = middle, stop
+            nodes[node, NODE_CHILD] = made
+            nodes[made, NODE_START], nodes[made, NODE_STOP] = start, middle
+            nodes[made + 1, NODE_START], nodes[made + 1, NODE_STOP] = middle, stop
             made += 2
         node += 1
     used[0], used[1] = node, made
@@ -146,7 +145,7 @@ def grow(points: Array, rows: Array, bounds: Array, nodes: Array, used: Array) -
 @helper
 def _to_box(bounds: Array, node: Any, p: Vec) -> Any:
     """The squared distance, as in the functions below."""
-    below, above = sub(_vector(bounds, node, _LOW), p), sub(p, _vector(bounds, node, _HIGH))
+    below, above = sub(_vector(bounds, node, BOX_LOW), p), sub(p, _vector(bounds, node, BOX_HIGH))
     gap = (max(below[0], above[0], 0.0), max(below[1], above[1], 0.0), max(below[2], above[2], 0.0))
     return dot(gap, gap)
 
@@ -155,10 +154,10 @@ def _to_box(bounds: Array, node: Any, p: Vec) -> Any:
 def _to_disc(bounds: Array, node: Any, p: Vec) -> Any:
     at = np.uint64(node)
     offset = sub(p, _centre(bounds, node))
-    height = dot(offset, _vector(bounds, node, _NORMAL))
+    height = dot(offset, _vector(bounds, node, DISC_NORMAL))
     across = np.sqrt(max(dot(offset, offset) - height * height, 0.0))
-    over = max(bounds[at, _BOTTOM] - height, height - bounds[at, _TOP], 0.0)
-    beside = max(across - bounds[at, _RADIUS], 0.0)
+    over = max(bounds[at, DISC_BOTTOM] - height, height - bounds[at, DISC_TOP], 0.0)
+    beside = max(across - bounds[at, DISC_RADIUS], 0.0)
     return over * over + beside * beside
 
 
@@ -166,7 +165,7 @@ def _to_disc(bounds: Array, node: Any, p: Vec) -> Any:
 def _to_node(bounds: Array, node: Any, p: Vec, best: float) -> Any:
     """The disc costs more than the box, and is not tried where the box settles it."""
     squared = _to_box(bounds, node, p)
-    if squared < best and best > 0.01 * bounds[np.uint64(node), _RADIUS] ** 2:
+    if squared < best and best > 0.01 * bounds[np.uint64(node), DISC_RADIUS] ** 2:
         return max(squared, _to_disc(bounds, node, p))
     return squared
 
@@ -199,9 +198,10 @@ def nearest(
             depth -= 1
             node, gap = stack[np.uint64(depth)], gaps[np.uint64(depth)]
             while gap < best:
-                child = nodes[np.uint64(node), CHILD]
+                child = nodes[np.uint64(node), NODE_CHILD]
                 if child == 0:
-                    start, stop = nodes[np.uint64(node), START], nodes[np.uint64(node), STOP]
+                    start = nodes[np.uint64(node), NODE_START]
+                    stop = nodes[np.uint64(node), NODE_STOP]
                     for j in range(np.uint64(start), np.uint64(stop)):
                         squared = _to_point(points, j, p)
                         if above < squared < best:

@@ -45,6 +45,23 @@ def _surface_arguments(source: Surface, target: Surface, stride: int) -> tuple[A
     return *target_arguments, source.grid.points, source.normals, len(source), stride
 
 
+def prefix_sums(device: KernelDevice, values: DeviceArray) -> DeviceArray:
+    """The exclusive prefix sums of int32 values, and then the total."""
+    count = len(values)
+    out = device.empty(count + 1, np.int32)
+    programs = ceil_div(count + 1, _PREFIX_BLOCK)
+    if count > _SHORT_PREFIX:
+        totals = device.empty(programs, np.int32)
+        totals_per_block = 1
+        device.launch("grid.block_totals", programs, values, count, totals, BLOCK=_PREFIX_BLOCK)
+    else:
+        totals = values
+        totals_per_block = _PREFIX_BLOCK
+    arguments = values, count, totals, totals_per_block, out
+    device.launch("grid.prefix_sums", programs, *arguments, BLOCK=_PREFIX_BLOCK)
+    return out
+
+
 class TritonScans(ScanBackend):
     name = "triton"
     steps_per_readback = 5
@@ -96,7 +113,7 @@ class TritonScans(ScanBackend):
         self._per_row("voxels.keys", count, points, count, np.float32(1 / voxel), keys)
         self._per_row("voxels.insert", count, points, count, keys, table, slots, sums, slot_of)
         self._per_row("voxels.firsts", count + 1, count, table, slots, sums, slot_of, firsts)
-        places = self._prefix_sums(firsts)
+        places = prefix_sums(device, firsts)
         out = device.empty((min(count, slots), 3), np.float32)
         self._per_row("voxels.centroids", count, count, sums, slot_of, places, out)
         voxels = int(device.download(places[count + 1 :])[0])
@@ -110,7 +127,7 @@ class TritonScans(ScanBackend):
         places = device.empty((count, 2), np.int32)
         order = device.empty(count, np.int32)
         self._per_row("grid.count", count, points, count, *_shape_arguments(shape), sizes, places)
-        starts = self._prefix_sums(sizes)
+        starts = prefix_sums(device, sizes)
         out = device.empty((count, 3), np.float32)
         self._per_row("grid.place", count, points, count, places, starts, order, out)
         if stable:
@@ -308,23 +325,6 @@ class TritonScans(ScanBackend):
         distances = device.download(out)
         spreads = device.download(partials).reshape(-1, layout.SPREAD)
         return distances, np.ones(len(spreads)) @ spreads
-
-    def _prefix_sums(self, values: DeviceArray) -> DeviceArray:
-        """The exclusive prefix sums, and then the total."""
-        device = self._device
-        count = len(values)
-        out = device.empty(count + 1, np.int32)
-        programs = ceil_div(count + 1, _PREFIX_BLOCK)
-        if count > _SHORT_PREFIX:
-            totals = device.empty(programs, np.int32)
-            totals_per_block = 1
-            device.launch("grid.block_totals", programs, values, count, totals, BLOCK=_PREFIX_BLOCK)
-        else:
-            totals = values
-            totals_per_block = _PREFIX_BLOCK
-        arguments = values, count, totals, totals_per_block, out
-        device.launch("grid.prefix_sums", programs, *arguments, BLOCK=_PREFIX_BLOCK)
-        return out
 
     def _per_row(self, kernel: str, rows: int, *arguments: Argument) -> None:
         """Launch a kernel that has a lane for each row."""

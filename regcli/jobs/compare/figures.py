@@ -71,6 +71,7 @@ class CompareResult:
     cloud: Measured
     reference: Measured
     transform: Sim3 | None
+    device: str
     warnings: list[str]
     timings: dict[str, float]
     # With `distances`, one for each of the cloud's rows, and NaN for a row that was left out.

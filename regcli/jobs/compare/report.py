@@ -21,6 +21,7 @@ def as_dict(comparison: CompareResult) -> dict[str, Any]:
         "cloud": _describe(comparison.cloud),
         "reference": _describe(comparison.reference),
         "transform": comparison.transform.matrix if comparison.transform else None,
+        "device": comparison.device,
         "warnings": comparison.warnings,
         "timings": comparison.timings,
     }

@@ -9,9 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from regcli.backends.device import Device, Request, run
 from regcli.core.arrays import Array
 from regcli.core.checks import positive
 from regcli.core.errors import InputError
+from regcli.core.options import Options
 from regcli.core.stages import Listener, Stages
 from regcli.io.files import PathLike
 from regcli.io.hints import Hints
@@ -44,6 +46,7 @@ def compare(
     bin_columns: int | None = None,
     intrinsics: Any = None,
     depth_scale: float | None = None,
+    device: str | None = None,
     progress: Listener | None = None,
 ) -> CompareResult:
     """Measure the nearest distances from `cloud` to `reference`, and back.
@@ -57,6 +60,7 @@ def compare(
     hints = Hints(columns, decimal, bin_columns, intrinsics, depth_scale, crop=crop, range=range)
     given = np.ravel(np.array([] if threshold is None else threshold, object))
     thresholds = [positive("threshold", value) for value in given]
+    request = Request.parse(Options(device=device).device)
     files = Files(None if isinstance(distances, bool) else distances, format, report, plot)
     paths = [value for value in (cloud, reference, transform, intrinsics) if is_path(value)]
     if paths.count("-") > 1:
@@ -72,34 +76,42 @@ def compare(
         warnings += check_systems(ours, theirs, motion)
         if motion:
             ours = ours.moved(motion, theirs.crs)
-    with stages("index", "sorting the points"):
-        samples = max(len(ours.cloud), len(theirs.cloud))
-        surfaces = Surface.of(ours, samples), Surface.of(theirs, samples)
-    with stages("measure", "measuring the distances"):
-        found = surfaces[1].nearest(surfaces[0].points)
-        both_ways = found[0], surfaces[0].nearest(surfaces[1].points)[0]
-        spacing = _spacing(surfaces)
-        comparison = CompareResult(
-            accuracy=Statistics.of(both_ways[0]),
-            completeness=Statistics.of(both_ways[1]),
-            thresholds=[Score.at(each, *both_ways) for each in thresholds or [_default(spacing)]],
-            spacing=None if thresholds else spacing,
-            cloud=_measured(ours, surfaces[0]),
-            reference=_measured(theirs, surfaces[1]),
-            transform=motion,
-            warnings=[*dict.fromkeys(warnings), *_apart(both_ways, spacing, thresholds)],
-            timings=stages.seconds,
-        )
-        if distances:
-            by_row, signed = surfaces[0].by_row(surfaces[1], found)
-            comparison = replace(comparison, point_distances=by_row, signed_distances=signed)
-    files.write(comparison, surfaces, both_ways, stages)
-    return comparison
+
+    def job(chosen: Device) -> CompareResult:
+        with stages("index", "sorting the points"):
+            samples = max(len(ours.cloud), len(theirs.cloud))
+            surfaces = Surface.of(ours, samples, chosen), Surface.of(theirs, samples, chosen)
+        with stages("measure", "measuring the distances"):
+            found = surfaces[1].nearest(surfaces[0].tree)
+            both_ways = found[0], surfaces[0].nearest(surfaces[1].tree)[0]
+            spacing = _spacing(surfaces)
+            scores = [Score.at(each, *both_ways) for each in thresholds or [_default(spacing)]]
+            comparison = CompareResult(
+                accuracy=Statistics.of(both_ways[0]),
+                completeness=Statistics.of(both_ways[1]),
+                thresholds=scores,
+                spacing=None if thresholds else spacing,
+                cloud=_measured(ours, surfaces[0]),
+                reference=_measured(theirs, surfaces[1]),
+                transform=motion,
+                device=chosen.name,
+                warnings=[*dict.fromkeys(warnings), *_apart(both_ways, spacing, thresholds)],
+                timings=stages.seconds,
+            )
+            if distances:
+                by_row, signed = surfaces[0].by_row(surfaces[1], found)
+                comparison = replace(comparison, point_distances=by_row, signed_distances=signed)
+        files.write(comparison, surfaces, both_ways, stages)
+        return comparison
+
+    # No size counts as large, so `auto` stays on the CPU: the tree's kernels have yet to be run on
+    # a GPU.
+    return run(job, request, False, stages.tell, warnings.append)
 
 
 def _measured(given: Input, surface: Surface) -> Measured:
     triangles = len(surface.triangles.mesh.faces) if surface.triangles else 0
-    return Measured(given.name, len(surface.points), triangles, given.dropped, given.crs)
+    return Measured(given.name, len(surface.tree), triangles, given.dropped, given.crs)
 
 
 def _spacing(surfaces: Sequence[Surface]) -> float | None:

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from regcli.backends.nearest import PointTree
+from regcli.backends.device import Device
+from regcli.backends.nearest.base import PointTree, points_of
 from regcli.core.arrays import Array
 from regcli.core.cloud import NORMAL_NAMES, Cloud
 from regcli.core.errors import InputError
@@ -30,7 +31,7 @@ class Surface:
     triangles: Triangles | None
 
     @classmethod
-    def of(cls, given: Input, samples: int) -> Surface:
+    def of(cls, given: Input, samples: int, device: Device) -> Surface:
         """`samples` is the number of points that a mesh should get."""
         cloud, triangles = given.cloud, None
         if cloud.faces is not None:
@@ -45,24 +46,26 @@ class Surface:
             points = _taken(cloud.points, given.usable)
         if len(points) == 0:
             raise InputError(f"{given.name}: nothing of the mesh is left after {given.region}")
-        return cls(cloud, given.usable, PointTree(points), triangles)
+        return cls(cloud, given.usable, device.tree(points), triangles)
 
     @property
     def points(self) -> Array:
         return self.tree.points
 
-    def nearest(self, points: Array) -> tuple[Array, Array]:
+    def nearest(self, queries: Array | PointTree) -> tuple[Array, Array]:
         """Each point's distance, and its nearest triangle or its nearest place in `self.points`."""
-        return (self.triangles or self.tree).nearest(points)
+        if self.triangles:
+            return self.triangles.nearest(points_of(queries))
+        return self.tree.nearest(queries)
 
     def by_row(self, other: Surface, found: tuple[Array, Array]) -> tuple[Array, Array | None]:
         """Each row's distance to `other`, and that with a sign if there is a way to tell sides.
 
-        `found` is `other.nearest(self.points)`. The rows of a mesh are its vertices.
+        `found` is `other.nearest(self.tree)`. The rows of a mesh are its vertices.
         """
         if self.triangles:
             rows = np.flatnonzero(self.usable)
-            points = _taken(self.cloud.points, self.usable)
+            points = points_of(_taken(self.cloud.points, self.usable))
             found = other.nearest(points)
         else:
             rows, points = self._rows, self.points
@@ -98,8 +101,7 @@ def _sample(triangles: Triangles, given: Input, count: int) -> Array:
 
 
 def _taken(points: Array, mask: Array) -> Array:
-    """A copy in float64."""
-    return np.array(points if mask.all() else points[mask], np.float64, order="C")
+    return points if mask.all() else points[mask]
 
 
 def _normals(cloud: Cloud, rows: Array) -> Array | None:
