@@ -94,6 +94,9 @@ class TritonTree(PointTree):
         stacks = [device.empty((programs, per_program), dtype) for dtype in (np.int32, np.float64)]
         distances, places = device.empty(count, np.float64), device.empty(count, np.int32)
         tree = self._points, self._bounds, self._nodes
-        arguments = *tree, on_device, count, above, self._levels, *stacks, places, distances
-        device.launch("tree.nearest", programs, *arguments, warps=1, BLOCK=_QUERIES)
+        search = on_device, count, above, self._levels
+        results = places, distances
+        device.launch(
+            "tree.nearest", programs, *tree, *search, *stacks, *results, warps=1, BLOCK=_QUERIES
+        )
         return device.download(distances), device.download(places)
