@@ -184,6 +184,12 @@ def test_no_step_is_a_bay_off_where_the_scene_repeats(tmp_path, speed, numbers):
         assert worst([report["group_poses"][k] for k in group], within) < 0.2
 
 
+def test_a_first_step_that_stops_at_the_sampling_pattern_is_registered_again(tmp_path):
+    drive = in_corridor(speed=3, pillars=True)
+    truth = record(tmp_path / "scans", drive, range(5), skewed=True, named_by_time=True)
+    assert worst(merge(tmp_path / "scans")["poses"], truth) < 0.2
+
+
 def test_poses_that_cover_a_part_or_none_of_the_scans(tmp_path):
     drive = in_town(drives.loops())
     truth = record(tmp_path / "scans", drive, range(8), named_by_time=True)

@@ -36,6 +36,8 @@ _LONGEST_FIRST_STEP = 1.5
 _SKEW_VOXELS = 0.2  # a sweep is de-skewed again while its new velocity moves it by more
 _DESKEWINGS = 3
 _SAME_POSE_VOXELS = 3
+_OPENING_SWEEPS = 3
+_STEADY_VOXELS = 0.2  # a first step that is further from the opening's mean is registered again
 _WEAK_STEPS = 4  # in a row, at most
 _SMOOTH_VOXELS = 0.7  # a prediction that usually misses by less needs no rough ICP
 _JOLT = 4  # times the usual miss of the prediction; the search has to confirm such a step
@@ -80,6 +82,7 @@ class Track:
         self.voxel = self.spacing = 0.0
         self._adapt_voxel(sweep)
         self._last, self._last_start = sweep, start
+        self._opening = [(sweep, start)]
         self._surprises: deque[float] = deque(maxlen=_RECENT_STEPS)
         self._travel = 0.0  # within the open submap
         self._best_fitness = 0.0  # since the last keyframe
@@ -149,6 +152,7 @@ class Track:
             Placed(sweep.index, sweep.time, sweep.delay, found.pose, velocity, found)
         )
         self._last, self._last_start = sweep, start
+        self._opening = [*self._opening, (sweep, start)] if len(self) <= _OPENING_SWEEPS else []
         if np.isfinite(step.surprise):
             self._surprises.append(step.surprise)
 
@@ -161,6 +165,31 @@ class Track:
         if self._travel > _SUBMAP_RADII * sweep.radius or len(self._open) >= _SUBMAP_KEYFRAMES:
             self._close_submap()
             self._adapt_voxel(sweep)
+
+    def restarted(self) -> Track:
+        """The track with its opening steps registered again from their mean velocity, if needed.
+
+        The first step has no prediction, and ICP from rest can stop where the sweep repeats the
+        sampling pattern of the one before.
+        """
+        if len(self._opening) < _OPENING_SWEEPS or all(start for _, start in self._opening):
+            return self
+        (first, first_start), *others = self._opening
+        velocity = motion.twist_of(self.last.pose) / (self.last.time - first.time)
+        predictions = [motion.motion_of((one.time - first.time) * velocity) for one, _ in others]
+        poses = [one.pose for one in self.trail.placed[1:]]
+        if self._distance(first, predictions[0], poses[0]) < _STEADY_VOXELS:
+            return self
+        again = Track(self._backend, self._options, first, first_start)
+        again._surprises = self._surprises
+        again.trail.descriptor_sets = self.trail.descriptor_sets
+        for (sweep, start), predicted, before in zip(others, predictions, poses, strict=True):
+            step = again._register(sweep, predicted, None, near=True)
+            elsewhere = self._distance(sweep, step.match.pose, before) > _SAME_POSE_VOXELS
+            if elsewhere or step.match.slides or not again._fits(step):
+                return self
+            again.extend(sweep, start, step)
+        return again
 
     def end(self) -> Trail:
         if self._open:

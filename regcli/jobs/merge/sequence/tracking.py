@@ -84,13 +84,14 @@ def _extend(
     """The track that took the sweep. Every prediction is tried before any search."""
     refusals: dict[Track, Refusal] = {}
     for searching in (False, True):
-        for track in tracks:
+        for place, track in enumerate(tracks):
             if refusals.get(track, steps.DOUBTED) is not steps.DOUBTED:
                 continue
             step = track.find(sweep) if searching else track.follow(sweep, start)
             if isinstance(step, Step):
                 track.extend(sweep, start, step)
-                return track
+                tracks[place] = track.restarted()
+                return tracks[place]
             refusals[track] = step
     for track, refusal in refusals.items():
         attempt = Attempt(sweep.index, track.last.index, "neighbour")
