@@ -124,6 +124,11 @@ class Table:
         )
         self._numbers = self._parse_with_numpy()
         self._all_cells = self._split_cells() if self._numbers is None else []
+        if self.named and not self.names[0] and self._may_be_shifted():
+            raise InputError(
+                f"the header's first column has no name, and its last, {self.names[-1]!r}, is "
+                "empty, so the names may be one column off; name the first column or remove it"
+            )
 
     def __len__(self) -> int:
         return len(self._line_indices)
@@ -179,6 +184,13 @@ class Table:
         """The cells of any column as they are written, without quotes and padding."""
         self._all_cells = self._all_cells or self._split_cells()
         return [cell.strip() for cell in self.texts(index)]
+
+    def _may_be_shifted(self) -> bool:
+        """As under `#,x,y,z`, if the rows have no index and end in a separator."""
+        lasts = self.texts(len(self.names) - 1)
+        if not self.names[-1] or not lasts or "".join(lasts).strip():
+            return False
+        return any(text.FRACTION.match(cell) for cell in self.cells(0))
 
     def _with_decimal_points(self, content: str) -> str | None:
         """`content` as `float` and NumPy read it, or None if they could misread it."""

@@ -51,6 +51,7 @@ FORMS = {
     "stacked.txt": text(POSES.reshape(-1, 4)),
     "spaced.txt": "My poses\n" + "\n".join(text(pose, ",") for pose in POSES),
     "short.txt": text(KITTI.reshape(-1, 4)),
+    "labelled.txt": text(POSES.reshape(-1, 4)).replace("\n", " left\n"),
     "stamped.txt": text(np.c_[STEP, KITTI]),
     "numbered.txt": text(np.c_[range(40), STEP, POSES.reshape(-1, 16)]),
     "time_last.txt": text(np.c_[KITTI, STEP]),
@@ -170,6 +171,11 @@ def test_a_user_may_insist_on_a_cloud():
         ("a.npy", POSES.swapaxes(1, 2).reshape(-1, 16), "columns 1 to 16 are matrices"),
         ("gt.log", "".join(f"0 {k} 9\n" + text(POSES[k]) for k in (1, 2, 5)), "pairs of scans"),
         ("a.g2o", FORMS["graph.g2o"] + "VERTEX_SE3:QUAT 50 1 2 3\n", "line 42"),
+        (
+            "a.csv",
+            "#,x,y,z,range\n" + text(np.c_[PATH, STEP], ",").replace("\n", ",\n"),
+            "one column",
+        ),
         ("a.json", json.dumps({"frames": [{"transform_matrix": [1, 2]}]}), "frame 0"),
         ("a.json", FORMS["transforms.json"][:-9], "damaged"),
     ],
@@ -188,6 +194,16 @@ def test_zero_quaternions_are_positions_without_rotations(start):
     assert run_here("apply", "motion.txt", "prism.txt", "moved.txt").returncode == 0
     assert not np.loadtxt("moved.txt")[:, 4:].any()
     assert "needs rotations" in run_here("convert", "prism.txt", "out.kitti").stderr
+
+
+def test_a_vertex_of_an_unknown_kind_is_named():
+    found = either("a.g2o", FORMS["graph.g2o"].replace("QUAT 7 ", "QAT 7 "))
+    assert len(found) == 39 and "'VERTEX_SE3:QAT' are not read" in found.notes[0]
+
+
+def test_an_index_column_beside_an_empty_last_one_is_no_shift():
+    rows = "".join(f"{k},{text([point], ',').strip()},\n" for k, point in enumerate(PATH))
+    np.testing.assert_array_equal(either("a.csv", "#,x,y,z,remark\n" + rows).points, PATH)
 
 
 def test_a_camera_that_hardly_turns():

@@ -23,6 +23,7 @@ _SE3 = "VERTEX_SE3:QUAT"
 _SIM3 = "VERTEX_SIM3:EXPMAP"
 _POSE_NUMBERS = {_SE3: 7, _SIM3: 7, "VERTEX_SE2": 3}
 _TAG = re.compile(rb"(?m)^(\xef\xbb\xbf)?[ \t]*(VERTEX|EDGE)_[A-Z][\w:]*[ \t]+\d")
+_NO_POSE = ("EDGE", "FIX", "PARAMS")  # how the tags of lines without a pose start
 _RELATIVE_TAGS = ("EDGE_SE3:QUAT", "FIX")  # lines that a rigid motion leaves true
 
 
@@ -38,7 +39,10 @@ def is_graph(head: bytes) -> bool:
 
 def parse(content: str) -> Stored:
     matrices, graph = vertices(content)
-    return replace(stacked.from_matrices(matrices, "g2o"), native=graph)
+    found = stacked.from_matrices(matrices, "g2o")
+    unread = sorted(tag for tag in graph.tags - {*_POSE_NUMBERS} if not tag.startswith(_NO_POSE))
+    notes = [f"lines that start with {tag[:40]!r} are not read as poses" for tag in unread[:3]]
+    return replace(found, native=graph, notes=(*notes, *found.notes))
 
 
 def vertices(content: str) -> tuple[Array, Graph]:

@@ -132,12 +132,12 @@ def _matrix_layout(table: Columns, width: int) -> Layout | None:
         spare = width - size
         for start in range(spare + 1 if 0 <= spare <= _MAX_LEADING_COLUMNS else 0):
             pose = list(range(start, start + size))
-            if spare and not all(_is_numeric(table, column) for column in (pose[0], pose[-1])):
+            if spare and not all(is_numeric(table, column) for column in (pose[0], pose[-1])):
                 continue
             values = columns(table, pose)
             if not mostly_valid(is_similarity(values), values):
                 continue
-            others = [c for c in range(width) if c not in pose and _is_numeric(table, c)]
+            others = [c for c in range(width) if c not in pose and is_numeric(table, c)]
             times = [c for c in others if _is_rising(table.column(c))]
             if not times:
                 return Layout("kitti" if size == 12 else "da3", pose)
@@ -249,7 +249,7 @@ def _layout_without_time(table: Columns, format: str | None) -> Layout | None:
 def _refuse_leading_rotations(table: Columns, width: int) -> None:
     """Programs that put the rotation first differ in its order, and in the pose's direction."""
     first = {7: 0, 8: 1, 12: 0, 13: 1, 16: 0, 17: 1}.get(width)
-    if first is None or not all(_is_numeric(table, column) for column in range(first, width)):
+    if first is None or not all(is_numeric(table, column) for column in range(first, width)):
         return
     values = columns(table, range(first, width))
     if width - first == 7:
@@ -295,7 +295,7 @@ def columns(table: Columns, which: Sequence[int]) -> Array:
     return np.column_stack([table.column(column) for column in which])
 
 
-def _is_numeric(table: Columns, column: int) -> bool:
+def is_numeric(table: Columns, column: int) -> bool:
     """False for a column of names. One damaged number must not pass for that."""
     try:
         table.column(column)

@@ -13,7 +13,7 @@ from regcli.io import text
 from regcli.io.files import Buffer
 from regcli.io.poses.checks import is_similarity, is_unit, mostly_valid, poses_of
 from regcli.io.poses.found import Guess, Stored, Unusable, invalid_pose_notes, is_a_transform
-from regcli.io.poses.layouts import columns
+from regcli.io.poses.layouts import columns, is_numeric
 from regcli.io.table import Table
 
 Rows = list[list[float]]
@@ -67,10 +67,11 @@ def number_rows(data: Buffer, decimal: str | None) -> Rows:
         # As a table, a .log whose lines end in a tab, as Redwood's do, would have four columns too.
         if is_plain or (rows and len(rows[0]) < 4 and _form(rows[:400])):
             return rows
-    with suppress(InputError):  # a table may have empty cells, and thousands in groups
+    with suppress(InputError):  # a table may have names, empty cells, and thousands in groups
         table = Table(data, (), decimal)
-        if len(table.names) == 4:
-            return columns(table, range(4)).tolist()
+        numeric = [column for column in range(len(table.names)) if is_numeric(table, column)]
+        if len(numeric) == 4:
+            return columns(table, numeric).tolist()
     return text.number_rows(content)
 
 
