@@ -96,7 +96,7 @@ def test_a_refusal_writes_no_transform_unless_forced():
         (["convert", "a.ply", "a.ply"], "never overwritten"),
         (["convert", "a.ply", "a.docx"], "cannot write a cloud as docx"),
         (["apply", "a.ply", TARGET, "out.ply"], "order of the arguments"),
-        (["info", "."], "directory"),
+        (["convert", ".", "out.ply"], "directory"),
         (["bench", "nothing"], "no benchmark"),
     ],
 )

@@ -100,8 +100,9 @@ def test_the_pairs_tried_grow_slowly(related):
     assert len(merged.groups) == (1 if related else count)
 
 
-def test_the_free_space_of_the_groups_refuses_a_pair_that_is_trusted_alone():
-    planted = {(3, 2): [(-1, 0.98)]}
+@pytest.mark.parametrize("chance", [0.98, 0.998])
+def test_the_free_space_of_the_groups_refuses_a_pair_that_is_trusted_alone(chance):
+    planted = {(3, 2): [(-1, chance)]}
     merged = Strip(range(6), planted=planted).merge()
     assert merged.groups == [[0, 1, 2], [3, 4, 5]]
     link = next(link for link in merged.links if link.attempt.source == 3 and link.confidence)

@@ -6,7 +6,7 @@ Then what is left is searched for in the merged groups, and every join is review
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +25,7 @@ from regcli.jobs.merge.work import Work
 
 _EARLY_BARS = 0.999, 0.99  # the confidences needed while pairs are still being tried
 _LATE_BAR = 0.9
+_CHALLENGE_BAR = 0.99  # by the searches alone
 _LOOP_CHANCE = 0.1  # of a proposal that is worth trying as a loop, if the groups agree with it
 _PATIENCE = 3  # rounds of pairs without a join, after which the merged groups are searched
 _PARTNER_GROUPS = 3  # that a group is searched for in
@@ -71,7 +72,8 @@ class Joiner:
             self._settle()
             if self._search_groups() and self._accept(*_EARLY_BARS):
                 continue
-            if not (self._accept(_LATE_BAR) or self._accept(self.min_confidence)):
+            joined = self._accept(_LATE_BAR) or self._accept(self.min_confidence)
+            if not (joined or self._challenge()):
                 return self._result()
 
     def _search_pairs(self) -> None:
@@ -156,17 +158,32 @@ class Joiner:
         return len(self.groups.joins) > before
 
     def _accept_at(self, bar: float) -> bool:
+        joined = False
+        for proposals in self._between_groups():
+            if placement := self.judge.best(proposals, bar):
+                self.groups.join(placement.proposals[0])
+                joined = True
+        return joined
+
+    def _challenge(self) -> bool:
+        """Makes one sure join that the groups contradict, if there is any.
+
+        The fault may lie in an earlier join, and the review takes back whichever is less likely.
+        """
+        for proposals in self._between_groups():
+            if placement := self.judge.best_by_searches(proposals, _CHALLENGE_BAR):
+                self.groups.join(placement.proposals[0])
+                return True
+        return False
+
+    def _between_groups(self) -> Iterator[list[Proposal]]:
+        """The proposals of each two groups that are still apart, the likeliest first."""
         leads: dict[frozenset[int], Proposal] = {}
         for one in sorted(self.proposals, key=lambda one: -one.chance):
             leads.setdefault(frozenset(self.groups.roots[[one.source, one.target]].tolist()), one)
-        joined = False
         for lead in leads.values():
             if self.groups.roots[lead.source] != self.groups.roots[lead.target]:
-                placement = self.judge.best(self._between(lead.source, lead.target), bar)
-                if placement:
-                    self.groups.join(placement.proposals[0])
-                    joined = True
-        return joined
+                yield self._between(lead.source, lead.target)
 
     def _settle(self) -> None:
         """Takes back the joins that the grown groups contradict, the least likely first."""

@@ -67,6 +67,12 @@ class Judge:
         best = max(self._compete(placements), key=lambda one: one.confidence)
         return best if best.confidence >= bar else None
 
+    def best_by_searches(self, proposals: Sequence[Proposal], bar: float) -> Placement | None:
+        """As `best`, but the groups' other scans have no say."""
+        placements = self._placements(proposals)
+        chances = join_verdict.chances([one.log_odds for one in placements])
+        return placements[chances.argmax()] if chances.max() >= bar else None
+
     def review(self, join: Proposal, others: Sequence[Proposal]) -> Placement:
         """A join that has just been cut, against the other proposals between its two sides."""
         return self._compete(self._placements(others, join), as_they_lie=True)[0]
