@@ -43,6 +43,7 @@ from regcli.registration.unpaired.register import to_local
 RIGHT, GROSS = 0.15, 0.4
 # The weight of a trial that has no answer, which sets how often such pairs are expected.
 NO_ANSWER = 0.2
+STRANGERS = 2  # clouds of other scenes that each real cloud is tried against
 SEEDS = 32  # of each simulated scene
 # Each pair is tried as it is, and one pair in so many in each of these ways too.
 VARIANTS = {
@@ -99,9 +100,11 @@ def real_trials(folders, rng):
             yield Trial(
                 scene, rng.choice(["plain"] * 6 + ["scaled", "bad start"]), source, target, None
             )
-    for scene, path in clouds:
-        others = [other for other_scene, other in clouds if other_scene != scene]
-        if others:
+    sizes = {scene: radius_of(load(pairs[0].target)) for scene, pairs in by_scene.items()}
+    for scene, path in clouds:  # only clouds of like size can be mistaken for each other
+        alike = {name for name in sizes if name != scene and 1 / 3 < sizes[name] / sizes[scene] < 3}
+        others = [other for other_scene, other in clouds if other_scene in alike]
+        for _ in range(STRANGERS if others else 0):
             variant = rng.choice(["plain", "plain", "scaled"])
             yield Trial(scene, variant, path, others[rng.integers(len(others))], None)
 

@@ -50,6 +50,13 @@ def test_two_equal_poses_share_the_confidence_until_a_start_picks_one():
     assert chance(GOOD._replace(prior=1), GOOD) > MIN_CONFIDENCE
 
 
+def test_a_corner_that_fits_without_conflict_needs_its_votes():
+    """The figures are those of two unrelated rooms."""
+    corner = Evidence(15, 0.08, 0.94, 0.12, 0.07, has_view=1, stiffness=8.6, levels=3)
+    walls = [Evidence(11, 0.19, 0.93, 0.25, 0.07, has_view=1, stiffness=0, levels=3)] * 7
+    assert chance(corner, *walls) < MIN_CONFIDENCE < chance(corner._replace(votes=45), *walls)
+
+
 def depth_frame(step, seed):
     """A point map whose depths are quantised, so that many rows do not change with a small step."""
     rays = camera()

@@ -24,6 +24,7 @@ class Weights(NamedTuple):
 
     # Of a hypothesis's own evidence.
     votes: float = 5.41
+    few_votes: float = -1.29  # the corners of two unrelated rooms fit without a conflict
     hits: float = -9.87  # a large overlap collects more votes by chance
     conflicts: float = -4.26
     free_space: float = -14.54
@@ -44,6 +45,7 @@ WEIGHTS = Weights()
 HYPOTHESES = 8  # that compete
 _ALSO_RANS = slice(2, 7)
 _VOTE_SCALE = 150  # votes beyond this say little more, or the most overlap would always win
+_FEW_VOTES = 40
 _CHANCE_VOTES = 20  # that also-rans get fewer says little, as one lucky edge gives this many
 _LEVELS = 3  # of a whole search at one scale
 _STRAY_CONFLICTS = 0.05  # a share that noise and edges give, so that fewer say little more
@@ -121,8 +123,10 @@ def log_odds(evidence: Evidence, weights: Weights = WEIGHTS) -> Any:
     # Clutter lies on no surface, so its lack of conflicts earns nothing.
     consistency = evidence.consistency * np.sqrt(on_surface)
     softness = np.log(np.minimum(np.maximum(evidence.stiffness, 0.1), _STIFF) / _STIFF)
+    scarcity = np.maximum(np.log(_FEW_VOTES / (evidence.votes + 1)), 0)
     return (
         weights.votes * _saturated(evidence.votes + vouched)
+        + weights.few_votes * scarcity * (1 - evidence.prior)
         + weights.hits * np.minimum(evidence.hits, _FULL_HITS)
         + weights.conflicts * np.log(1 + _STRAY_CONFLICTS - consistency)
         + weights.free_space * evidence.free_space
