@@ -156,7 +156,9 @@ def test_min_confidence_moves_the_bar(align):
 @pytest.mark.parametrize("seed", [1, 101])
 def test_sampling_patterns_do_not_choose_among_a_bare_rooms_symmetries(align, seed):
     source, target, _ = scenes.bare_room_pair(seed)
-    assert align(random_pose(0, shift=0).apply(source), target).code == "ambiguous"
+    result = align(random_pose(0, shift=0).apply(source), target)
+    chances = [one.confidence for one in result.alternatives]
+    assert result.code == "ambiguous" and chances == sorted(chances, reverse=True)
 
 
 def test_a_flawless_rival_needs_no_votes():

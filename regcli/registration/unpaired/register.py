@@ -337,7 +337,10 @@ class _Pair:
         from_start = from_start and not self.policy.may_drop_start
         if from_start:
             chosen = next((one for one in proper if one.has_prior), chosen)
-        rival = next((one for one in proper if one is not chosen), None)
+        # A flawless pose can be likelier than its rank says.
+        chance_of = dict(zip(search.ranked, search.chances.tolist(), strict=True))
+        others = [one for one in proper if one is not chosen]
+        rival = max(others, key=chance_of.__getitem__, default=None)
 
         degenerate = verdict.degenerate_motions(search.motions_of(chosen), self.model)
         start = None
@@ -362,6 +365,7 @@ class _Pair:
             for one, chance in zip(search.ranked, choice.chances.tolist(), strict=False)
             if one is not choice.hypothesis and not one.mirrored
         ]
+        others.sort(key=lambda pair: -pair[1])
         return [Alternative(self._to_world(h.pose), chance) for h, chance in others[:_ALTERNATIVES]]
 
     def _local(self, transform: Sim3) -> Pose:
