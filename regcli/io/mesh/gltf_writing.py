@@ -49,7 +49,12 @@ def _moved_document(source: Source) -> Json:
         return document
     (scene,) = document["scenes"]
     root = {"matrix": matrix.T.ravel().tolist(), "children": scene["nodes"]}
-    nodes = [*document["nodes"], root]
+    # Older versions of trimesh take a node named "world" for the root, whatever lies above it.
+    nodes = [
+        node | {"name": "original world"} if node.get("name") == "world" else node
+        for node in document["nodes"]
+    ]
+    nodes.append(root)
     return document | {"nodes": nodes, "scenes": [scene | {"nodes": [len(nodes) - 1]}]}
 
 
