@@ -18,8 +18,10 @@ def by_icp(search: Search) -> Refusal | None:
     if not search.fits or search.ranked[0].mirrored:
         return None
     best = search.ranked[0]
-    forbidden, _ = freed_fit(best.level, best.pose, search.model, search.model.freed, False)
-    return verdict.wrong_model(forbidden) if forbidden else None
+    forbidden, freed = freed_fit(best.level, best.pose, search.model, search.model.freed, False)
+    if not forbidden or icp.ends_at_limit(best.level, freed):
+        return None
+    return verdict.wrong_model(forbidden)
 
 
 def by_search(doubted: Search) -> Refusal | None:

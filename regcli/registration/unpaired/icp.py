@@ -59,6 +59,12 @@ def icp(
     return poses
 
 
+def ends_at_limit(level: Level, pose: Pose) -> bool:
+    """Whether ICP took a free scale as far as it may, so that the scale is no estimate."""
+    ratio = pose.scale / level.scale
+    return max(ratio, 1 / ratio) > 0.999 * _SCALE_LEEWAY
+
+
 def default_settings(level: Level, model: Model) -> IcpSettings:
     """GICP with Tukey's loss on all of the level's points.
 
