@@ -7,6 +7,7 @@ from typer import Argument, Context
 from regcli.cli import flags
 from regcli.cli.common import (
     DEVICE_DEFAULT,
+    DEVICE_NAMES,
     Json,
     Quiet,
     print_facts,
@@ -37,7 +38,7 @@ _THRESHOLD_HELP = (
 Threshold = Annotated[list[float] | None, flag(MEASURING, "D", _THRESHOLD_HELP)]
 
 _DEVICE_HELP = f"Where to compute. Only cuda takes a GPU; the others are the CPU.{DEVICE_DEFAULT}"
-Device = Annotated[str | None, flag(None, "auto|cuda[:N]|cpu|numba|numpy", _DEVICE_HELP)]
+Device = Annotated[str | None, flag(None, DEVICE_NAMES, _DEVICE_HELP)]
 
 _DISTANCES_HELP = (
     "CLOUD with the field distance and, where normals or triangles allow, signed_distance; "
