@@ -183,6 +183,7 @@ class Job:
         """`by_rows` is a fit of the rows, to be tried and compared."""
         from regcli.registration.unpaired import register as shapes
         from regcli.registration.unpaired.pyramid import Scan
+        from regcli.registration.unpaired.result import as_result
         from regcli.registration.unpaired.walls import as_walls
 
         options = self.resolved("none", start)
@@ -196,7 +197,7 @@ class Job:
                 source, target = Scan(backend, self.source), Scan(backend, self.target)
                 source, target, asked = as_walls(source, target, options)
             found = shapes.register(source, target, start, asked, self.stages, by_rows)
-            result = shapes.as_result(found, options, backend.name, device.name, self.per_point)
+            result = as_result(found, options, backend.name, device.name, self.per_point)
             if not (by_rows and found.fit):
                 return _Shapes(found, result)
             with self.stages("verify", "checking the fit"):

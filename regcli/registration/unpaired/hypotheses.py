@@ -110,6 +110,14 @@ class Search:
         """Whether the best hypothesis would probably be right if it had no rivals."""
         return bool(self.ranked) and verdict.fits_alone(self.ranked[0].evidence)
 
+    def rivals(self, chosen: Hypothesis) -> list[Hypothesis]:
+        """The other poses that are no reflections, the likeliest first.
+
+        That is not always the order of `ranked`, which leaves out the votes that rivals share.
+        """
+        by_chance = (self.ranked[k] for k in np.argsort(-self.chances, kind="stable"))
+        return [one for one in by_chance if one is not chosen and not one.mirrored]
+
     def begin_at(self, start: Pose) -> None:
         """Makes the user's start the prior.
 

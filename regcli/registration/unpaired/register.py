@@ -16,7 +16,7 @@ from regcli.core.arrays import Array, lengths
 from regcli.core.errors import Caveat, Refusal
 from regcli.core.options import Options
 from regcli.core.procrustes import Model
-from regcli.core.result import Alternative, Descended, Result
+from regcli.core.result import Alternative, Descended
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
 from regcli.registration.given_pose import Offset
@@ -208,53 +208,6 @@ def _logit(chance: float) -> float:
     return math.log((chance + 1e-12) / (1 - chance + 1e-12))
 
 
-def as_result(
-    found: Registration, options: Options, backend: str, device: str, per_point: bool
-) -> Result:
-    """Under the report's keys."""
-    result = Result(
-        refusal=found.refusal,
-        warnings=[str(warning) for warning in found.warnings],
-        pairing="none",
-        model=str(options.model),
-        backend=backend,
-        device=device,
-        evidence=found.evidence or {},
-        confidence=found.confidence,
-        alternatives=list(found.alternatives),
-    )
-    fit = found.fit
-    if fit is None:
-        return result
-    measured, unit = fit.fitness, fit.level.target.unit
-    evidence = {
-        "purity": fit.contact.consistency,
-        "overlap": fit.contact.overlap,
-        "unheld": [motion.as_dict() for motion in found.degenerate],
-    }
-    settings = {
-        "max_distance": measured.radius,
-        "delta": fit.settings.loss.delta_share * fit.pose.loss_width * unit,
-        "voxel": fit.level.voxel * fit.level.grain * unit,
-        "scale": fit.transform.scale if fit.settings.model.holds_scale else None,
-    }
-    return replace(
-        result,
-        transform=fit.transform,
-        iterations=fit.icp_end.steps if fit.refined else 0,
-        converged=fit.refined and fit.icp_end.converged,
-        pairs=measured.pairs,
-        dropped=fit.level.source.dropped | {"no_neighbour": measured.usable - measured.pairs},
-        residuals=measured.residuals,
-        evidence=result.evidence | evidence,
-        settings=settings,
-        fitness=measured.share,
-        information=measured.information,
-        point_residuals=measured.distances if per_point else None,
-        convergence=fit.trace,
-    )
-
-
 def shapeless(scan: Scan, role: str) -> Refusal | None:
     """Why the scan cannot be registered at all."""
     coincide = len(scan.sample) > 0 and not scan.usable
@@ -337,10 +290,7 @@ class _Pair:
         from_start = from_start and not self.policy.may_drop_start
         if from_start:
             chosen = next((one for one in proper if one.has_prior), chosen)
-        # A flawless pose can be likelier than its rank says.
-        chance_of = dict(zip(search.ranked, search.chances.tolist(), strict=True))
-        others = [one for one in proper if one is not chosen]
-        rival = max(others, key=chance_of.__getitem__, default=None)
+        rival = next(iter(search.rivals(chosen)), None)
 
         degenerate = verdict.degenerate_motions(search.motions_of(chosen), self.model)
         start = None
@@ -360,13 +310,10 @@ class _Pair:
         return _Choice(chosen, judged, ranking.chances, degenerate, by_outlines, start)
 
     def alternatives(self, search: Search, choice: _Choice) -> list[Alternative]:
-        others = [
-            (one, chance)
-            for one, chance in zip(search.ranked, choice.chances.tolist(), strict=False)
-            if one is not choice.hypothesis and not one.mirrored
+        return [
+            Alternative(self._to_world(one.pose), float(choice.chances[search.ranked.index(one)]))
+            for one in search.rivals(choice.hypothesis)[:_ALTERNATIVES]
         ]
-        others.sort(key=lambda pair: -pair[1])
-        return [Alternative(self._to_world(h.pose), chance) for h, chance in others[:_ALTERNATIVES]]
 
     def _local(self, transform: Sim3) -> Pose:
         return to_local(transform, self.source, self.target, self.model)
