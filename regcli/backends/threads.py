@@ -9,20 +9,12 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from regcli_kernels.runtime.cpu_team import thread_count as thread_count
+
 T = TypeVar("T")
 R = TypeVar("R")
 
 _busy_threads: set[int] = set()  # each runs a whole job
-
-
-def thread_count() -> int:
-    """`REGCLI_THREADS`, else the cores that this process may use."""
-    chosen = os.environ.get("REGCLI_THREADS", "")
-    if chosen.isdecimal() and int(chosen) > 0:
-        return int(chosen)
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 @functools.cache

@@ -193,8 +193,9 @@ def test_each_query_gets_its_most_similar_descriptor(backend):
     pair = surfaces(backend)
     rng = np.random.default_rng(0)
     (p, n), (q, m) = ((backend.host(s.grid.points), backend.host(s.normals)) for s in pair)
-    # Small integers give exact sums, with ties.
-    a, b = (rng.integers(8, size=(len(s), layout.DESCRIPTOR)).astype("f2") for s in pair)
+    # These have one length, as real ones do, and give exact sums, with ties.
+    entries = np.arange(layout.DESCRIPTOR, dtype="f2") % 8 / 64
+    a, b = (rng.permuted(np.tile(entries, (len(s), 1)), axis=1) for s in pair)
     described = [x.astype("f4") if backend is CPU else backend._device.upload(x) for x in (a, b)]
     pair = [replace(surface, descriptors=own) for surface, own in zip(pair, described, strict=True)]
     similar = a.astype(float) @ b.T

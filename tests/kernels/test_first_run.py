@@ -31,7 +31,7 @@ GATHER = """
 import sys, numpy as np
 from regcli_kernels.cpu import grid
 out = np.empty((1, 3), "f4")
-grid.gather(np.eye(3, dtype="f4"), np.array([1], "i4"), out)
+grid.gather(1, 1, np.eye(3, dtype="f4"), np.array([1], "i4"), out, np.empty((3, 1), "f4"))
 print(out.tolist(), "numba" in sys.modules)
 """
 
@@ -47,7 +47,8 @@ def cpu_compiles(points=POINTS):
     heard = []
     out = np.empty((2, 3), np.float32)
     with compiling.on_compile(heard.append):
-        cpu_loop.loop(grid.gather.__wrapped__)(points, ROWS, out)
+        gather = cpu_loop.parallel_loop(grid.gather.__wrapped__)
+        gather(2, 1, points, ROWS, out, np.empty((3, 2), np.float32))
     assert np.array_equal(out, points[ROWS])
     return heard == ["grid.gather"]
 

@@ -1,6 +1,7 @@
 """The verdict by shape: its arithmetic, and scenes on which a wrong pose looks good."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -171,7 +172,7 @@ def test_a_pose_that_fits_as_well_further_along_is_refused():
     motion = verdict.Motion("shift", np.eye(7)[3], stiffness=5)
     ranking = verdict.Ranking(verdict.table_of([GOOD]), 0, None, None, [], from_start=False)
     assert verdict.judge(ranking, MIN_CONFIDENCE).refusal is None
-    confidence, refusal = verdict.judge(ranking._replace(slid=verdict.Slid(motion, 1)), 0.75)
+    confidence, refusal = verdict.judge(replace(ranking, slid=verdict.Slid(motion, 1)), 0.75)
     assert confidence == pytest.approx(0.5, abs=0.01)
     assert refusal.code == "degenerate" and "a shift along (1, 0, 0)" in refusal.cause
 

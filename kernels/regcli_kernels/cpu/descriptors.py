@@ -6,120 +6,168 @@ import numpy as np
 
 from regcli_kernels import layout
 from regcli_kernels.cpu.grid import Grid, bucket_of, cell_of
-from regcli_kernels.cpu.vec3 import Array, Vec, dot, empty_tile, fill, row, sub, tile_get, tile_put
-from regcli_kernels.runtime.cpu_loop import helper, loop
+from regcli_kernels.cpu.vec3 import (
+    Array,
+    Vec,
+    block,
+    column,
+    dot,
+    fill,
+    lanes_at,
+    put_column,
+    row,
+    sub,
+    times,
+)
+from regcli_kernels.runtime import cpu_lanes as lanes
+from regcli_kernels.runtime.cpu_lanes import WIDTH
+from regcli_kernels.runtime.cpu_loop import helper, parallel_loop
 
-_MAX_NEIGHBOURS = 4096  # a solid ball of voxels holds fewer
-# With a power of two as the tile's width, all its rows would compete for the same cache lines.
-_WIDTH = _MAX_NEIGHBOURS + 16
-_OFFSET, _NORMAL, _POSITION, _TILE_ROWS = 0, 3, 6, 9
+_MAX_CANDIDATES = 7168  # a solid ball of voxels about a cell holds fewer
+# With a power of two as a tile's width, all its rows would compete for the same cache lines.
+_TILE = _MAX_CANDIDATES + WIDTH
+_POINT, _NORMAL = 0, 3  # rows of the candidates' tile
+_SHELL, _SLOPE, _ELEVATION = range(3)  # rows of the neighbours' tile
+_HALF_DIAGONAL = 0.87  # of a cell
 
 _SLOPE_STRIDE = layout.ELEVATIONS
 _SHELL_STRIDE = layout.ELEVATIONS * layout.SLOPES
 # The first of the innermost shell's two middle slopes and elevations.
 _FIRST_PLANAR_BIN = _SLOPE_STRIDE + layout.ELEVATIONS // 2 - 1
+# A row of partial counts has a lane for each elevation of two slopes in a row. Neighbours take
+# turns among copies of the rows, so that one addition need not wait for the last.
+_COPIES = 4
+_ROWS = layout.SHELLS * layout.SLOPES
 
-_ONE = np.float32(1)
-_HALF = np.float32(0.5)
-_NEARLY_ONE = np.float32(0.9999)  # keeps a position below the last bin, so the next bin exists
+_NEARLY_ONE = 0.9999  # keeps a position below the last bin, so the next bin exists
 
 
 @helper
-def _gather(p: Vec, limit: np.float32, normals: Array, grid: Grid, tile: Array) -> int:
-    """Put the offsets and normals of the points within the squared `limit` in the tile."""
-    points, starts, shape = grid
-    cell = cell_of(p, shape)
+def _gather(centre: Vec, reach: float, normals: Array, grid: Grid, tile: Array) -> int:
+    """Put the points with normals within `reach` in the tile, and then a lane's width of NaN."""
+    columns, starts, shape = grid
+    cell = cell_of(centre, shape)
     cells = layout.GRID_REACH
+    limit = np.float32(reach * reach)
     count = 0
     for dz in range(-cells, cells + 1):
         for dy in range(-cells, cells + 1):
             bucket = bucket_of(cell, dy, dz, shape)
             for j in range(starts[bucket - cells], starts[bucket + cells + 1]):
                 # Every point is written, and only a wanted one is counted: that needs no branch.
-                offset = sub(row(points, j), p)
-                normal = row(normals, j)
-                tile_put(tile, _WIDTH, _OFFSET, count, offset)
-                tile_put(tile, _WIDTH, _NORMAL, count, normal)
-                squared = dot(offset, offset)
-                wanted = (squared < limit) & (squared > 0) & (dot(normal, normal) > 0)
-                count += wanted & (count < _MAX_NEIGHBOURS - 1)
+                p, normal = column(columns, 0, j), row(normals, j)
+                put_column(tile, _POINT, count, p)
+                put_column(tile, _NORMAL, count, normal)
+                offset = sub(p, centre)
+                wanted = (dot(offset, offset) < limit) & (dot(normal, normal) > 0)
+                count += wanted & (count < _MAX_CANDIDATES - 1)
+    lanes.store(lanes.splat(np.nan), tile, _POINT, count)
     return count
 
 
 @helper
-def _locate(n: Vec, per_radius: np.float32, count: int, tile: Array) -> np.float32:
-    """Put each neighbour's position on the three axes of bins in the tile.
+def _locate(
+    p: Vec, n: Vec, radius: float, candidates: Array, count: int, positions: Array
+) -> tuple[int, float]:
+    """Put the position on the three axes of bins of each candidate within `radius`.
 
-    Returns the sum of their heights along the normal n.
+    Returns their number, and the sum of their heights along the normal n.
     """
-    height = np.float32(0)
-    for j in range(count):
-        offset = tile_get(tile, _WIDTH, _OFFSET, j)
-        m = tile_get(tile, _WIDTH, _NORMAL, j)
-        length = np.sqrt(dot(offset, offset))
-        half = _HALF / length  # maps a projection to [-0.5, 0.5]
-        height += dot(offset, n)
-        shell = length * per_radius * (_NEARLY_ONE * np.float32(layout.SHELLS - 1))
-        slope = dot(offset, m) * (half if dot(n, m) >= 0 else -half) * _NEARLY_ONE + _HALF
-        slope *= np.float32(layout.SLOPES - 1)
-        elevation = dot(offset, n) * half * _NEARLY_ONE + _HALF
-        elevation *= np.float32(layout.ELEVATIONS - 1)
-        tile_put(tile, _WIDTH, _POSITION, j, (shell, slope, elevation))
-    return height
+    found = 0
+    heights = lanes.splat(0.0)
+    for j in range(0, count, WIDTH):
+        offset = sub(lanes_at(candidates, _POINT, j), p)
+        m = lanes_at(candidates, _NORMAL, j)
+        squared = dot(offset, offset)
+        near = (squared < radius * radius) & (squared > 0)
+        length = lanes.sqrt(squared)
+        half = (0.5 * _NEARLY_ONE) / length  # maps a projection to [-0.5, 0.5]
+        height = dot(offset, n)
+        heights = lanes.where(near, heights + height, heights)
+        shell = length * (_NEARLY_ONE * (layout.SHELLS - 1) / radius)
+        slope = dot(offset, m) * lanes.where(dot(m, n) >= 0, half, 0 - half) + 0.5
+        elevation = (height * half + 0.5) * (layout.ELEVATIONS - 1)
+        lanes.store(lanes.compress(near, shell), positions, _SHELL, found)
+        lanes.store(lanes.compress(near, slope * (layout.SLOPES - 1)), positions, _SLOPE, found)
+        lanes.store(lanes.compress(near, elevation), positions, _ELEVATION, found)
+        found += lanes.count(near)
+    return found, lanes.total(heights)
 
 
 @helper
-def _histogram(count: int, tile: Array, counts: Array) -> None:
+def _histogram(count: int, positions: Array, rows: Array, partial: Array, counts: Array) -> None:
     """Share each neighbour among the eight bins around its position, by trilinear weights."""
-    fill(counts, 0)
+    copy = (lanes.numbers() & (_COPIES - 1)) * _ROWS
+    for j in range(0, count, WIDTH):
+        shell, slope = lanes.load(positions, _SHELL, j), lanes.load(positions, _SLOPE, j)
+        whole_shell, whole_slope = lanes.to_int(shell), lanes.to_int(slope)
+        lanes.store(shell - lanes.to_float(whole_shell), positions, _SHELL, j)
+        lanes.store(slope - lanes.to_float(whole_slope), positions, _SLOPE, j)
+        lanes.store((copy + whole_shell * layout.SLOPES + whole_slope) * WIDTH, rows, j)
+
+    fill(partial, 0)
+    elevations = lanes.to_float(lanes.numbers() & (layout.ELEVATIONS - 1))
+    first_slope = lanes.where(lanes.numbers() < layout.ELEVATIONS, lanes.splat(1.0), 0.0)
     for j in range(count):
-        u, v, w = tile_get(tile, _WIDTH, _POSITION, j)
-        shell, slope, elevation = np.int32(u), np.int32(v), np.int32(w)
-        u, v, w = u - np.float32(shell), v - np.float32(slope), w - np.float32(elevation)
-        first = shell * _SHELL_STRIDE + slope * _SLOPE_STRIDE + elevation
-        for corner in range(4):
-            share = (u if corner & 2 else _ONE - u) * (v if corner & 1 else _ONE - v)
-            at = np.uint64(first + (corner >> 1) * _SHELL_STRIDE + (corner & 1) * _SLOPE_STRIDE)
-            counts[at] += share * (_ONE - w)
-            counts[at + np.uint64(1)] += share * w
+        by_elevation = lanes.maximum(1 - abs(elevations - positions[_ELEVATION, j]), 0.0)
+        weights = by_elevation * abs(first_slope - positions[_SLOPE, j])
+        outer = weights * positions[_SHELL, j]
+        inner_at, outer_at = rows[j], rows[j] + layout.SLOPES * WIDTH
+        lanes.store(lanes.load(partial, inner_at) + (weights - outer), partial, inner_at)
+        lanes.store(lanes.load(partial, outer_at) + outer, partial, outer_at)
+
+    fill(counts, 0)
+    for k in range(_ROWS - 1):
+        added = lanes.load(counts, k * _SLOPE_STRIDE)
+        for copy_row in range(k, _COPIES * _ROWS, _ROWS):
+            added += lanes.load(partial, copy_row * WIDTH)
+        lanes.store(added, counts, k * _SLOPE_STRIDE)
 
 
-def scratch() -> tuple[Array, Array]:
-    """The tile and the histogram of `describe`."""
-    return empty_tile(_TILE_ROWS * _WIDTH, np.float32), np.empty(layout.DESCRIPTOR, np.float32)
-
-
-@loop
+@parallel_loop
 def describe(
-    queries: Array,
-    query_normals: Array,
+    task: int,
+    size: int,
     radius: float,
     normals: Array,
     grid: Grid,
-    scratch: tuple[Array, Array],
     out: Array,
     nonplanarity: Array,
 ) -> None:
-    """Each query's descriptor and non-planarity. The signs of the normals do not matter.
+    """Each point's descriptor and non-planarity. The signs of the normals do not matter.
 
-    A descriptor is a unit vector, or zeros if the query has no normal.
+    A descriptor is a unit vector, or zeros if the point has no normal. A cell's points follow on
+    each other, and share their candidates.
     """
-    tile, counts = scratch
-    per_radius = np.float32(1 / radius)
-    for i in range(len(queries)):
-        n = row(query_normals, i)
-        count = 0
-        if dot(n, n) > 0:
-            count = _gather(row(queries, i), np.float32(radius * radius), normals, grid, tile)
-        height = _locate(n, per_radius, count, tile)
-        _histogram(count, tile, counts)
+    columns, _, (per_cell, _, _, _) = grid
+    candidates = lanes.scratch((6, _TILE), np.float32)
+    positions = lanes.scratch((3, _TILE), np.float32)
+    rows = lanes.scratch((_TILE,), np.int32)
+    partial = lanes.scratch((_COPIES * _ROWS * WIDTH,), np.float32)
+    counts = lanes.scratch((layout.DESCRIPTOR,), np.float32)
+    gathered = 0
+    corner = np.float32(np.nan), np.float32(np.nan), np.float32(np.nan)
+    first, end = block(task, size, len(out))
+    for i in range(first, end):
+        p, n = column(columns, 0, i), row(normals, i)
+        x, y, z = times(p, per_cell)
+        own = np.floor(x), np.floor(y), np.floor(z)
+        if (own[0] != corner[0]) | (own[1] != corner[1]) | (own[2] != corner[2]):
+            corner = own
+            half = np.float32(0.5)
+            centre = times(sub(corner, (-half, -half, -half)), np.float32(1) / per_cell)
+            gathered = _gather(
+                centre, radius + _HALF_DIAGONAL / per_cell, normals, grid, candidates
+            )
+        count, height = _locate(p, n, radius, candidates, gathered * (dot(n, n) > 0), positions)
+        _histogram(count, positions, rows, partial, counts)
 
         # Orient the normal towards the neighbours. Flipping it reverses the slopes and elevations.
         flip = _SHELL_STRIDE - 1 if height < 0 else 0
-        per_neighbour = _ONE / np.float32(max(count, 1))
         for k in range(layout.DESCRIPTOR):
-            # Without abs the root might fail, so it would be a call and would not vectorise.
-            out[i, k] = np.sqrt(abs(counts[k ^ flip] * per_neighbour))
+            partial[k] = counts[np.uint64(k ^ flip)]
+        for k in range(0, layout.DESCRIPTOR, WIDTH):
+            lanes.store(lanes.sqrt(abs(lanes.load(partial, k)) * (1 / max(count, 1))), out, i, k)
 
         planar = 0.0
         for k in range(_FIRST_PLANAR_BIN, layout.DESCRIPTOR, _SHELL_STRIDE):

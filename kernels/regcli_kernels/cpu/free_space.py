@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from regcli_kernels import layout
-from regcli_kernels.cpu.vec3 import Array, Vec, dot, rotate, row, sub, transform
-from regcli_kernels.runtime.cpu_loop import helper, loop
+from regcli_kernels.cpu.vec3 import Array, Vec, block, dot, rotate, row, sub, transform
+from regcli_kernels.runtime.cpu_loop import helper, loop, parallel_loop
 
 
 @helper
@@ -46,24 +46,33 @@ def render(points: Array, stride: int, sensor: Array, squares: Array, nearest: A
                 nearest[pixel] = taken * stride
 
 
-@loop
+@parallel_loop
 def sight(
+    task: int,
+    size: int,
     points: Array,
     normals: Array,
     on_surface: Array,
     stride: int,
-    pose: Array,
+    poses: Array,
     returns: Array,
     sensor: Array,
     nearest: Array,
     voxel: float,
     counts: Array,
 ) -> None:
-    """Add the `layout.SIGHT` counts of every `stride`-th point."""
+    """The `layout.SIGHT` counts of every `stride`-th point, in (pose, part, count).
+
+    A task takes `size` of those points, under one pose.
+    """
+    index, part = divmod(task, counts.shape[1])
+    pose = poses[index]
+    in_view = seen_through = hidden = 0
     eye = sensor[0], sensor[1], sensor[2]
     range_margin = layout.RANGE_MARGIN * voxel
     plane_margin = layout.PLANE_MARGIN * voxel * pose[layout.POSE_SCALE]
-    for taken in range((len(points) + stride - 1) // stride):
+    first, end = block(part, size, (len(points) + stride - 1) // stride)
+    for taken in range(first, end):
         ray = sub(transform(pose, row(points, taken * stride)), eye)
         if not dot(ray, ray) > 0:
             continue
@@ -76,7 +85,10 @@ def sight(
         further = np.sqrt(dot(measured, measured)) - np.sqrt(dot(ray, ray))
         across = dot(sub(measured, ray), normal)
         beyond = across if dot(ray, normal) > 0 else -across
-        counts[layout.IN_VIEW] += further >= -range_margin
+        in_view += further >= -range_margin
         if on_surface[taken * stride] > 0:
-            counts[layout.SEEN_THROUGH] += (further > range_margin) & (beyond > plane_margin)
-        counts[layout.HIDDEN] += (further < -range_margin) & (beyond < -plane_margin)
+            seen_through += (further > range_margin) & (beyond > plane_margin)
+        hidden += (further < -range_margin) & (beyond < -plane_margin)
+    counts[index, part, layout.IN_VIEW] = in_view
+    counts[index, part, layout.SEEN_THROUGH] = seen_through
+    counts[index, part, layout.HIDDEN] = hidden

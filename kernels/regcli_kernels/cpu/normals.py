@@ -5,8 +5,23 @@ from __future__ import annotations
 import numpy as np
 
 from regcli_kernels import layout
-from regcli_kernels.cpu.vec3 import Array, Vec, add_times, cross, dot, row, sub, times
-from regcli_kernels.runtime.cpu_loop import helper, loop
+from regcli_kernels.cpu.vec3 import (
+    Array,
+    Vec,
+    block,
+    column,
+    cross,
+    dot,
+    lanes_at,
+    put_column,
+    row,
+    sub,
+    times,
+)
+from regcli_kernels.runtime import cpu_lanes as lanes
+from regcli_kernels.runtime.cpu_loop import helper, parallel_loop
+
+ROWS = 200
 
 
 @helper
@@ -18,10 +33,7 @@ def _least_eigenvector(a: Vec, b: Vec, c: Vec) -> tuple[Vec, float]:
     least = 0.0
     for _ in range(8):
         slope = minors + least * (3 * least - 2)
-        step = (determinant - least * (minors + least * (least - 1))) / max(slope, 1e-9)
-        least += step
-        if abs(step) < 1e-9 * slope:  # the next step would be lost in rounding
-            break
+        least += (determinant - least * (minors + least * (least - 1))) / max(slope, 1e-9)
 
     # The eigenvector is normal to the rows of (covariance - least I): take their longest product.
     a = a[0] - least, a[1], a[2]
@@ -30,35 +42,48 @@ def _least_eigenvector(a: Vec, b: Vec, c: Vec) -> tuple[Vec, float]:
     best, second, third = cross(a, b), cross(a, c), cross(b, c)
     best = second if dot(second, second) > dot(best, best) else best
     best = third if dot(third, third) > dot(best, best) else best
-    if dot(best, best) > 1e-10:
-        return times(best, 1 / np.sqrt(dot(best, best))), least
-    return (0.0, 0.0, 0.0), least
+    squared = abs(dot(best, best))  # without abs the root might fail, and would not vectorise
+    return times(best, 1 / np.sqrt(squared) if squared > 1e-10 else 0.0), least
 
 
-@loop
-def fit(points: Array, neighbours: Array, out: Array, on_surface: Array) -> None:
-    """Normals of either sign; zero where a row's neighbours are too few or lie on a line."""
-    for i in range(len(neighbours)):
-        centre = row(points, neighbours[i, 0])
-        count = 0
-        total = (0.0, 0.0, 0.0)
-        a = b = c = (0.0, 0.0, 0.0)  # the rows of the scatter matrix
-        for j in neighbours[i]:
-            if j >= 0:
-                offset = sub(row(points, j), centre)
-                total = add_times(total, offset, 1.0)
-                count += 1
-                a = add_times(a, offset, offset[0])
-                b = add_times(b, offset, offset[1])
-                c = add_times(c, offset, offset[2])
-        minus_mean = times(total, -1 / count)
-        a = add_times(a, total, minus_mean[0])
-        b = add_times(b, total, minus_mean[1])
-        c = add_times(c, total, minus_mean[2])
-        enough = count >= layout.FEWEST_NEIGHBOURS
-        per_trace = 1 / max(a[0] + b[1] + c[2], 1e-60) if enough else 0.0
-        normal, variation = _least_eigenvector(
-            times(a, per_trace), times(b, per_trace), times(c, per_trace)
+@helper
+def _scatter(points: Array, neighbours: Array, offsets: Array) -> tuple[Vec, Vec]:
+    """The scatter matrix's diagonal and its xy, xz and yz, with trace 1; zeros for too few."""
+    centre = row(points, neighbours[0])
+    for k in range(layout.NEIGHBOURS):
+        put_column(
+            offsets, 0, k, row(points, neighbours[k] if neighbours[k] >= 0 else neighbours[0])
         )
-        out[i, 0], out[i, 1], out[i, 2] = normal
-        on_surface[i] = variation < layout.SURFACE_VARIATION
+    present = lanes.load(neighbours, 0) >= 0
+    count = lanes.count(present)
+    x, y, z = sub(lanes_at(offsets, 0, 0), centre)
+    x = lanes.where(present, x - lanes.total(x) / count, 0)
+    y = lanes.where(present, y - lanes.total(y) / count, 0)
+    z = lanes.where(present, z - lanes.total(z) / count, 0)
+    squares = lanes.total(x * x), lanes.total(y * y), lanes.total(z * z)
+    products = lanes.total(x * y), lanes.total(x * z), lanes.total(y * z)
+    trace = np.float64(squares[0]) + squares[1] + squares[2]
+    per_trace = (count >= layout.FEWEST_NEIGHBOURS) / max(trace, 1e-60)
+    return times(squares, per_trace), times(products, per_trace)
+
+
+@parallel_loop
+def fit(task: int, points: Array, neighbours: Array, out: Array, on_surface: Array) -> None:
+    """Normals of either sign; zero where a row's neighbours are too few or lie on a line.
+
+    A task takes `ROWS` rows. The eigenvectors have a loop of their own, which LLVM vectorises.
+    """
+    offsets = lanes.scratch((3, layout.NEIGHBOURS), np.float32)
+    tile = lanes.scratch((10, ROWS), np.float64)
+    first, end = block(task, ROWS, len(neighbours))
+    for i in range(end - first):
+        squares, products = _scatter(points, neighbours[first + i], offsets)
+        put_column(tile, 0, i, squares)
+        put_column(tile, 3, i, products)
+    for i in range(end - first):
+        (xx, yy, zz), (xy, xz, yz) = column(tile, 0, i), column(tile, 3, i)
+        normal, tile[9, i] = _least_eigenvector((xx, xy, xz), (xy, yy, yz), (xz, yz, zz))
+        put_column(tile, 6, i, normal)
+    for i in range(end - first):
+        out[first + i, 0], out[first + i, 1], out[first + i, 2] = column(tile, 6, i)
+        on_surface[first + i] = tile[9, i] < layout.SURFACE_VARIATION

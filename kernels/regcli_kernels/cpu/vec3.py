@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from regcli_kernels.runtime.cpu_lanes import load, store
 from regcli_kernels.runtime.cpu_loop import helper
 
 Array = NDArray[Any]
@@ -26,9 +27,34 @@ def row(points: Array, i: Any) -> Vec:
 
 
 @helper
-def column(table: Array, first_row: int, j: int) -> Vec:
+def column(table: Array, first_row: int, j: Any) -> Vec:
     at = np.uint64(j)
     return table[first_row, at], table[first_row + 1, at], table[first_row + 2, at]
+
+
+@helper
+def lanes_at(table: Array, first_row: int, j: int) -> Vec:
+    """The vectors in `WIDTH` columns from j on."""
+    return load(table, first_row, j), load(table, first_row + 1, j), load(table, first_row + 2, j)
+
+
+@helper
+def put_lanes(table: Array, first_row: int, j: int, p: Vec) -> None:
+    store(p[0], table, first_row, j)
+    store(p[1], table, first_row + 1, j)
+    store(p[2], table, first_row + 2, j)
+
+
+@helper
+def put_column(table: Array, first_row: int, j: int, p: Vec) -> None:
+    at = np.uint64(j)
+    table[first_row, at], table[first_row + 1, at], table[first_row + 2, at] = p
+
+
+@helper
+def block(task: int, size: int, count: int) -> tuple[int, int]:
+    """Where a task's rows start and end, if each takes `size` of `count`."""
+    return task * size, min((task + 1) * size, count)
 
 
 @helper

@@ -7,23 +7,28 @@ from typing import Any
 import numpy as np
 
 from regcli_kernels import layout
-from regcli_kernels.cpu.vec3 import Array, row
-from regcli_kernels.runtime.cpu_loop import helper, loop
+from regcli_kernels.cpu.vec3 import Array, block, fill, row
+from regcli_kernels.runtime import cpu_lanes as lanes
+from regcli_kernels.runtime.cpu_loop import helper, loop, parallel_loop
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _TILE = 256  # points that `downsample` looks up together
-_KEY, _SLOT, _PREFETCHED = range(3)  # the rows of its scratch
+_KEY, _SLOT = range(2)  # the rows of its scratch
 
 
-@loop
-def normalise(points: Array, origin: Array, per_unit: float, out: Array, left_out: Array) -> None:
+@parallel_loop
+def normalise(
+    task: int, rows: int, points: Array, origin: Array, per_unit: float, out: Array, left_out: Array
+) -> None:
     """out = (points - origin) * per_unit.
 
-    Rows that are not finite, and rows of zeros, become NaN. `left_out` counts the two kinds.
+    Rows that are not finite, and rows of zeros, become NaN. A task counts the two kinds in its row
+    of `left_out`.
     """
     finite = zeros = 0
-    for i in range(len(points)):
-        size = abs(points[i, 0]) + abs(points[i, 1]) + abs(points[i, 2])
+    first, end = block(task, rows, len(points))
+    for i in range(first, end):
+        size = abs(np.float64(points[i, 0])) + abs(points[i, 1]) + abs(points[i, 2])
         finite += size < layout.HUGE
         zeros += size == 0
         for axis in range(3):
@@ -31,8 +36,8 @@ def normalise(points: Array, origin: Array, per_unit: float, out: Array, left_ou
                 out[i, axis] = (points[i, axis] - origin[axis]) * per_unit
             else:
                 out[i, axis] = np.nan
-    left_out[0] = len(points) - finite
-    left_out[1] = zeros
+    left_out[task, 0] = end - first - finite
+    left_out[task, 1] = zeros
 
 
 @helper
@@ -54,25 +59,33 @@ def _key(points: Array, i: int, per_voxel: Any) -> Any:
     return (key << layout.KEY_BITS) + np.int64(x) + layout.KEY_MIDDLE
 
 
-@loop
-def pick(points: Array, stride: int, sample: Array) -> None:
-    """One point from each `stride` rows, at a pseudo-random place among them."""
-    for i in range(len(sample)):
-        sample[i, 0], sample[i, 1], sample[i, 2] = row(points, i * stride + _hash(i) % stride)
+@parallel_loop
+def occupy(octave: int, points: Array, stride: int, per_voxel: float, marked: Array) -> None:
+    """How many slots of a bitmap the octave's occupied voxels mark.
 
-
-@loop
-def occupy(points: Array, per_voxel: np.float32, marks: Array) -> None:
-    """Mark each point's voxel in a bitmap of `layout.OCTAVE_SLOTS`."""
-    for i in range(len(points)):
-        key = _key(points, i, per_voxel)
-        if key >= 0:
-            marks[_hash(key) & (layout.OCTAVE_SLOTS - 1)] = True
-
-
-def scratch() -> Array:
-    """The tile of `downsample`."""
-    return np.empty((3, _TILE), np.int64)
+    One point from each `stride` rows takes part, at a pseudo-random place among them.
+    """
+    bitmap = lanes.scratch((layout.OCTAVE_SLOTS // 64,), np.int64)
+    fill(bitmap, 0)
+    slots = lanes.scratch((_TILE,), np.int64)
+    tile = lanes.scratch((_TILE, 3), np.float32)
+    own = np.float32(per_voxel / (1 << octave))
+    count = len(points) // stride
+    for first in range(0, count, _TILE):
+        size = min(_TILE, count - first)
+        for i in range(size):
+            taken = (first + i) * stride + (_hash(first + i) % stride if stride > 1 else 0)
+            tile[i, 0], tile[i, 1], tile[i, 2] = row(points, taken)
+        for i in range(size):
+            key = _key(tile, i, own)
+            slots[i] = _hash(key) & (layout.OCTAVE_SLOTS - 1) if key >= 0 else -1
+        for i in range(size):
+            if slots[i] >= 0:
+                bitmap[np.uint64(slots[i] >> 6)] |= 1 << (slots[i] & 63)
+    total = 0
+    for word in bitmap:
+        total += lanes.bit_count(word)
+    marked[octave] = total
 
 
 @loop
@@ -81,15 +94,16 @@ def downsample(
     per_voxel: float,
     table: Array,
     sums: Array,
-    tile: Array,
     out: Array,
     found: Array,
 ) -> None:
     """Each voxel's centroid, in order of first appearance.
 
-    `found` gets their number, or -1 if `out` is too short. `table` has a power of two of slots,
-    each a voxel's key plus 1 and the voxel's number. It starts as zeros, as `sums` does.
+    `found[0]` gets their number, or -1 if `out` is too short, and `found[1]` is scratch. `table`
+    has a power of two of slots, each a voxel's key plus 1 and the voxel's number. It starts as
+    zeros, as `sums` does.
     """
+    tile = lanes.scratch((2, _TILE), np.int64)
     mask = len(table) - 1
     count = 0
     found[0] = -1
@@ -101,7 +115,7 @@ def downsample(
 
         # Prefetch the slots: in a loop without branches, the cache misses overlap.
         for i in range(size):
-            tile[_PREFETCHED, i] = table[np.uint64(tile[_SLOT, i]), 0]
+            found[1] |= table[np.uint64(tile[_SLOT, i]), 0]
 
         # Probe linearly, and replace each point's slot with its voxel's number.
         for i in range(size):

@@ -189,7 +189,6 @@ def update_kernel(
     """One damped Gauss-Newton step, the loss's next width, and the test for convergence.
 
     One program to a pose. Bit k of `free` says whether unknown k may change. `sums` is scratch.
-    The CPU does this on the host, in `regcli.backends.unpaired.gauss_newton`.
     """
     pose_ptr = poses_ptr + tl.program_id(0) * layout.POSE
     own_ptr = sums_ptr + tl.program_id(0) * STRIDE

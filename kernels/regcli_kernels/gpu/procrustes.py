@@ -1,4 +1,4 @@
-"""The closed-form fit of a similarity to weighted moments. The CPU uses `regcli.core.procrustes`.
+"""The closed-form fit of a similarity to weighted moments.
 
 The solvers take one problem as scalars, or a block of problems with one to a lane.
 """

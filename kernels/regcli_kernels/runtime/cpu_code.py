@@ -7,49 +7,59 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-# The type of an argument: a code from `_SCALAR_KINDS`, an `ArrayKind`, or a tuple of kinds.
+# The type of an argument: a code from `_SCALAR_KINDS`; for an array, its dtype, its number of
+# dimensions and whether it is contiguous; or a tuple of kinds.
 Kind = Any
 _SCALAR_KINDS: dict[type, str] = {int: "i8", float: "f8", bool: "b1", np.float32: "f4"}
 
 
-class ArrayKind(NamedTuple):
-    dtype: np.dtype[Any]
-    dimensions: int
-    contiguous: bool
-
-
 class Code(NamedTuple):
-    """A compiled loop. It imports from the C library, and from Numba's runtime if it can raise."""
+    """A compiled loop: a C function of the address of its packed arguments, and of a task.
+
+    It imports from the C library, and from Numba's runtime if it can raise.
+    """
 
     symbol: str
-    parameters: list[str]  # names of types in ctypes
+    packing: str  # of its flattened arguments, as `struct` spells it
     imports: list[str]
     machine_code: bytes
 
 
-def flatten(values: tuple[Any, ...], c_arguments: list[Any]) -> Kind:
-    """Append the values to `c_arguments` as plain numbers, and return their kinds.
+def flatten(values: tuple[Any, ...], words: list[Any]) -> Kind:
+    """Append the values to `words` as plain numbers, and return their kinds.
 
-    An array becomes its address, its shape and, unless it is contiguous, its strides.
+    An array becomes the address of its object, in which the loop finds its data and its shape.
     """
     kinds = []
     kind: Kind
     for value in values:
-        kind = _SCALAR_KINDS.get(type(value))
-        if kind:
-            c_arguments.append(value)
-        elif isinstance(value, np.ndarray):
-            kind = ArrayKind(value.dtype, value.ndim, value.flags.c_contiguous)
-            c_arguments.append(value.ctypes.data)
-            c_arguments += value.shape
-            if not kind.contiguous:
-                c_arguments += value.strides
+        if isinstance(value, np.ndarray):
+            kind = value.dtype, value.ndim, value.flags.c_contiguous
+            words.append(id(value))
+        elif kind := _SCALAR_KINDS.get(type(value)):
+            words.append(value)
         elif isinstance(value, tuple):
-            kind = flatten(value, c_arguments)
+            kind = flatten(value, words)
         else:  # any other NumPy scalar
-            (kind,) = flatten((value.item(),), c_arguments)
+            (kind,) = flatten((value.item(),), words)
         kinds.append(kind)
     return tuple(kinds)
+
+
+def is_array(kind: Kind) -> bool:
+    return isinstance(kind, tuple) and isinstance(kind[0], np.dtype)
+
+
+def link(machine_code: bytes, *symbols: str) -> list[int]:
+    """Load an object file, and return the addresses of these functions."""
+    import llvmlite.binding as llvm
+
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target_machine())
+    engine.add_object_file(llvm.ObjectFileRef.from_data(machine_code))
+    engine.finalize_object()
+    addresses = [engine.get_function_address(symbol) for symbol in symbols]
+    engine.detach()  # the code is never freed: other threads may be in it while Python exits
+    return addresses
 
 
 @functools.cache

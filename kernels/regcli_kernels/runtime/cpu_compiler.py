@@ -3,21 +3,28 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 import llvmlite.binding as llvm
 import numba
-import numpy as np
-from numba.extending import register_jitable
+from numba.extending import intrinsic, register_jitable
 
-from regcli_kernels.runtime.cpu_code import ArrayKind, Code, Kind, target_machine
+from regcli_kernels.runtime.cpu_code import Code, Kind, is_array, target_machine
+from regcli_kernels.runtime.cpu_lanes_compiler import array_at
 
 # Sums may be reordered for SIMD. NaN and Inf keep their meaning.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "arcp"}}
-_SCALAR_TYPES = {"b1": numba.int64, "i8": numba.int64, "f4": numba.float32, "f8": numba.float64}
-_CTYPES_NAMES = {"float32": "c_float", "float64": "c_double", "int64": "c_int64"}
+_SCALARS = {
+    "b1": (numba.boolean, "?7x"),
+    "i8": (numba.int64, "q"),
+    "f4": (numba.float32, "f4x"),
+    "f8": (numba.float64, "d"),
+}
+# The words of NumPy's PyArrayObject, which are part of its binary interface.
+_DATA, _, _SHAPE, _STRIDES = (object.__basicsize__ // 8 + k for k in range(4))
 
 
 @contextmanager
@@ -38,18 +45,17 @@ def register(function: Callable[..., Any], inline: bool) -> None:
 
 
 @_jit_enabled()
-def build(function: Callable[..., Any], kinds: Kind) -> Code:
-    """A C function that takes `function`'s flattened arguments, and returns 0 if that raised."""
-    parameter_types: list[Any] = []
-    arguments = _unflatten(kinds, parameter_types)
-    parameters = ", ".join(f"p{index}" for index in range(len(parameter_types)))
+def build(function: Callable[..., Any], kinds: Kind, in_tasks: bool) -> Code:
+    """The C function returns 0 if `function` raised."""
     scope = {
         "function": numba.njit(inline="always")(function),  # or LLVM would optimise it twice
-        "carray": numba.carray,
-        "strided": np.lib.stride_tricks.as_strided,
+        "unpack": _unpacker(kinds),
     }
-    exec(f"def entry({parameters}):\n    function{arguments}\n    return 1", scope)
-    entry = numba.cfunc(numba.int32(*parameter_types), **_OPTIONS)(scope["entry"])
+    arguments = ["task"] * in_tasks + [f"given[{place}]" for place in range(len(kinds))]
+    body = f"given = unpack(packed); function({', '.join(arguments)}); return 1"
+    exec(f"def entry(packed, task): {body}", scope)
+    prototype = numba.int32(numba.types.CPointer(numba.int64), numba.int64)
+    entry = numba.cfunc(prototype, **_OPTIONS)(scope["entry"])
 
     module = llvm.parse_assembly(entry.inspect_llvm())
     machine = target_machine()
@@ -59,8 +65,7 @@ def build(function: Callable[..., Any], kinds: Kind) -> Code:
         for symbol in (*module.functions, *module.global_variables)
         if symbol.is_declaration and not symbol.name.startswith("llvm.")
     ]
-    ctypes_names = [_ctypes_name(numba_type) for numba_type in parameter_types]
-    return Code(entry.native_name, ctypes_names, imports, machine.emit_object(module))
+    return Code(entry.native_name, "=" + _packing(kinds), imports, machine.emit_object(module))
 
 
 @functools.cache
@@ -86,33 +91,52 @@ def _remove_unreachable(module: Any, entry: str, machine: Any) -> None:
     passes.run(module, builder)
 
 
-def _unflatten(kind: Kind, parameter_types: list[Any]) -> str:
-    """The reverse of `cpu_code.flatten`, as source text that builds a value from C parameters.
-
-    The types of the parameters that it uses are appended to `parameter_types`.
-    """
-
-    def add_parameter(numba_type: Any) -> str:
-        parameter_types.append(numba_type)
-        return f"p{len(parameter_types) - 1}"
-
-    if isinstance(kind, ArrayKind):
-        address = add_parameter(numba.types.CPointer(numba.from_dtype(kind.dtype)))
-        one_per_axis = ("i8",) * kind.dimensions
-        shape = _unflatten(one_per_axis, parameter_types)
-        array = f"carray({address}, {shape})"
-        if kind.contiguous:
-            return array
-        strides = _unflatten(one_per_axis, parameter_types)
-        return f"strided({array}, {shape}, {strides})"
+def _numba_type(kind: Kind) -> Any:
+    if is_array(kind):
+        dtype, dimensions, contiguous = kind
+        return numba.types.Array(numba.from_dtype(dtype), dimensions, "C" if contiguous else "A")
     if isinstance(kind, tuple):
-        items = "".join(_unflatten(item, parameter_types) + ", " for item in kind)
-        return f"({items})"
-    parameter = add_parameter(_SCALAR_TYPES[kind])
-    return f"{parameter} != 0" if kind == "b1" else parameter
+        return numba.types.BaseTuple.from_types([_numba_type(item) for item in kind])
+    return _SCALARS[kind][0]
 
 
-def _ctypes_name(numba_type: Any) -> str:
-    if isinstance(numba_type, numba.types.CPointer):
-        return "c_void_p"
-    return _CTYPES_NAMES[numba_type.name]
+def _packing(kind: Kind) -> str:
+    """Eight bytes for each of the numbers that `cpu_code.flatten` gives."""
+    if is_array(kind):
+        return "Q"
+    if isinstance(kind, tuple):
+        return "".join(map(_packing, kind))
+    return _SCALARS[kind][1]
+
+
+def _unpacker(kinds: Kind) -> Any:
+    """The reverse of `cpu_code.flatten`, for use in compiled code."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        places = itertools.count()
+
+        word_type = context.get_data_type(numba.int64)
+
+        def word(words: Any, place: int, llvm_type: Any = word_type) -> Any:
+            pointer = builder.gep(words, [word_type(place)])
+            return builder.load(builder.bitcast(pointer, llvm_type.as_pointer()))
+
+        def array(kind: Any, fields: Any) -> Any:
+            data = word(fields, _DATA, context.get_data_type(kind.dtype).as_pointer())
+            shape, strides = (
+                [word(word(fields, field, word_type.as_pointer()), k) for k in range(kind.ndim)]
+                for field in (_SHAPE, _STRIDES)
+            )
+            return array_at(context, builder, kind, data, shape, kind.layout == "A" and strides)
+
+        def value(kind: Any) -> Any:
+            if isinstance(kind, numba.types.BaseTuple):
+                return context.make_tuple(builder, kind, [value(item) for item in kind])
+            if isinstance(kind, numba.types.Array):
+                return array(kind, word(values[0], next(places), word_type.as_pointer()))
+            stored = word(values[0], next(places), context.get_data_type(kind))
+            return context.data_model_manager[kind].from_data(builder, stored)
+
+        return value(signature.return_type)
+
+    return intrinsic(lambda _, packed: (_numba_type(kinds)(packed), emit))

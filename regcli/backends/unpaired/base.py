@@ -45,6 +45,7 @@ class Grid(NamedTuple):
     points: Any  # in bucket order
     starts: Any  # each bucket's first row in `points`
     shape: Shape
+    columns: Any = None  # on the CPU, the same points as its searches read them
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any
 
 import numpy as np
 
 from regcli.backends.paired.base import Data
 from regcli.backends.threads import in_parallel, thread_count
-from regcli.backends.unpaired import gauss_newton, warm_up
 from regcli.backends.unpaired import poses as pose_rows
+from regcli.backends.unpaired import warm_up
 from regcli.backends.unpaired.base import (
     Compatibility,
     Grid,
@@ -23,7 +22,6 @@ from regcli.backends.unpaired.base import (
     Shape,
     Surface,
 )
-from regcli.core import procrustes
 from regcli.core.arrays import Array, blocks, packed
 from regcli.core.procrustes import Model
 from regcli.core.sim3 import Sim3
@@ -38,19 +36,38 @@ from regcli_kernels.cpu import (
     normals,
     voxels,
 )
+from regcli_kernels.cpu.vec3 import empty_tile
 from regcli_kernels.runtime import compiling
-
-R = TypeVar("R")
+from regcli_kernels.runtime.cpu_lanes import WIDTH
 
 _IDENTITY = pose_rows.of([Sim3()])[0]
-_LIGHT_BLOCK = 1 << 17  # rows that one thread takes at a time, where a row is little work
 _PART_BITS = 16  # the counters of 2^16 buckets, and their points, stay in a core's own cache
-_PRODUCT_ROWS = 256  # descriptors in one matrix product
+_NO_ROWS = np.empty((0, 3), np.float32)
+_NO_WORDS = np.empty((0, 0), np.uint16)
+
+# Rows to a task. They do not depend on the number of threads, and so no sum's bits do.
+_LIGHT_ROWS = 4096  # where a row takes a few nanoseconds
+_SEARCH_ROWS = grid.TILE
+_DESCRIBED_ROWS = 64
+_SEEDS = 32
+_MOST_PARTS = 256  # of one pass, each with a row of sums
+_MATCHING_TASKS = 64  # each has a result for every column
 
 
-def _in_blocks(work: Callable[[slice], R], count: int, size: int) -> list[R]:
-    """The blocks have a fixed size, so that sums have the same bits on any number of threads."""
-    return in_parallel(work, blocks(count, size))
+def _tasks(count: int, size: int) -> tuple[int, int]:
+    """The first arguments of a parallel loop over `count` rows."""
+    return -(-count // size), size
+
+
+def _parts(surface: Surface, stride: int) -> tuple[int, int]:
+    """How many tasks share one pass over every `stride`-th point, and the points of each."""
+    count = -(-len(surface) // stride)
+    return _tasks(max(count, 1), max(_SEARCH_ROWS, count // _MOST_PARTS))
+
+
+def _searched(cloud: Grid) -> tuple[Any, ...]:
+    """As the loops take a grid."""
+    return cloud.columns, cloud.starts, tuple(cloud.shape)
 
 
 class NumbaScans(ScanBackend):
@@ -83,85 +100,52 @@ class NumbaScans(ScanBackend):
     def load(self, data: Data, origin: Array, unit: float) -> tuple[Array, Callable[[], Array]]:
         assert isinstance(data, np.ndarray)
         out = np.empty(data.shape, np.float32)
-
-        def normalise(rows: slice) -> Array:
-            points = np.asarray(packed(data[rows]), np.float64)  # so that one compiled form serves
-            counts = np.empty(2, np.int64)
-            voxels.normalise(points, origin, 1 / unit, out[rows], counts)
-            return counts
-
+        left_out = np.zeros(2, np.int64)
         # This is a job's first loop. If it has to be compiled, so will the later ones.
         with compiling.on_compile(lambda _: warm_up.begin()):
-            left_out = _in_blocks(normalise, len(data), 1 << 15)
-        return out, lambda: np.sum(left_out, axis=0)
+            for rows in blocks(len(data), 1 << 19):  # some layouts have to be copied
+                tasks, size = _tasks(rows.stop - rows.start, _LIGHT_ROWS)
+                counts = np.empty((tasks, 2), np.int64)
+                voxels.normalise(
+                    tasks, size, packed(data[rows]), origin, 1 / unit, out[rows], counts
+                )
+                left_out += counts.sum(axis=0)
+        return out, lambda: left_out
 
     def occupancy(self, points: Array, stride: int, voxel: float) -> Array:
-        sample = np.empty((len(points) // stride, 3), np.float32)
-        voxels.pick(points, stride, sample)
-
-        def count(octave: int) -> int:
-            marks = np.zeros(layout.OCTAVE_SLOTS, bool)
-            voxels.occupy(sample, np.float32(1 / voxel / (1 << octave)), marks)
-            return int(np.count_nonzero(marks))
-
-        return np.array(in_parallel(count, range(layout.OCTAVES)), np.int32)
+        marked = np.empty(layout.OCTAVES, np.int32)
+        voxels.occupy(layout.OCTAVES, points, stride, 1 / voxel, marked)
+        return marked
 
     def _voxel_downsample(self, points: Array, voxel: float, slots: int) -> Array | None:
         table = np.zeros((slots, 2), np.int64)
         sums = np.zeros((slots // 2, 4))
         out = np.empty((slots // 2, 3), np.float32)
-        found = np.empty(1, np.int64)
-        voxels.downsample(points, 1 / voxel, table, sums, voxels.scratch(), out, found)
+        found = np.empty(2, np.int64)
+        voxels.downsample(points, 1 / voxel, table, sums, out, found)
         return out[: found[0]].copy() if found[0] >= 0 else None
 
     def grid(self, points: Array, cell: float, stable: bool = True) -> Grid:
-        shape = Shape.of(len(points), cell)
-        order, starts = _sort_by_bucket(_buckets(points, _IDENTITY, shape), 2 * shape.rows)
-        ordered = np.empty((len(order), 3), np.float32)
-
-        def gather(rows: slice) -> None:
-            grid.gather(points, order[rows], ordered[rows])
-
-        _in_blocks(gather, len(order), _LIGHT_BLOCK)
-        return Grid(ordered, starts, shape)
+        return _grid(points, cell, with_rows=True)
 
     def neighbours(self, cloud: Grid, radius: float) -> Array:
         out = np.empty((len(cloud.points), layout.NEIGHBOURS), np.int32)
-
-        def search(rows: slice) -> None:
-            grid.neighbours(cloud.points[rows], radius, cloud, grid.scratch(), out[rows])
-
-        _in_blocks(search, len(out), 4096)
+        grid.neighbours(*_tasks(len(out), _SEARCH_ROWS // 2), radius, _searched(cloud), out)
         return out
 
     def normals(self, cloud: Grid, neighbours: Array) -> tuple[Array, Array]:
         out = np.empty_like(cloud.points)
         on_surface = np.empty(len(out), np.float32)
-
-        def fit(rows: slice) -> None:
-            normals.fit(cloud.points, neighbours[rows], out[rows], on_surface[rows])
-
-        _in_blocks(fit, len(out), 2048)
+        tasks, _ = _tasks(len(out), normals.ROWS)
+        normals.fit(tasks, cloud.points, neighbours, out, on_surface)
         return out, on_surface
 
     def describe(self, surface: Surface) -> tuple[Array, Array]:
         out = np.empty((len(surface), layout.DESCRIPTOR), np.float32)
         nonplanarity = np.empty(len(surface), np.float32)
         radius = layout.GRID_REACH * layout.CELL_VOXELS * surface.voxel
-
-        def describe(rows: slice) -> None:
-            descriptors.describe(
-                surface.grid.points[rows],
-                surface.normals[rows],
-                radius,
-                surface.normals,
-                surface.grid,
-                descriptors.scratch(),
-                out[rows],
-                nonplanarity[rows],
-            )
-
-        _in_blocks(describe, len(out), 512)
+        arguments = radius, surface.normals, _searched(surface.grid), out, nonplanarity
+        descriptors.describe(*_tasks(len(out), _DESCRIBED_ROWS), *arguments)
         return out, nonplanarity
 
     def correspondences(self, source: Surface, target: Surface, *orders: Order) -> list[Array]:
@@ -169,68 +153,45 @@ class NumbaScans(ScanBackend):
             forward, backward = _most_similar(source.descriptors, target.descriptors)
         else:
             backward, forward = _most_similar(target.descriptors, source.descriptors)
-        i = np.concatenate([np.arange(len(source)), backward])
-        j = np.concatenate([forward, np.arange(len(target))])
-        n, m = source.normals[i], target.normals[j]
-        by_query = np.hstack([source.grid.points[i], n, target.grid.points[j], m])
-        has_normals = n.any(axis=1) & m.any(axis=1)
-        by_query[~has_normals] = np.nan
-
-        tables = []
-        for first, size, step, offset in orders:
-            queries = first + (np.arange(size) * step + offset) % size
-            tables.append(self.put(by_query[queries].T))
+        sources = source.grid.points, source.normals, forward
+        targets = target.grid.points, target.normals, backward
+        tables = [np.empty((layout.MATCH, order.size), np.float32) for order in orders]
+        for order, table in zip(orders, tables, strict=True):
+            tasks = _tasks(order.size, 2 * _SEARCH_ROWS)
+            correspondences.table(*tasks, sources, targets, tuple(order), table)
         return tables
 
     def propose(
         self, table: Array, scales: Array, rule: Compatibility, model: Model
     ) -> tuple[Array, Array]:
-        seeds = np.arange(len(scales)) % table.shape[1]
-        scales = self.put(scales)
-
-        def grow(part: slice) -> tuple[Array, Array]:
-            sums = np.zeros((part.stop - part.start, layout.MOMENTS))
-            scratch = hypotheses.scratch(table.shape[1], rule.most)
-            hypotheses.grow(
-                table, seeds[part], scales[part], rule.tolerance, rule.stretch, scratch, sums
-            )
-            poses = pose_rows.of_fits(procrustes.solve(sums, model))
-            poses[sums[:, layout.WEIGHT] < 3] = np.nan
-            _, counts = self._inliers(table, poses, 2 * rule.tolerance, mask_rows=1)
-            return poses, counts
-
-        poses, counts = zip(*_in_blocks(grow, len(scales), 256), strict=True)
-        return np.concatenate(poses), np.concatenate(counts)
+        lists = np.empty((len(scales), rule.most + WIDTH), np.int32)
+        counts = np.zeros(len(scales), np.int32)
+        poses = np.empty((len(scales), layout.POSE))
+        groups = table, self.put(scales), float(rule.tolerance), float(rule.stretch), lists, counts
+        up = -1 if model.up is None else model.up
+        allowed = float(model.scale_low), float(model.scale_high), model.umeyama, up
+        hypotheses.list_neighbours(*_tasks(len(scales), _SEEDS), *groups)
+        hypotheses.grow(*_tasks(len(scales), _SEEDS // 2), *groups, allowed, poses)
+        return poses, self._inliers(table, poses, 2 * rule.tolerance, _SEEDS, _NO_WORDS)
 
     def inliers(self, table: Array, poses: Array, radius: float) -> Array:
-        masks, _ = self._inliers(table, poses, radius, mask_rows=len(poses))
-        return masks != 0
+        words = np.zeros((len(poses), -(-table.shape[1] // WIDTH)), "<u2")
+        self._inliers(table, poses, radius, 2, words)
+        return np.unpackbits(words.view(np.uint8), 1, table.shape[1], "little").view(bool)
 
-    def _inliers(
-        self, table: Array, poses: Array, radius: float, mask_rows: int
-    ) -> tuple[Array, Array]:
-        masks = np.zeros((mask_rows, table.shape[1]), np.int32)
-        counts = np.empty(len(poses), np.int32)
-        hypotheses.inliers(table, self.put(poses), radius, masks, counts)
-        return masks, counts
+    def _inliers(self, table: Array, poses: Array, radius: float, size: int, words: Array) -> Array:
+        counts = np.zeros(len(poses), np.int32)
+        tasks = _tasks(len(poses), size)
+        hypotheses.inliers(*tasks, table, self.put(poses), float(radius), words, counts)
+        return counts
 
     def contact(self, source: Surface, target: Surface, poses: Array, stride: int) -> Array:
-        def score(pose: Array) -> Array:
-            sums = np.zeros(layout.CONTACT)
-            hypotheses.consistency(
-                source.grid.points,
-                source.normals,
-                source.on_surface,
-                stride,
-                pose,
-                target.normals,
-                target.grid,
-                target.voxel,
-                sums,
-            )
-            return sums
-
-        return np.array(in_parallel(score, poses))
+        parts, size = _parts(source, stride)
+        partials = np.empty((len(poses), parts, layout.CONTACT))
+        moving = source.grid.points, source.normals, source.on_surface, stride, poses
+        fixed = target.normals, _searched(target.grid), target.voxel
+        hypotheses.consistency(len(poses) * parts, size, *moving, *fixed, partials)
+        return partials.sum(axis=1)
 
     def render(self, points: Array, stride: int, sensor: Array) -> RangeImage:
         image = RangeImage(points, self.put(sensor), np.full(layout.CUBE_PIXELS, -1, np.int32))
@@ -241,66 +202,68 @@ class NumbaScans(ScanBackend):
     def sight(
         self, surface: Surface, image: RangeImage, poses: Array, stride: int, voxel: float
     ) -> Array:
-        counts = np.zeros((len(poses), layout.SIGHT), np.int32)
-        moving = surface.grid.points, surface.normals, surface.on_surface
-        for pose, own in zip(poses, counts, strict=True):
-            free_space.sight(*moving, stride, pose, *image, voxel, own)
-        return counts
+        parts, size = _parts(surface, stride)
+        counts = np.empty((len(poses), parts, layout.SIGHT), np.int32)
+        moving = surface.grid.points, surface.normals, surface.on_surface, stride, poses
+        free_space.sight(len(poses) * parts, size, *moving, *image, voxel, counts)
+        return counts.sum(axis=1)
 
     def begin(self, settings: IcpSettings, poses: Array) -> None:
-        self._settings = settings
+        model = settings.model
         self._poses = poses.copy()
+        self._accumulate, partials = _icp_pass(
+            settings, self._poses, [settings.method] * len(poses)
+        )
+        scales = float(model.scale_low), float(model.scale_high)
+        widths = tuple(map(float, settings.widths))
+        limits = pose_rows.free_bits(model), scales, widths, float(settings.tolerance)
+        self._update = icp.update.bind(len(poses), partials, self._poses, *limits)
 
     def step(self) -> None:
-        running = self._poses[:, layout.POSE_STATUS] == layout.RUNNING
-        poses = self._poses[running]
-        sums = _icp_passes(self._settings, [(pose, self._settings.method) for pose in poses])
-        self._poses[running] = gauss_newton.update(poses, sums, self._settings)
+        self._accumulate()
+        self._update()
 
     def poses(self) -> Array:
         return self._poses.copy()
 
     def _sums(self, settings: IcpSettings, pose: Array, methods: Sequence[int]) -> Array:
-        return _icp_passes(settings, [(pose, method) for method in methods])
+        accumulate, partials = _icp_pass(settings, np.array([pose] * len(methods)), methods)
+        accumulate()
+        return partials.sum(axis=1)
 
     def distances(
         self, source: Array, target: Array, pose: Array, radii: list[float]
     ) -> tuple[Array, Array]:
         out = np.full(len(source), np.nan, np.float32)
         spreads = [
-            _fill_distances(source, pose, self.grid(target, radius), radius, out)
+            _fill_distances(source, pose, _grid(target, radius, with_rows=False), radius, out)
             for radius in radii
         ]
         return out, np.sum(spreads, axis=0)
 
 
-def _icp_passes(settings: IcpSettings, passes: list[tuple[Array, int]]) -> Array:
-    """A row of `layout.ICP_SUMS` for each (pose, method)."""
-    source, target = settings.source, settings.target
-    parts = list(blocks(len(source), max(2048, len(source) // 64) * settings.stride))
+def _icp_pass(
+    settings: IcpSettings, poses: Array, methods: Sequence[int]
+) -> tuple[Callable[[], None], Array]:
+    """The loop that sums each pose by its method, and the array that it fills."""
+    source, target, loss = settings.source, settings.target, settings.loss
+    parts, size = _parts(source, settings.stride)
+    partials = np.empty((len(poses), parts, layout.ICP_SUMS))
+    moving = source.grid.points, source.normals, settings.stride, poses, np.array(methods)
+    fixed = target.normals, _searched(target.grid), float(settings.max_distance)
+    arguments = *moving, *fixed, loss.code, loss.delta_share, partials
+    return icp.accumulate.bind(len(poses) * parts, size, *arguments), partials
 
-    def accumulate(task: tuple[Array, int, slice]) -> Array:
-        pose, method, rows = task
-        sums = np.zeros(layout.ICP_SUMS)
-        icp.accumulate(
-            source.grid.points[rows],
-            source.normals[rows],
-            settings.stride,
-            pose,
-            target.normals,
-            target.grid,
-            settings.max_distance,
-            method,
-            settings.loss.code,
-            settings.loss.delta_share,
-            icp.scratch(),
-            sums,
-        )
-        return sums
 
-    tasks = [(pose, method, rows) for pose, method in passes for rows in parts]
-    partials = in_parallel(accumulate, tasks)
-    return np.reshape(partials, (len(passes), len(parts), layout.ICP_SUMS)).sum(axis=1)
+def _grid(points: Array, cell: float, with_rows: bool) -> Grid:
+    """A search reads only the columns."""
+    shape = Shape.of(len(points), cell)
+    order, starts = _sort_by_bucket(_buckets(points, _IDENTITY, shape), 2 * shape.rows)
+    ordered = np.empty((len(order), 3), np.float32) if with_rows else _NO_ROWS
+    columns = np.empty((3, len(order) + WIDTH), np.float32)
+    columns[:, len(order) :] = np.inf
+    grid.gather(*_tasks(len(order), _LIGHT_ROWS), points, order, ordered, columns)
+    return Grid(ordered, starts, shape, columns)
 
 
 def _fill_distances(source: Array, pose: Array, target: Grid, radius: float, out: Array) -> Array:
@@ -309,28 +272,16 @@ def _fill_distances(source: Array, pose: Array, target: Grid, radius: float, out
     buckets[~np.isnan(out)] = -1
     # In bucket order, the queries read the grid from front to back.
     order, _ = _sort_by_bucket(buckets, 2 * target.shape.rows)
-
-    def search(part: slice) -> Array:
-        rows = order[part]
-        queries = np.empty((len(rows), 3), np.float32)
-        found = np.empty(len(rows), np.float32)
-        sums = np.zeros(layout.SPREAD)
-        grid.gather(source, rows, queries)
-        grid.distances(queries, pose, radius, target, found, sums)
-        out[rows] = found
-        return sums
-
-    return sum(_in_blocks(search, len(order), 8192), np.zeros(layout.SPREAD))
+    tasks, size = _tasks(len(order), 2 * _SEARCH_ROWS)
+    sums = np.empty((tasks, layout.SPREAD))
+    grid.distances(tasks, size, source, order, pose, float(radius), _searched(target), out, sums)
+    return sums.sum(axis=0)
 
 
 def _buckets(points: Array, pose: Array, shape: Shape) -> Array:
     """The bucket of each transformed point, or -1 if it is not finite."""
     out = np.empty(len(points), np.int32)
-
-    def locate(rows: slice) -> None:
-        grid.locate(points[rows], pose, shape, out[rows])
-
-    _in_blocks(locate, len(out), _LIGHT_BLOCK)
+    grid.locate(*_tasks(len(out), _LIGHT_ROWS), points, pose, tuple(shape), out)
     return out
 
 
@@ -362,29 +313,25 @@ def _sort_by_bucket(buckets: Array, count: int) -> tuple[Array, Array]:
         rows[:] = rows.take(local_order)
         starts[part] = local_starts[:-1] + first
 
-    _in_blocks(sort_part, count, 1 << _PART_BITS)
+    in_parallel(sort_part, blocks(count, 1 << _PART_BITS))
     return order, starts
 
 
 def _most_similar(many: Array, few: Array) -> tuple[Array, Array]:
-    """For each row of `many`, the row of `few` with the greatest dot product; and the reverse.
+    """For each row of `many`, the nearest row of `few`; and the reverse. Both end in padding."""
+    rows, columns = _as_bytes(many), _as_bytes(few)
+    of_many, of_few = (np.empty(len(halves), np.int32) for _, halves in (rows, columns))
+    groups = len(of_many) // correspondences.GROUP
+    tasks, size = _tasks(len(of_many), correspondences.GROUP * (groups // _MATCHING_TASKS + 1))
+    by_task = np.empty((tasks, 2, len(of_few)), np.int32)
+    correspondences.best(tasks, size, rows, columns, of_many, by_task)
+    correspondences.best_of_tasks(*_tasks(len(of_few), 16 * WIDTH), by_task, of_few)
+    return of_many, of_few
 
-    Among equals, the first wins. Threads share out the rows of `many`.
-    """
-    best_of_many = np.empty(len(many), np.int32)
 
-    def compare(part: slice) -> tuple[Array, Array]:
-        best_bits = np.full(len(few), -1, np.int32)
-        best_rows = np.zeros(len(few), np.int32)
-        products = np.empty((_PRODUCT_ROWS, len(few)), np.float32)
-        for first in range(part.start, part.stop, _PRODUCT_ROWS):
-            block = many[first : min(first + _PRODUCT_ROWS, part.stop)]
-            bits = np.matmul(block, few.T, out=products[: len(block)]).view(np.int32)
-            correspondences.keep_best(bits, first, best_of_many[first:], best_bits, best_rows)
-        return best_bits, best_rows
-
-    products_per_thread = math.ceil(len(many) / (_PRODUCT_ROWS * thread_count()))
-    results = _in_blocks(compare, len(many), _PRODUCT_ROWS * products_per_thread)
-    bits_by_part, rows_by_part = zip(*results, strict=True)
-    best_part = np.argmax(bits_by_part, axis=0)
-    return best_of_many, np.array(rows_by_part)[best_part, np.arange(len(few))]
+def _as_bytes(values: Array) -> correspondences.Packed:
+    count = -(-len(values) // correspondences.GROUP) * correspondences.GROUP
+    words = empty_tile(count * correspondences.WORDS, np.int32)
+    result = words.reshape(-1, correspondences.WORDS, WIDTH), np.empty(count, np.int32)
+    correspondences.pack(*_tasks(count, 8 * WIDTH), values, result)
+    return result

@@ -254,7 +254,6 @@ class TritonScans(ScanBackend):
         self._poses = device.upload(poses)
         partials = self._icp_partials(settings, len(poses))
         self._accumulate = self._icp_pass(settings, self._poses, settings.method, partials)
-        free_bits = pose_rows.free_unknowns(model) @ (1 << np.arange(layout.UNKNOWNS))
         limits = model.scale_low, model.scale_high, *settings.widths, settings.tolerance
         self._update = device.bind(
             "icp.update",
@@ -263,7 +262,7 @@ class TritonScans(ScanBackend):
             np.int32(partials.shape[1]),
             device.empty((len(poses), layout.ICP_STRIDE), np.float64),
             self._poses,
-            np.int32(free_bits),
+            np.int32(pose_rows.free_bits(model)),
             *map(float, limits),
             warps=8,
             ROWS=128,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 
 import numpy as np
@@ -75,7 +76,7 @@ def restarted(poses: Array, loss_width: float) -> Array:
 
 
 def any_running(poses: Array) -> bool:
-    return bool((poses[:, layout.POSE_STATUS] == layout.RUNNING).any())
+    return layout.RUNNING in poses[:, layout.POSE_STATUS].tolist()
 
 
 def pack(scale: Array, rotation: Array, shift: Array) -> Array:
@@ -128,6 +129,12 @@ def free_unknowns(model: Model) -> Array:
     turns = [model.up in (None, axis) for axis in range(3)]
     shifts = [not (model.planar and axis == model.up) for axis in range(3)]
     return np.array([*turns, *shifts, not model.holds_scale])
+
+
+@functools.lru_cache(16)
+def free_bits(model: Model) -> int:
+    """The same, with a bit for each."""
+    return int(free_unknowns(model) @ (1 << np.arange(layout.UNKNOWNS)))
 
 
 def in_plane(poses: Array, model: Model) -> Array:

@@ -61,7 +61,8 @@ def use_later_loops(backend: ScanBackend) -> None:
     shape = Shape.of(1, 1.0)
     point = np.zeros((1, 3), np.float32)
     starts = np.zeros(2 * shape.rows + 1, np.int32)
-    surface = Surface(Grid(point, starts, shape), point, 1.0, np.ones(1, np.float32))
+    columns = np.zeros((3, 32), np.float32)
+    surface = Surface(Grid(point, starts, shape, columns), point, 1.0, np.ones(1, np.float32))
     identity = poses.of([Sim3()])
     settings = IcpSettings(
         surface, surface, Model(), layout.GICP, LOSSES["l2"], 1.0, (1.0, 1.0), 0.0

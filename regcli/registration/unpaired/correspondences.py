@@ -26,6 +26,7 @@ _SCALE_SLACK = 0.03  # a seed's guess at a free scale may be this far off
 _LOPSIDED = 3
 _GOLDEN_RATIO = 0.6180339887
 _INLIER_VOXELS = 2
+_FEWEST_INLIERS = 4
 _PATCH_VOXELS = 8  # descriptors this near see the same feature, so their votes are not independent
 # The roots of the non-planarity of a plane, and of a shape that gets a full vote. On a plane, a
 # descriptor shows only the sampling pattern, such as LiDAR rings, which travels with the sensor.
@@ -59,9 +60,8 @@ class Correspondences:
             self._seed_table = tables[-1]
             target_points = backend.host(self.table[6:9])
             self._patches = _patch_numbers(target_points, _PATCH_VOXELS * level.voxel)
-            self._order = orders[0]
             by_query = [backend.host(surface.nonplanarity) for surface in (source, target)]
-            self._nonplanarity = np.concatenate(by_query)
+            self._weights = _vote_weights(np.concatenate(by_query), orders[0])
         self.counts = {
             "source_points": len(source),
             "target_points": len(target),
@@ -86,7 +86,8 @@ class Correspondences:
         scales = np.clip(scales, model.scale_low, model.scale_high)
         rule = Compatibility(level.voxel, 0.0 if one_scale else _SCALE_SLACK)
         poses, votes = level.backend.propose(table, scales, rule, model)
-        poses = pose_rows.in_plane(poses, model)
+        supported = np.flatnonzero(votes >= _FEWEST_INLIERS)
+        poses, votes = pose_rows.in_plane(poses.take(supported, axis=0), model), votes[supported]
         if mirrored:
             poses[:, level_axis:9:3] *= -1  # that column of the linear part
         return pose_rows.unstack(poses[_non_maximum_suppression(level.embed(poses), votes, count)])
@@ -103,10 +104,14 @@ class Correspondences:
     def _votes(self, inliers: Array) -> float:
         """The inliers that are not on a plane, with diminishing returns within each patch."""
         rows = np.flatnonzero(inliers)
-        _, size, step, offset = self._order
-        curved = np.sqrt(self._nonplanarity[(rows * step + offset) % size]) - _PLANAR
-        weights = (curved / (_FULLY_NONPLANAR - _PLANAR)).clip(0, 1)
-        return float(np.sqrt(np.bincount(self._patches[rows], weights)).sum())
+        return float(np.sqrt(np.bincount(self._patches[rows], self._weights[rows])).sum())
+
+
+def _vote_weights(nonplanarity: Array, order: Order) -> Array:
+    """From each query's non-planarity, for each column of the table."""
+    _, size, step, offset = order
+    curved = np.sqrt(nonplanarity[(np.arange(size) * step + offset) % size]) - _PLANAR
+    return (curved / (_FULLY_NONPLANAR - _PLANAR)).clip(0, 1)
 
 
 def surface_evidence(level: Level, poses: Sequence[Pose]) -> list[verdict.Evidence]:
@@ -143,16 +148,14 @@ def _query_orders(source: int, target: int, rng: np.random.Generator) -> list[Or
 
 def _non_maximum_suppression(embedded: Array, votes: Array, count: int) -> list[int]:
     """The best-voted poses, each so far from those before it that ICP is unlikely to merge them."""
-    rows = np.flatnonzero(votes > 3)
-    votes = votes[rows]
-    columns = np.ascontiguousarray(embedded[rows].T)
+    columns = np.ascontiguousarray(embedded.T)
     squares = np.einsum("ij,ij->j", columns, columns)
     least_square = (2 * SAME_POSE_VOXELS) ** 2
     chosen: list[int] = []
-    while len(chosen) < min(count, len(rows)):
+    while len(chosen) < min(count, len(votes)):
         best = votes.argmax()
         if votes[best] == 0:
             break
-        chosen.append(int(rows[best]))
+        chosen.append(int(best))
         votes *= squares - 2 * columns[:, best] @ columns >= least_square - squares[best]
     return chosen

@@ -92,14 +92,10 @@ class Search:
     scales: Sequence[float] = ()  # to try, if not all that the model allows
     ranked: list[Hypothesis] = field(default_factory=list)  # distinct poses, best first
     table: Array = field(default_factory=lambda: verdict.table_of([]))  # their evidence
+    chances: Array = field(default_factory=lambda: np.zeros(0))  # that each is right
     levels: list[Correspondences] = field(default_factory=list)
     start: Pose | None = None  # the user's, or the clouds as given if they nearly agree
     _prior: Hypothesis | None = None  # where ICP leads from `start`
-
-    @property
-    def chances(self) -> Array:
-        """That each of the ranked hypotheses is right."""
-        return verdict.chances(self.table)[: len(self.ranked)]
 
     @property
     def sure(self) -> bool:
@@ -252,9 +248,11 @@ class Search:
         for the hypotheses that lead without it, or are flawless."""
         ranked = _best_distinct(hypotheses, verdict.HYPOTHESES)
         best = -np.inf
-        for one in ranked:
-            own = one.evidence
-            if verdict.log_odds(own) > best - _OUT_OF_REACH or verdict.flawlessness(own):
+        rough = Evidence(*verdict.table_of([one.evidence for one in ranked]).T)
+        for one, own, flawless in zip(
+            ranked, verdict.log_odds(rough), verdict.flawlessness(rough), strict=False
+        ):
+            if own > best - _OUT_OF_REACH or flawless:
                 self.motions_of(one)
                 best = max(best, float(verdict.log_odds(one.evidence)))
         if self.start is None:
@@ -263,6 +261,7 @@ class Search:
         odds = verdict.log_odds(Evidence(*verdict.table_of([*evidence.values()]).T))
         self.ranked = [ranked[k] for k in np.argsort(-odds[: len(ranked)], kind="stable")]
         self.table = verdict.table_of([evidence[one] for one in self.ranked])
+        self.chances = verdict.chances(self.table)[: len(ranked)]
 
     def _settle_by_outlines(self, hypotheses: list[Hypothesis]) -> None:
         """Of the poses that differ only by sliding, the outlines choose the best covered."""

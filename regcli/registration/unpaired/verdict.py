@@ -8,6 +8,8 @@ and unique. Every function here is pure. docs/unpaired.md says how the weights w
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -220,7 +222,8 @@ class Slid(NamedTuple):
     odds: float  # of those two poses together, as a multiple of the chosen one's
 
 
-class Ranking(NamedTuple):
+@dataclass(frozen=True)
+class Ranking:
     """Where the chosen hypothesis stands once the search has ended."""
 
     table: Array
@@ -231,7 +234,7 @@ class Ranking(NamedTuple):
     from_start: bool  # whether it was chosen because the user's start leads to it
     slid: Slid | None = None
 
-    @property
+    @cached_property
     def chances(self) -> Array:
         """Of the hypotheses, once the slid poses compete too."""
         unslid = chances(self.table)
