@@ -14,7 +14,7 @@ from regcli.core.arrays import Array
 from regcli.core.errors import InputError, MachineError
 from regcli.core.stages import Listener
 from regcli_kernels.runtime import cache, compiling
-from regcli_kernels.runtime.device import KernelDevice
+from regcli_kernels.runtime.device import KernelDevice, LendableDevice
 from regcli_kernels.runtime.driver import GpuError, NoGpuError
 
 if TYPE_CHECKING:
@@ -27,6 +27,8 @@ R = TypeVar("R")
 # which also spares them any compiling.
 LARGE_ROWS = 500_000
 _KINDS = ("auto", "cuda", "cpu", "numba", "numpy")
+
+_borrow: Callable[[Request], KernelDevice] | None = None
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ def run(
     with compiling.on_compile(_compilation_listener(tell, warn)):
         if request.kind == "cuda" or (request.kind == "auto" and large):
             try:
-                with _open_gpu(request) as gpu:
+                with (_borrow or open_gpu)(request) as gpu:
                     return job(Device(gpu))
             except GpuError as error:
                 if request.kind == "cuda":
@@ -133,7 +135,13 @@ def _compilation_listener(tell: Listener, warn: Listener) -> Listener:
     return on_compile
 
 
-def _open_gpu(request: Request) -> KernelDevice:
+def borrow_gpus(borrow: Callable[[Request], KernelDevice]) -> None:
+    """From now on, this process gets its GPUs from `borrow`."""
+    global _borrow
+    _borrow = borrow
+
+
+def open_gpu(request: Request) -> LendableDevice:
     from regcli_kernels.runtime.gpu import Gpu
 
     def before_compiling(kernel: str) -> None:

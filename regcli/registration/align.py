@@ -33,6 +33,7 @@ from regcli.registration.inputs import (
 from regcli.registration.levelling import align_levelled
 from regcli.registration.paired.verdict import NO_CONSENSUS
 from regcli.registration.pairing import Job
+from regcli.registration.prepared import PreparedCloud
 from regcli.registration.regions import Region
 
 if TYPE_CHECKING:
@@ -83,6 +84,7 @@ def align_pair(
     job = Job(
         source.points, target.points, weights, options, start, request, stages, per_point, notes
     )
+    job.prepared = [one.cloud for one in (source, target) if isinstance(one.cloud, PreparedCloud)]
     geometries = {"source": source, "target": target}
     faces = {
         role: _Mesh(points, cloud.faces, selection)

@@ -7,7 +7,7 @@ which agree with each other far more often than chance would have it. Then the s
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
@@ -29,6 +29,8 @@ from regcli.registration.paired.inliers import InlierSet
 from regcli.registration.paired.sample import Sample
 
 if TYPE_CHECKING:
+    from regcli.backends.unpaired.base import ScanBackend
+    from regcli.registration.prepared import PreparedCloud
     from regcli.registration.unpaired.register import Comparison, Registration
 
 T = TypeVar("T")
@@ -74,6 +76,7 @@ class Job:
     stages: Stages
     per_point: bool
     notes: list[str] = field(default_factory=list)  # about the files and the device
+    prepared: Sequence[PreparedCloud] = ()  # these serve where they hold the very same points
 
     def run(self) -> Result:
         pairing = self.options.pairing
@@ -191,10 +194,16 @@ class Job:
         if by_rows and self.options.model is None and not low < by_rows.scale < high:
             options = replace(options, model="sim3", scale=None)
 
+        def scan_of(data: Data, backend: ScanBackend, device: Device) -> Scan:
+            cloud = next((cloud for cloud in self.prepared if cloud.points is data), None)
+            return Scan(backend, data) if cloud is None else cloud.scan(backend, device.name)
+
         def work(device: Device) -> _Shapes:
             backend = device.scans()
             with self.stages("load", "loading the clouds"):
-                source, target = Scan(backend, self.source), Scan(backend, self.target)
+                source, target = (
+                    scan_of(data, backend, device) for data in (self.source, self.target)
+                )
                 source, target, asked = as_walls(source, target, options)
             found = shapes.register(source, target, start, asked, self.stages, by_rows)
             result = as_result(found, options, backend.name, device.name, self.per_point)

@@ -12,7 +12,7 @@ def broken_gpu(monkeypatch, error):
     def fail(*_):
         raise error
 
-    monkeypatch.setattr(device, "_open_gpu", fail)
+    monkeypatch.setattr(device, "open_gpu", fail)
     monkeypatch.setattr(device, "LARGE_ROWS", 100)
 
 

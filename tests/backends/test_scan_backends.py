@@ -1,6 +1,7 @@
 """Each step for clouds without pairs: the CPU against brute force, and Triton against the CPU."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -135,7 +136,10 @@ def test_distances_are_exact_through_every_round(backend):
     source, target = patch(1, 100), patch(2, 200)
     source[3], target[5] = np.nan, np.nan
     found, spread = backend.distances(
-        backend.put(source), backend.put(target), pose_rows.of([MOVE])[0], [0.005, 0.015]
+        backend.put(source),
+        partial(backend.search_grid, backend.put(target)),
+        pose_rows.of([MOVE])[0],
+        [0.005, 0.015],
     )
     distances = np.nan_to_num(pairwise_distances(MOVE.apply(source), target), nan=np.inf)
     near = distances.min(axis=1) < 0.015

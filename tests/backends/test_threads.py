@@ -1,10 +1,8 @@
-"""Sharing the CPU's cores between jobs, their loops and BLAS."""
-
-import threading
+"""Sharing the CPU's cores between the loops and BLAS."""
 
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from regcli.backends import blas, threads
+from regcli.backends import blas
 
 
 def blas_threads():
@@ -21,21 +19,3 @@ def test_blas_gets_its_threads_back_after_the_last_of_overlapping_jobs(monkeypat
             first.__exit__(None, None, None)
             assert blas_threads() == {1}
         assert blas_threads() == {2}
-
-
-def test_a_job_uses_the_pool_only_while_a_core_is_free(monkeypatch):
-    monkeypatch.setenv("REGCLI_THREADS", "2")
-    checked, begun = threading.Event(), threading.Event()
-
-    def loops_run_here():
-        runners = threads.in_parallel(lambda _: threading.get_ident(), range(4))
-        return set(runners) == {threading.get_ident()}
-
-    assert not threads.as_one_of_many(loops_run_here)
-    other = threading.Thread(
-        target=threads.as_one_of_many, args=[lambda: begun.set() or checked.wait(30)]
-    )
-    other.start()
-    assert begun.wait(30) and threads.as_one_of_many(loops_run_here)
-    checked.set()
-    other.join()

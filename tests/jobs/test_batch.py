@@ -8,6 +8,7 @@ import shlex
 import shutil
 import subprocess
 import threading
+import time
 from dataclasses import fields
 from pathlib import Path
 
@@ -18,12 +19,15 @@ from hypothesis import strategies as st
 
 import regcli
 from helpers import COMMAND, ROOT, TRUTH, cli, miss, pair
+from regcli.backends.unpaired.cpu import NumbaScans
+from regcli.bench.scenes import terrain
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
 from regcli.core.options import Options
 from regcli.core.sim3 import Sim3
 from regcli.io.clouds import read_cloud, write_cloud
-from regcli.jobs.batch import answer, lines
+from regcli.jobs import processes
+from regcli.jobs.batch import answer, clouds, lines, local
 from regcli.jobs.batch.run import run
 from regcli.report import document
 
@@ -155,27 +159,95 @@ def test_the_next_pair_is_read_while_this_one_is_computed(monkeypatch):
         assert read.wait(30) and isinstance(keywords["source"], Cloud)
         return align(**keywords)
 
-    monkeypatch.setattr(answer, "read_cloud", reading)
+    monkeypatch.setattr(clouds, "read_cloud", reading)
     monkeypatch.setattr(answer, "align", aligning)
     assert batch()[1] == 0
 
 
-def test_small_pairs_run_side_by_side_with_the_same_results(monkeypatch):
+@pytest.fixture
+def answered_here(monkeypatch):
+    """The numbers of the lines that no worker takes, with two workers for four lines or more."""
     monkeypatch.setenv("REGCLI_THREADS", "2")
-    last_two = threading.Barrier(2)
-    align = answer.align
+    monkeypatch.setattr(local, "_WORTH_STARTING", 4)
+    numbers = []
 
-    def aligning(**keywords):
-        if str(keywords["source"]) in ("s2.npy", "s3.npy"):
-            last_two.wait(30)
-        return align(**keywords)
+    def answering(line):
+        numbers.append(line.number)
+        time.sleep(0.2)  # while the other lines are read
+        return answer.answer(line)
 
-    monkeypatch.setattr(answer, "align", aligning)
-    reports, code = batch(defaults={"device": "numba"})
-    assert code == 0
-    for seed, report in enumerate(reports):
-        alone = regcli.align(f"s{seed}.npy", f"t{seed}.npy", device="numba")
-        assert report["matrix"] == alone.matrix.tolist()
+    monkeypatch.setattr(local, "answer", answering)
+    return numbers
+
+
+def without_times(reports):
+    return [report | {"timings": None} for report in reports]
+
+
+def test_small_pairs_run_in_workers_with_the_same_results(answered_here, monkeypatch):
+    rows = [*(f"s{k % 4}.npy t{k % 4}.npy" for k in range(8)), "s0.npy t1.npy", "s0.npy list"]
+    shared, code = batch(*rows, FIRST | {"output": "T.txt"})
+    assert (answered_here, code) == ([1, 11], 2)
+    monkeypatch.setenv("REGCLI_THREADS", "1")
+    np.testing.assert_equal(without_times(shared), without_times(batch()[0]))
+
+
+def test_the_lines_of_workers_that_die_are_answered_here(answered_here, monkeypatch):
+    monkeypatch.setattr(processes, "_PROGRAM", "raise SystemExit({})")
+    reports, code = batch(*["s0.npy t0.npy"] * 6)
+    assert (code, len(reports), answered_here) == (0, 6, [1, 2, 3, 4, 5, 6])
+
+
+@pytest.fixture
+def described(monkeypatch):
+    """The size of each surface that the CPU describes."""
+    monkeypatch.setattr(clouds, "_TICK_NANOSECONDS", (0, 0))
+    sizes, describe = [], NumbaScans.describe
+    monkeypatch.setattr(
+        NumbaScans, "describe", lambda self, one: sizes.append(len(one)) or describe(self, one)
+    )
+    return sizes
+
+
+def test_a_map_is_described_once_and_each_result_is_that_of_align(described):
+    np.save("map.npy", terrain(60_000, 0, size=(2, 2)))
+    for k in range(3):
+        scan = terrain(60_000, k + 1, size=(2, 2))
+        np.save(f"{k}.npy", scan[(np.abs(scan[:, :2] - 0.6 - 0.4 * k) < 0.4).all(axis=1)] + k)
+    reports, code = batch(*(f"{k}.npy map.npy" for k in (0, 1, 2, 0)), defaults={"device": "cpu"})
+    assert code == 0 and len(described) == 4
+    for report in reports:
+        alone = document.as_dict(regcli.align(report["source"], "map.npy", device="cpu"))
+        np.testing.assert_equal(*without_times([report, report | alone]))
+
+
+def test_a_changed_file_is_read_again(described):
+    cache, (line,) = clouds.CloudCache(1 << 30), parsed(b"s0.npy t0.npy")
+    first, second = cache.fill_in(line), cache.fill_in(line)
+    assert second.keywords["source"] is first.keywords["source"]
+    before = os.stat("s0.npy")
+    time.sleep(0.02)
+    np.save("s0.npy", np.load("s1.npy"))
+    os.utime("s0.npy", ns=(before.st_atime_ns, before.st_mtime_ns))
+    third = cache.fill_in(line)
+    assert third.keywords["source"] is not first.keywords["source"]
+    assert third.keywords["target"] is first.keywords["target"]
+
+
+def test_a_file_that_could_change_unseen_is_not_kept(monkeypatch):
+    monkeypatch.setattr(clouds, "_TICK_NANOSECONDS", (10**12, 10**12))
+    cache, (line,) = clouds.CloudCache(1 << 30), parsed(b"s0.npy t0.npy")
+    assert cache.fill_in(line).keywords["source"] is not cache.fill_in(line).keywords["source"]
+
+
+def test_a_full_cache_keeps_only_the_last_line(described):
+    cache, (one, other) = clouds.CloudCache(1), parsed(b"s0.npy t0.npy\ns1.npy t0.npy")
+    first = cache.fill_in(one)
+    cache.fill_in(other)
+    cache.trim()
+    again = cache.fill_in(one)
+    assert again.keywords["source"] is not first.keywords["source"]
+    assert again.keywords["target"] is first.keywords["target"]
 
 
 def test_a_line_sees_what_an_earlier_one_wrote():

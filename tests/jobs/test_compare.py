@@ -82,7 +82,7 @@ def test_real_pairs(name, device):
 
 
 def test_only_a_named_gpu_is_used_and_gives_the_same_figures(device, monkeypatch):
-    monkeypatch.setattr("regcli.backends.device._open_gpu", lambda _: device)
+    monkeypatch.setattr("regcli.backends.device.open_gpu", lambda _: device)
     rng = np.random.default_rng(0)
     clouds = scene(rng, 7).astype("f4"), with_normals(scene(rng, 8), (0, 0, 1))
     auto, named = (compare(*clouds, distances=True, device=name) for name in ("auto", "cuda"))

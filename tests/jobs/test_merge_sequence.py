@@ -212,7 +212,7 @@ def test_poses_that_cover_a_part_or_none_of_the_scans(tmp_path):
 @pytest.mark.usefixtures("always_tracked")
 def test_the_gpu_tracks_as_the_cpu_does(tmp_path, monkeypatch, device):
     if device.name == "interpreter":  # its time goes by the numbers of programs and of steps
-        monkeypatch.setattr(devices, "_open_gpu", lambda _: device)
+        monkeypatch.setattr(devices, "open_gpu", lambda _: device)
         for name, rows in (("_QUERIES", 256), ("_ROWS", 256), ("_PREFIX_BLOCK", 1 << 16)):
             monkeypatch.setattr(unpaired_gpu, name, rows)
         monkeypatch.setattr(matching, "_ROUGH_STEPS", 0)

@@ -9,7 +9,7 @@ from regcli.core.options import Options
 from regcli.core.sim3 import Sim3
 from regcli.core.stages import Stages
 from regcli.io.hints import Hints
-from regcli.jobs.merge import workers
+from regcli.jobs.merge import proposals, workers
 from regcli.jobs.merge.links import Attempt, ScanCache, Setup
 from regcli.jobs.merge.multiway import MultiwayRegistration
 from regcli.jobs.merge.plan import Plan
@@ -64,6 +64,16 @@ def test_the_poses_do_not_depend_on_which_process_did_what(room, tmp_path):
     one, many = merge(setup), merge(setup, fresh_caches=True)
     assert len(one.outcomes) == 3
     assert np.array_equal([p.matrix for p in one.poses], [p.matrix for p in many.poses])
+
+
+def test_nor_on_whether_workers_took_the_pairs(room, tmp_path, monkeypatch):
+    setup = saved(tmp_path, room[0])
+    here = merge(setup)
+    monkeypatch.setenv("REGCLI_THREADS", "2")
+    for name in ("_FEWEST_WORKERS", "_WORTH_STARTING", "_WORTH_SHARING"):
+        monkeypatch.setattr(workers, name, 1)
+    monkeypatch.setattr(proposals, "propose", None)  # which only the workers still have
+    assert np.array_equal([p.matrix for p in here.poses], [p.matrix for p in merge(setup).poses])
 
 
 def test_a_judged_pose_that_fine_registration_leaves_is_refused(room, tmp_path):

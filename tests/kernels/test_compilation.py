@@ -54,7 +54,7 @@ def launch_every_kernel(device, monkeypatch):
     scans.propose(table, np.ones(1), Compatibility(0.1), Model())
     scans.contact(surface, surface, identity, 1)
     scans.sight(surface, scans.render(points, 1, np.ones(3)), identity, 1, 0.1)
-    scans.distances(points, points, identity[0], [1.0])
+    scans.distances(points, lambda cell: scans.search_grid(points, cell), identity[0], [1.0])
     settings = IcpSettings(
         surface, surface, Model(), layout.GICP, LOSSES["l2"], 1.0, (1.0, 1.0), 0.0
     )

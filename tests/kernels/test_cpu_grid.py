@@ -1,5 +1,7 @@
 """The paths of the CPU's neighbour grid that only large or crowded clouds take."""
 
+from functools import partial
+
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -16,7 +18,9 @@ def test_distances_in_a_table_that_is_sorted_in_parts():
     source = source[:20_000]
     move = Sim3(1.1, rotation_about([0.3, 0.1, -0.2]), np.array([0.1, 0.0, 0.0]))
     source[::7], target[::5] = np.nan, np.nan
-    found, spread = CPU.distances(source, target, poses.of([move])[0], [0.01, 0.03])
+    found, spread = CPU.distances(
+        source, partial(CPU.search_grid, target), poses.of([move])[0], [0.01, 0.03]
+    )
     used = ~np.isnan(source[:, 0])
     exact, _ = KDTree(target[~np.isnan(target[:, 0])]).query(move.apply(source[used]))
     assert np.isnan(found[~used]).all()

@@ -1,7 +1,7 @@
 """Correspondences between the most similar descriptors, and their table; see `layout.MATCH`.
 
 Descriptors are compared as bytes, of which one instruction multiplies four times as many as it
-does floats. Rounding moves an entry by 0.002 at most, and similar descriptors are 0.1 apart.
+does floats. Rounding moves an entry by 0.002 at most, and the nearest descriptor is about 0.3 away.
 """
 
 from __future__ import annotations

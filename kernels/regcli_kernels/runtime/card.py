@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import struct
-import threading
 from collections.abc import Callable
 from ctypes import byref, c_int, c_size_t, c_uint64, c_void_p
 
@@ -16,7 +15,7 @@ from regcli_kernels.runtime.launch import Function, Graphs
 
 OLDEST_CAPABILITY = 75
 # A small download takes a third less time through a pinned buffer.
-DOWNLOAD_BUFFER_BYTES = 512 << 10
+DOWNLOAD_BUFFER_BYTES = 1 << 20
 # The pool keeps this much freed memory for the next job, and returns the rest to the driver.
 KEPT_BYTES = 512 << 20
 
@@ -59,9 +58,9 @@ class Card:
         self.free_lists: dict[int, dict[int, list[int]]] = {}
         with self:
             self.pool = _create_pool(ordinal)
-            pinned = get(c_void_p, "cuMemHostAlloc", DOWNLOAD_BUFFER_BYTES, 0)
-        self.download_buffer = (ctypes.c_char * DOWNLOAD_BUFFER_BYTES).from_address(pinned)
-        self.download_lock = threading.Lock()
+        # Both are slow to make, so they wait here to be used again.
+        self.spare_streams: list[int] = []
+        self._spare_buffers: list[ctypes.Array[ctypes.c_char]] = []
 
     def __enter__(self) -> None:
         # The context is pushed and popped, so the caller's current device (torch's, say) survives.
@@ -97,6 +96,17 @@ class Card:
             if cause:
                 raise GpuError(cause) from None
             raise
+
+    def take_buffer(self) -> ctypes.Array[ctypes.c_char]:
+        """Pinned memory of `DOWNLOAD_BUFFER_BYTES`, which is the caller's until it is put back."""
+        try:
+            return self._spare_buffers.pop()  # not tested first: another thread could take it
+        except IndexError:
+            pinned = get(c_void_p, "cuMemHostAlloc", DOWNLOAD_BUFFER_BYTES, 0)
+            return (ctypes.c_char * DOWNLOAD_BUFFER_BYTES).from_address(pinned)
+
+    def put_back(self, buffer: ctypes.Array[ctypes.c_char]) -> None:
+        self._spare_buffers.append(buffer)
 
     def memory(self) -> tuple[int, int]:
         """Free and total bytes."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import struct
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
@@ -33,6 +34,7 @@ _SCALARS = {
     np.int32: "i32",
     bool: "i32",
 }
+_SLOTS = {"i32": "i4x", "i64": "q", "fp32": "f4x", "fp64": "d"}  # of 8 bytes; a pointer's is "Q"
 
 
 class DeviceArray:
@@ -63,6 +65,7 @@ class DeviceArray:
 
 
 Argument = DeviceArray | int | float | np.float32 | np.int32
+Span = tuple[int, int]  # an address, and a number of bytes
 Copy = tuple[DeviceArray, NDArray[Any]]  # the two ends of a transfer
 
 
@@ -80,6 +83,29 @@ class Variant(NamedTuple):
     types: tuple[str, ...]  # Triton's, one for each run-time argument
     constants: tuple[tuple[str, Constant], ...]
     warps: int
+
+
+def values_of(arguments: Sequence[Argument]) -> list[Any]:
+    """With addresses in place of arrays."""
+    return [each.address if type(each) is DeviceArray else each for each in arguments]
+
+
+def packing_of(variant: Variant) -> struct.Struct:
+    """Of `values_of` its arguments."""
+    return struct.Struct("<" + "".join(_SLOTS.get(kind, "Q") for kind in variant.types))
+
+
+class Block:
+    """Owns some of a device's memory, and passes its address to `release` when it is collected."""
+
+    __slots__ = ("address", "release")
+
+    def __init__(self, address: int, release: Callable[[int], None]) -> None:
+        self.address = address
+        self.release = release
+
+    def __del__(self) -> None:
+        self.release(self.address)
 
 
 class KernelDevice(ABC):
@@ -130,6 +156,10 @@ class KernelDevice(ABC):
         for launch in launches:
             launch()
 
+    def download_all(self, arrays: Sequence[DeviceArray]) -> list[NDArray[Any]]:
+        """With one wait, where the device can."""
+        return [self.download(array) for array in arrays]
+
     @abstractmethod
     def fill_bytes(self, array: DeviceArray, byte: int) -> None: ...
 
@@ -148,6 +178,28 @@ class KernelDevice(ABC):
     def bind_variant(
         self, variant: Variant, programs: int, arguments: Sequence[Argument]
     ) -> Callable[[], None]: ...
+
+
+class LendableDevice(KernelDevice):
+    """It also works on bare addresses and bytes, and without waiting; see `remote`."""
+
+    @abstractmethod
+    def with_own_stream(self) -> LendableDevice:
+        """The same device, for work that runs beside this one's until `close`."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def launcher(self, variant: Variant) -> Callable[[int, bytes], None]:
+        """It takes the number of programs, and the arguments in `packing_of` the variant."""
+
+    @abstractmethod
+    def write_bytes(self, address: int, content: bytes) -> None: ...
+
+    @abstractmethod
+    def begin_reading(self, spans: Sequence[Span]) -> Callable[[], list[bytes] | None]:
+        """The result gives None until the queued work is done, and then each span's bytes."""
 
 
 @functools.cache

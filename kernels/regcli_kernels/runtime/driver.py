@@ -39,6 +39,7 @@ class Enum:
 
     ERROR_STUB_LIBRARY = 34
     ERROR_NO_DEVICE = 100
+    ERROR_NOT_READY = 600
     DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16
     DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR = 75
     DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR = 76
@@ -80,6 +81,7 @@ PROTOTYPES: dict[str, list[Any]] = {
     "cuMemcpyDtoHAsync_v2": [c_void_p, c_uint64, c_size_t, c_void_p],
     "cuMemcpyDtoDAsync_v2": [c_uint64, c_uint64, c_size_t, c_void_p],
     "cuStreamCreate": [_HANDLE, c_uint],
+    "cuStreamQuery": [c_void_p],
     "cuStreamSynchronize": [c_void_p],
     "cuEventCreate": [_HANDLE, c_uint],
     "cuEventDestroy_v2": [c_void_p],
@@ -138,6 +140,13 @@ def call_holding_gil(name: str, *arguments: Any) -> None:
     status = _function_holding_gil(name)(*arguments)
     if status:
         raise failure(name, status)
+
+
+def is_idle(stream: int) -> bool:
+    status = _function_holding_gil("cuStreamQuery")(stream)
+    if status not in (0, Enum.ERROR_NOT_READY):
+        raise failure("cuStreamQuery", status)
+    return not status
 
 
 @functools.cache

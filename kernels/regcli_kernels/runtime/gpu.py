@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
+import functools
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from ctypes import c_float, c_uint64, c_void_p
@@ -17,11 +19,13 @@ from regcli_kernels.runtime.device import (
     Argument,
     Copy,
     DeviceArray,
-    KernelDevice,
+    LendableDevice,
+    Span,
     Variant,
     finished,
+    values_of,
 )
-from regcli_kernels.runtime.driver import GpuError, call, get
+from regcli_kernels.runtime.driver import Enum, GpuError, call, call_holding_gil, get, is_idle
 from regcli_kernels.runtime.launch import Launch
 
 # A call to the driver costs more than a small kernel, so small blocks are rounded up to a power of
@@ -50,7 +54,7 @@ class _Allocation:
             call("cuMemFreeAsync", self.address, self.gpu.stream)
 
 
-class Gpu(KernelDevice):
+class Gpu(LendableDevice):
     """`before_compiling` gets the name of each kernel that the cache lacks.
 
     It may raise `GpuError` to prevent the compilation.
@@ -104,15 +108,35 @@ class Gpu(KernelDevice):
         return finished()
 
     def download(self, array: DeviceArray) -> NDArray[Any]:
+        return self.download_all([array])[0]
+
+    def download_all(self, arrays: Sequence[DeviceArray]) -> list[NDArray[Any]]:
+        spans = [(array.address, array.nbytes) for array in arrays]
+        if sum([size for _, size in spans]) > DOWNLOAD_BUFFER_BYTES:
+            return [self._download_large(array) for array in arrays]
+        buffer, parts = self._copy_to_buffer(spans)
+        self.synchronize()
+        found = [
+            np.ndarray(array.shape, array.dtype, part).copy()
+            for array, part in zip(arrays, parts, strict=True)
+        ]
+        self.card.put_back(buffer)
+        return found
+
+    def _copy_to_buffer(self, spans: Sequence[Span]) -> tuple[Any, list[memoryview]]:
+        """Queues the copies into a pinned buffer. Also returns each one's part of it."""
+        buffer = self.card.take_buffer()
+        first, whole = ctypes.addressof(buffer), memoryview(buffer)
+        parts = []
+        used = 0
+        for address, size in spans:
+            call_holding_gil("cuMemcpyDtoHAsync_v2", first + used, address, size, self.stream)
+            parts.append(whole[used : used + size])
+            used += size
+        return buffer, parts
+
+    def _download_large(self, array: DeviceArray) -> NDArray[Any]:
         size = array.nbytes
-        if size <= DOWNLOAD_BUFFER_BYTES and self.card.download_lock.acquire(blocking=False):
-            try:
-                pinned = self.card.download_buffer
-                call("cuMemcpyDtoHAsync_v2", pinned, array.address, size, self.stream)
-                self.synchronize()
-                return np.ndarray(array.shape, array.dtype, memoryview(pinned)).copy()
-            finally:
-                self.card.download_lock.release()
         host = np.empty(array.shape, array.dtype)
         transfer = self._start_staged(staging.Worker.download, [(array, host)])
         if transfer is not None:
@@ -173,5 +197,43 @@ class Gpu(KernelDevice):
         self, variant: Variant, programs: int, arguments: Sequence[Argument]
     ) -> Callable[[], None]:
         function = self.card.function(variant, self._before_compiling)
-        values = [each.address if type(each) is DeviceArray else each for each in arguments]
-        return Launch(function, function.describe(programs, self.stream, values), arguments)
+        description = function.describe(programs, self.stream, values_of(arguments))
+        return Launch(function, description, arguments)
+
+    def with_own_stream(self) -> Gpu:
+        with self.card:
+            spare = self.card.spare_streams
+            stream = (
+                spare.pop() if spare else get(c_void_p, "cuStreamCreate", Enum.STREAM_NON_BLOCKING)
+            )
+        return Gpu(self.card.ordinal, stream, self._before_compiling)
+
+    def close(self) -> None:
+        with self.card:
+            self.synchronize()
+        self.card.spare_streams.append(self.stream)
+
+    def launcher(self, variant: Variant) -> Callable[[int, bytes], None]:
+        function = self.card.function(variant, self._before_compiling)
+        return functools.partial(function.launch_packed, self.stream)
+
+    def write_bytes(self, address: int, content: bytes) -> None:
+        call_holding_gil("cuMemcpyHtoDAsync_v2", address, content, len(content), self.stream)
+
+    def begin_reading(self, spans: Sequence[Span]) -> Callable[[], list[bytes] | None]:
+        """Spans that exceed the pinned buffer are read at once."""
+        if sum([size for _, size in spans]) > DOWNLOAD_BUFFER_BYTES:
+            arrays = [DeviceArray(address, (size,), np.uint8, None) for address, size in spans]
+            whole = [self.download(array).tobytes() for array in arrays]
+            return lambda: whole
+        buffer, parts = self._copy_to_buffer(spans)
+
+        def contents() -> list[bytes] | None:
+            with self.card:
+                if not is_idle(self.stream):
+                    return None
+            found = [bytes(part) for part in parts]
+            self.card.put_back(buffer)
+            return found
+
+        return contents

@@ -19,9 +19,12 @@ from regcli_kernels.runtime.device import (
     Argument,
     Copy,
     DeviceArray,
-    KernelDevice,
+    LendableDevice,
+    Span,
     Variant,
     finished,
+    packing_of,
+    values_of,
 )
 from regcli_kernels.runtime.gpu_compiler import source_of
 
@@ -36,17 +39,17 @@ def _view(array: DeviceArray) -> NDArray[Any]:
     return np.ndarray(array.shape, array.dtype, memoryview(memory))
 
 
-def _typed(kind: str, argument: Argument) -> Any:
-    """The argument with exactly the type that a compiled kernel would give it."""
+def _typed(kind: str, value: Any) -> Any:
+    """The value with exactly the type that a compiled kernel would give it."""
     name = kind.lstrip("*")
     element = tl.dtype(_TRITON_NAMES.get(name, name))
-    if isinstance(argument, DeviceArray):
+    if kind.startswith("*"):
         pointer = tl.pointer_type(element)
-        return tl.tensor(TensorHandle(np.array([argument.address], np.uint64), pointer), pointer)
-    return tl.tensor(TensorHandle(np.array([argument], _HOST_TYPES[kind]), element), element)
+        return tl.tensor(TensorHandle(np.array([value], np.uint64), pointer), pointer)
+    return tl.tensor(TensorHandle(np.array([value], _HOST_TYPES[kind]), element), element)
 
 
-class Interpreter(KernelDevice):
+class Interpreter(LendableDevice):
     """`launched` collects every variant that has run."""
 
     name = "interpreter"
@@ -73,10 +76,26 @@ class Interpreter(KernelDevice):
     def bind_variant(
         self, variant: Variant, programs: int, arguments: Sequence[Argument]
     ) -> Callable[[], None]:
-        def launch() -> None:
-            self.launched.add(variant)
-            with np.errstate(all="ignore"):
-                typed = map(_typed, variant.types, arguments)
-                source_of(variant.name)[(programs,)](*typed, **dict(variant.constants))
+        return lambda: self._launch(variant, programs, values_of(arguments))
 
-        return launch
+    def _launch(self, variant: Variant, programs: int, values: Sequence[Any]) -> None:
+        self.launched.add(variant)
+        with np.errstate(all="ignore"):
+            typed = map(_typed, variant.types, values)
+            source_of(variant.name)[(programs,)](*typed, **dict(variant.constants))
+
+    def with_own_stream(self) -> Interpreter:
+        return self
+
+    def close(self) -> None:
+        return None
+
+    def launcher(self, variant: Variant) -> Callable[[int, bytes], None]:
+        unpack = packing_of(variant).unpack
+        return lambda programs, slots: self._launch(variant, programs, unpack(slots))
+
+    def write_bytes(self, address: int, content: bytes) -> None:
+        ctypes.memmove(address, content, len(content))
+
+    def begin_reading(self, spans: Sequence[Span]) -> Callable[[], list[bytes] | None]:
+        return lambda: [ctypes.string_at(address, size) for address, size in spans]

@@ -10,7 +10,7 @@ from ctypes import c_void_p
 
 from regcli_kernels.runtime import driver
 from regcli_kernels.runtime.cache import Binary
-from regcli_kernels.runtime.device import Variant
+from regcli_kernels.runtime.device import Variant, packing_of
 from regcli_kernels.runtime.driver import Enum, call, get
 
 # Triton appends scratch pointers to a kernel's arguments: one in 3.4, and two from 3.5 on. Our
@@ -18,7 +18,6 @@ from regcli_kernels.runtime.driver import Enum, call, get
 # pointers suit every version. `gpu_compiler` refuses a kernel that would need more.
 SPARE_ARGUMENTS = 4
 _SLOT_BYTES = 8
-_SCALAR_FORMATS = {"i32": "i4x", "i64": "q", "fp32": "f4x", "fp64": "d"}  # a pointer is "Q"
 _SHAPE = "7I4x"  # the grid (x, y, z), the block (x, y, z) and the bytes of shared memory
 # CUlaunchConfig: the shape, a stream and no attributes.
 _CONFIG = struct.Struct(f"<{_SHAPE}Q16x")
@@ -48,8 +47,7 @@ class Function:
         self._threads = binary.threads
         self._shared_bytes = binary.shared_bytes
 
-        slots = "".join(_SCALAR_FORMATS.get(kind, "Q") for kind in variant.types)
-        layout = struct.Struct(_CONFIG.format + slots)
+        layout = struct.Struct(_CONFIG.format + packing_of(variant).format.removeprefix("<"))
         buffer = ctypes.create_string_buffer(layout.size + _SLOT_BYTES * SPARE_ARGUMENTS)
         offsets = range(_CONFIG.size, len(buffer), _SLOT_BYTES)
         addresses = [ctypes.addressof(buffer) + offset for offset in offsets]
@@ -61,6 +59,10 @@ class Function:
 
     def describe(self, programs: int, stream: int, values: Sequence[object]) -> bytes:
         return self._pack(programs, 1, 1, self._threads, 1, 1, self._shared_bytes, stream, *values)
+
+    def launch_packed(self, stream: int, programs: int, slots: bytes) -> None:
+        shape = programs, 1, 1, self._threads, 1, 1, self._shared_bytes
+        self.launch(_CONFIG.pack(*shape, stream) + slots)
 
     def launch(self, description: bytes) -> None:
         with self._lock:

@@ -47,6 +47,10 @@ class Grid(NamedTuple):
     shape: Shape
     columns: Any = None  # on the CPU, the same points as its searches read them
 
+    @property
+    def nbytes(self) -> int:
+        return _nbytes(self.points, self.starts, self.columns)
+
 
 @dataclass(frozen=True)
 class Surface:
@@ -61,6 +65,14 @@ class Surface:
 
     def __len__(self) -> int:
         return len(self.grid.points)
+
+    @property
+    def nbytes(self) -> int:
+        return self.grid.nbytes + _nbytes(self.normals, self.on_surface, self.descriptors)
+
+
+def _nbytes(*arrays: Any) -> int:
+    return sum(array.nbytes for array in arrays if array is not None)
 
 
 class RangeImage(NamedTuple):
@@ -180,6 +192,10 @@ class ScanBackend(ABC):
         Those are in no bucket, and the grid may end in as many unused rows.
         """
 
+    def search_grid(self, points: Any, cell: float) -> Grid:
+        """A grid for `distances` alone. `points` may have NaN rows."""
+        return self.grid(points, cell, stable=False)
+
     @abstractmethod
     def neighbours(self, grid: Grid, radius: float) -> Any:
         """The rows of each grid point's `layout.NEIGHBOURS` nearest within `radius`, then -1."""
@@ -266,10 +282,11 @@ class ScanBackend(ABC):
 
     @abstractmethod
     def distances(
-        self, source: Any, target: Any, pose: Array, radii: list[float]
+        self, source: Any, target: Callable[[float], Grid], pose: Array, radii: list[float]
     ) -> tuple[Array, Array]:
         """From each transformed source row to the nearest target point; NaN beyond the last radius.
 
         The second result is the `layout.SPREAD` of those target points. The search widens through
-        `radii`, so that dense regions are settled in small cells.
+        `radii`, so that dense regions are settled in small cells. `target` gives the
+        `search_grid` for each radius.
         """

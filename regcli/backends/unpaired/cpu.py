@@ -128,6 +128,9 @@ class NumbaScans(ScanBackend):
     def grid(self, points: Array, cell: float, stable: bool = True) -> Grid:
         return _grid(points, cell, with_rows=True)
 
+    def search_grid(self, points: Array, cell: float) -> Grid:
+        return _grid(points, cell, with_rows=False)
+
     def neighbours(self, cloud: Grid, radius: float) -> Array:
         out = np.empty((len(cloud.points), layout.NEIGHBOURS), np.int32)
         grid.neighbours(*_tasks(len(out), _SEARCH_ROWS // 2), radius, _searched(cloud), out)
@@ -232,13 +235,10 @@ class NumbaScans(ScanBackend):
         return partials.sum(axis=1)
 
     def distances(
-        self, source: Array, target: Array, pose: Array, radii: list[float]
+        self, source: Array, target: Callable[[float], Grid], pose: Array, radii: list[float]
     ) -> tuple[Array, Array]:
         out = np.full(len(source), np.nan, np.float32)
-        spreads = [
-            _fill_distances(source, pose, _grid(target, radius, with_rows=False), radius, out)
-            for radius in radii
-        ]
+        spreads = [_fill_distances(source, pose, target(radius), radius, out) for radius in radii]
         return out, np.sum(spreads, axis=0)
 
 

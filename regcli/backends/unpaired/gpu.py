@@ -309,7 +309,7 @@ class TritonScans(ScanBackend):
         )
 
     def distances(
-        self, source: DeviceArray, target: DeviceArray, pose: Array, radii: list[float]
+        self, source: DeviceArray, target: Callable[[float], Grid], pose: Array, radii: list[float]
     ) -> tuple[Array, Array]:
         device = self._device
         programs = min(ceil_div(len(source), _QUERIES), 32 * device.multiprocessors)
@@ -318,11 +318,11 @@ class TritonScans(ScanBackend):
         partials = device.empty((len(radii), programs, layout.SPREAD), np.float64)
         queries = source, len(source), device.upload(pose)
         for k, radius in enumerate(radii):
-            grid = self.grid(target, radius, stable=False)
+            grid = target(radius)
             search = *queries, np.float32(radius), out, partials[k:]
             self._one_warp("grid.distances", programs, *_grid_arguments(grid), *search)
-        distances = device.download(out)
-        spreads = device.download(partials).reshape(-1, layout.SPREAD)
+        distances, spreads = device.download_all([out, partials])
+        spreads = spreads.reshape(-1, layout.SPREAD)
         return distances, np.ones(len(spreads)) @ spreads
 
     def _per_row(self, kernel: str, rows: int, *arguments: Argument) -> None:

@@ -9,11 +9,10 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
-import os
-import sys
 
 import numpy as np
 
+from regcli.backends import interpreters
 from regcli.backends.threads import thread_count
 from regcli.backends.unpaired import poses
 from regcli.backends.unpaired.base import (
@@ -38,20 +37,10 @@ _PROGRAM = (
 @functools.cache
 def begin() -> None:
     """Start the second process, if it can help. It ends with this one at the latest."""
-    import subprocess
-
-    # In a program that embeds Python, `sys.executable` may be that program.
-    is_python = os.path.basename(sys.executable or "").lower().startswith("python")
-    if not is_python or thread_count() == 1 or cache.why_unwritable():
+    if not interpreters.can_start() or thread_count() == 1 or cache.why_unwritable():
         return
     with contextlib.suppress(OSError):
-        child = subprocess.Popen(
-            [sys.executable, "-P", "-c", _PROGRAM],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))},
-        )
+        child = interpreters.start(_PROGRAM, 1)
         atexit.register(child.wait)
         atexit.register(child.kill)  # exit handlers run in reverse order
 

@@ -1,59 +1,135 @@
-"""Answering lines in this process: small pairs side by side on the CPU, and the rest in turn."""
+"""Answering lines on this machine: small pairs side by side in workers, and the rest in turn."""
 
 from __future__ import annotations
 
 import functools
+import os
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass, field
 
-from regcli.backends.threads import as_one_of_many, thread_count
-from regcli.core.cloud import Cloud
-from regcli.jobs.batch.answer import Report, answer, with_clouds
+from regcli.io.files import split_key
+from regcli.jobs.batch.answer import Report, answer
+from regcli.jobs.batch.clouds import CloudCache
 from regcli.jobs.batch.lines import INPUT_KEYS, OUTPUT_KEYS, Line
 from regcli.jobs.cluster import ahead
+from regcli.jobs.processes import WorkerLostError, Workers, worker_count
 
-_SMALL_ROWS = 500_000  # a larger cloud keeps all cores busy alone, and many would fill memory
-_AHEAD_PER_THREAD = 4  # so that one slow pair does not idle the other threads
-# Only the main thread removes its unfinished files on a signal, and one thread does the reading.
-_OTHER_FILES = tuple(key for key in INPUT_KEYS + OUTPUT_KEYS if key != "init")
+_SMALL_BYTES = 8 << 20  # a larger cloud keeps all cores busy alone, and many would fill memory
+_AHEAD_PER_WORKER = 8  # so that one slow pair does not idle the other workers
+_WORTH_STARTING = 12  # lines that wait; fewer are answered before the workers would be ready
+_CACHE_BYTES = 2 << 30  # of this process, and of all the workers together
+# Workers are killed when the batch ends, so they write no files; and weights may be large.
+_OTHER_FILES = tuple(
+    key for key in INPUT_KEYS + OUTPUT_KEYS if key not in ("source", "target", "init")
+)
+
+
+@dataclass(eq=False)
+class _Turn:
+    line: Line
+    preloaded: Line | None = None
+    elsewhere: Future[Report] | None = None
+    begun: threading.Event = field(default_factory=threading.Event)
+
+
+class _Sharing:
+    """Gives the small lines that wait to the workers, whenever there are enough of them."""
+
+    def __init__(self, stack: ExitStack) -> None:
+        self.count = worker_count()
+        self.workers: Workers | None = None
+        self._stack = stack
+        self._waiting: deque[_Turn] = deque()
+        self._lock = threading.Lock()
+        self._enough = _WORTH_STARTING if self.count > 1 else float("inf")
+        # The first line runs alone, so that a first run compiles each kernel once.
+        self._compiled = False
+
+    def offer(self, turn: _Turn) -> None:
+        with self._lock:
+            self._waiting.append(turn)
+            self._share()
+
+    def take(self, turn: _Turn) -> Future[Report] | None:
+        """None if the line is the caller's to answer."""
+        with self._lock:
+            if self._waiting and self._waiting[0] is turn:
+                self._waiting.popleft()
+            return turn.elsewhere
+
+    def note_answer(self) -> None:
+        with self._lock:
+            self._compiled = True
+            self._share()
+
+    def stop(self) -> None:
+        with self._lock:
+            self._enough = float("inf")
+
+    def _share(self) -> None:
+        if len(self._waiting) < self._enough:
+            return
+        self.workers = self.workers or self._stack.enter_context(Workers(self.count))
+        while self._compiled and self._waiting:
+            turn = self._waiting.popleft()
+            task = functools.partial(_answer_in_worker, turn.line, self.count)
+            turn.elsewhere = self.workers.submit(task)
+            self._enough = 2  # a line that comes alone is answered sooner on all cores
 
 
 def answer_all(lines: Iterable[Line]) -> Generator[Report, None, None]:
     """Reports in order, each as soon as it is ready. A thread reads the clouds ahead."""
-    threads = ThreadPoolExecutor(thread_count(), "regcli-pair")
-    # The values of `device` under which a small pair has taken the CPU's compiled loops. Those
-    # release the GIL, which NumPy's small steps and the GPU's launches do not.
-    threaded: set[str] = set()
+    clouds = CloudCache(_CACHE_BYTES)
 
-    def in_turn(line: Line, begun: threading.Event) -> Report:
-        begun.set()
-        report = answer(line)
-        if _is_small(line) and report["backend"] == "numba":
-            threaded.add(line.keywords["device"])
+    def turns() -> Iterator[_Turn]:
+        for line in lines:
+            turn, small = _Turn(line), _is_small(line)
+            if not (small and sharing.workers):
+                turn.preloaded = clouds.fill_in(line)
+            if small:
+                sharing.offer(turn)
+            yield turn
+            if not small:
+                turn.begun.wait()  # so only one large pair is read ahead
+
+    def report_of(turn: _Turn) -> Report:
+        turn.begun.set()
+        if elsewhere := sharing.take(turn):
+            with suppress(WorkerLostError):
+                return elsewhere.result()
+        report = answer(turn.preloaded or clouds.fill_in(turn.line))
+        clouds.trim()
+        sharing.note_answer()
         return report
 
-    def tasks() -> Iterator[Callable[[], Report]]:
-        for line in map(with_clouds, lines):
-            if _is_small(line) and line.keywords["device"] in threaded:
-                yield threads.submit(as_one_of_many, functools.partial(answer, line)).result
-            else:
-                begun = threading.Event()
-                yield functools.partial(in_turn, line, begun)
-                begun.wait()  # so only one large pair is read ahead
+    with ExitStack() as stack:
+        sharing = _Sharing(stack)
+        try:
+            with closing(ahead(turns(), _AHEAD_PER_WORKER * sharing.count)) as waiting:
+                yield from map(report_of, waiting)
+        finally:
+            sharing.stop()
 
-    try:
-        with closing(ahead(tasks(), _AHEAD_PER_THREAD * thread_count())) as waiting:
-            for task in waiting:
-                yield task()
-    finally:
-        threads.shutdown(wait=False, cancel_futures=True)
+
+@functools.cache
+def _worker_clouds(workers: int) -> CloudCache:
+    return CloudCache(_CACHE_BYTES // workers)
+
+
+def _answer_in_worker(line: Line, workers: int) -> Report:
+    clouds = _worker_clouds(workers)
+    report = answer(clouds.fill_in(line))
+    clouds.trim()
+    return report
 
 
 def _is_small(line: Line) -> bool:
-    """Whether its clouds are small and in memory, and it needs no other large file."""
+    """Whether its clouds are small files, and it needs no other large one."""
     if line.problem or line.paths(_OTHER_FILES):
         return False
-    clouds: list[Cloud] = [line.keywords["source"], line.keywords["target"]]
-    return all(len(cloud.points) <= _SMALL_ROWS for cloud in clouds)
+    files = (split_key(path)[0] for path in line.paths(("source", "target")))
+    return all(os.path.isfile(file) and os.path.getsize(file) <= _SMALL_BYTES for file in files)

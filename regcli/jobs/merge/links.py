@@ -25,7 +25,6 @@ from regcli.registration.unpaired.pyramid import COARSE_POINTS
 from regcli.registration.unpaired.register import Fit, Policy, compare, register, shapeless
 from regcli.registration.unpaired.verdict import LOST_FIT, Motion
 
-_CACHED_ROWS = 100_000_000  # beyond this many points, a process drops its least recent scans
 _SUMMARY_POINTS = 1500
 _ANCHORS = 200
 _LEAST_NOISE = 1e-3  # of a voxel: no fit counts as surer than one with such residuals
@@ -38,6 +37,7 @@ class Setup:
     hints: Hints
     options: Options
     shared_voxel: float | None = None  # the voxel that all scans share; see `SharedScan`
+    cached_rows: int = 100_000_000  # beyond this many, a process drops its least recent scans
 
 
 @dataclass(frozen=True)
@@ -98,13 +98,14 @@ class ScanCache:
         self.setup = setup
         self.device = device.name
         self.backend = device.scans()
+        self.most_rows = 0  # of any scan so far
         self._scans: OrderedDict[int, SharedScan] = OrderedDict()
         self._notes: dict[int, tuple[str, ...]] = {}
         self._systems: dict[int, Crs | None] = {}
 
     def scan(self, index: int) -> SharedScan:
         if index not in self._scans:
-            while len(self._scans) > 1 and self._cached_rows() > _CACHED_ROWS:
+            while len(self._scans) > 1 and self._cached_rows() > self.setup.cached_rows:
                 self._scans.popitem(last=False)
             path = self.setup.paths[index]
             cloud = read_cloud(path, False, self.setup.hints)
@@ -112,6 +113,7 @@ class ScanCache:
             self._systems[index] = cartesian_crs(cloud, path, notes.append)
             self._scans[index] = SharedScan(self.backend, cloud.points)
             self._notes[index] = tuple(notes)
+            self.most_rows = max(self.most_rows, len(cloud))
         self._scans.move_to_end(index)
         scan = self._scans[index]
         scan.shared_voxel = self.setup.shared_voxel

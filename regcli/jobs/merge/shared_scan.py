@@ -30,7 +30,7 @@ class SharedScan(Scan):
 
     def choose_voxel(self, wanted: float, smallest: float, points: float) -> float:
         if points > 4 * COARSE_POINTS:  # fine registration needs no descriptors
-            return max(wanted, smallest)
+            return super().choose_voxel(wanted, smallest, points)
         base = self.shared_voxel / self.unit if self.shared_voxel else self.voxel_for(COARSE_POINTS)
         power = round(math.log(wanted / base, _VOXEL_RATIO))
         # The first level works as well one size off, and the common size is described already.
@@ -39,13 +39,10 @@ class SharedScan(Scan):
         least_power = math.ceil(math.log(smallest / base, _VOXEL_RATIO) - 1e-9)
         return base * _VOXEL_RATIO ** max(power, least_power)
 
-    def surface(self, voxel: float, grain: float = 1.0) -> Surface:
-        return super().surface(_rounded(voxel), grain)
-
     def describe(self, voxel: float) -> Surface:
         if self.surface(voxel).descriptors is None:
             self.described += 1
-        return super().describe(_rounded(voxel))
+        return super().describe(voxel)
 
     @property
     def coarse(self) -> Surface:
@@ -57,8 +54,3 @@ class SharedScan(Scan):
         """Frees the surfaces that only one pair had a use for."""
         described = [item for item in self._surfaces.items() if item[1].descriptors is not None]
         self._surfaces = dict(described[:_MOST_KEPT])
-
-
-def _rounded(voxel: float) -> float:
-    """One voxel size, converted through different scans' units, differs in its last bits."""
-    return float(f"{voxel:.9g}")

@@ -1,10 +1,12 @@
-"""Where a merge's scans are loaded and registered: in this process, or on a cluster's workers."""
+"""Where a merge's scans are loaded and registered: on this machine, or on a cluster's workers."""
 
 from __future__ import annotations
 
 import os
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Protocol, TypeVar
@@ -12,12 +14,20 @@ from typing import Protocol, TypeVar
 from regcli.backends import device
 from regcli.core.stages import Listener
 from regcli.jobs.merge.links import Attempt, ScanCache, Setup
+from regcli.jobs.merge.proposals import Question
+from regcli.jobs.processes import WorkerLostError, Workers, worker_count
+from regcli_kernels.runtime.remote import Borrowed
 
 T = TypeVar("T")
 R = TypeVar("R")
 Outcome = TypeVar("Outcome")
 
 _BATCH_SIZE = 4  # consecutive pairs share scans, so they go to one worker
+# On fewer cores, one pair at a time keeps them all busy, and no scan is described twice.
+_FEWEST_WORKERS = 4
+_WORTH_STARTING, _WORTH_SHARING = 32, 4  # pairs in one stage
+_SMALL_ROWS = 500_000  # a larger scan keeps all cores busy alone, and many would fill memory
+_WORKER_ROWS = 2_000_000  # that a worker on this machine keeps loaded
 
 # On a worker: the scan cache of the latest merge, by its token.
 _worker_caches: dict[str, ScanCache] = {}
@@ -35,27 +45,53 @@ class MapScans(Protocol):
 def run_here(
     job: Callable[[Setup, MapScans], Outcome], setup: Setup, tell: Listener, warn: Listener
 ) -> Outcome:
-    """Runs `job` with one scan cache in this process."""
+    """Runs `job` with a scan cache in this process. Many small pairs go to worker processes."""
 
     def run_on(chosen: device.Device) -> Outcome:
-        cache = ScanCache(setup, chosen)
-
-        def map_scans(
-            setup: Setup, method: Callable[[ScanCache, T], R], items: Sequence[T]
-        ) -> list[R]:
-            cache.setup = setup
-            results = []
-            for number, item in enumerate(items, 1):
-                if isinstance(item, int):
-                    tell(f"reading scan {number} of {len(items)}")
-                elif isinstance(getattr(item, "attempt", item), Attempt):
-                    tell(f"registering pair {number} of {len(items)}")
-                results.append(method(cache, item))
-            return results
-
-        return job(setup, map_scans)
+        with ExitStack() as stack:
+            return job(setup, _Here(ScanCache(setup, chosen), stack, tell))
 
     return device.run(run_on, device.Request.parse(setup.options.device), True, tell, warn)
+
+
+class _Here:
+    def __init__(self, cache: ScanCache, stack: ExitStack, tell: Listener) -> None:
+        self._cache, self._stack, self._tell = cache, stack, tell
+        self._workers: Workers | None = None
+
+    def __call__(
+        self, setup: Setup, method: Callable[[ScanCache, T], R], items: Sequence[T]
+    ) -> list[R]:
+        self._cache.setup = setup
+        are_pairs = all(
+            isinstance(getattr(one, "attempt", one), Attempt | Question) for one in items
+        )
+        elsewhere = self._shared(setup, method, items) if are_pairs else None
+        results = []
+        for number, item in enumerate(items):
+            if isinstance(item, int):
+                self._tell(f"reading scan {number + 1} of {len(items)}")
+            elif are_pairs:
+                self._tell(f"registering pair {number + 1} of {len(items)}")
+            with suppress(WorkerLostError):
+                if elsewhere:
+                    results += elsewhere[number].result()[0]
+                    continue
+            results.append(method(self._cache, item))
+        return results
+
+    def _shared(
+        self, setup: Setup, method: Callable[[ScanCache, T], R], items: Sequence[T]
+    ) -> list[Future[tuple[list[R], list[str]]]] | None:
+        """Each item as a task of the workers, if they are worth having."""
+        count = worker_count()
+        enough = _WORTH_SHARING if self._workers else _WORTH_STARTING
+        if count < _FEWEST_WORKERS or len(items) < enough or self._cache.most_rows > _SMALL_ROWS:
+            return None
+        self._workers = self._workers or self._stack.enter_context(Workers(count))
+        options = replace(setup.options, device=self._cache.device)
+        theirs = replace(setup, options=options, cached_rows=_WORKER_ROWS)
+        return [self._workers.submit(partial(_run_batch, theirs, method, [one])) for one in items]
 
 
 def run_on_cluster(
@@ -99,15 +135,15 @@ def _run_batch(
 ) -> tuple[list[R], list[str]]:
     """Runs on a worker. Returns the results, and any warnings about the device.
 
-    On the CPU the cache is kept for the next batch. GPU memory is freed when the batch ends, so a
-    cache on the GPU cannot be kept.
+    The cache is kept for the next batch, unless a cluster's worker would keep its GPU's memory
+    after the merge.
     """
 
     def run_on(chosen: device.Device) -> list[R]:
         cache = _worker_caches.get(setup.token) or ScanCache(setup, chosen)
         cache.setup = setup
         _worker_caches.clear()
-        if chosen.gpu is None:
+        if chosen.gpu is None or isinstance(chosen.gpu, Borrowed):
             _worker_caches[setup.token] = cache
         return [method(cache, item) for item in items]
 

@@ -41,7 +41,9 @@ def measure(source: Scan, target: Scan, pose: Pose, radius: float) -> Fitness:
     radii = [radius / target.unit]
     while len(radii) < _MOST_ROUNDS and target.crowding(radii[0]) > _CROWDED:
         radii.insert(0, radii[0] / 3)
-    distances, moments = source.backend.distances(source.points, target.points, pose.row, radii)
+    distances, moments = source.backend.distances(
+        source.points, target.search_grid, pose.row, radii
+    )
     distances *= np.float32(target.unit)
     usable = source.rows - sum(source.dropped.values())
     residuals, pairs = summarise_values(distances, radius, usable)

@@ -165,7 +165,7 @@ class Search:
         first = Level.of(self.source, self.target, scale, COARSE_POINTS)
         finer = Level.of(self.source, self.target, scale, _FINER_POINTS)
         if finer.voxel > 0.85 * first.voxel:  # the clouds resolve no finer voxel
-            finer = first.resized(1.3 * first.voxel)
+            finer = first.resized(self.target.preferred(1.3 * first.voxel))
         coarser = self.target.choose_voxel(_COARSER_VOXEL * first.voxel, first.voxel, 0)
         for level in (finer, first.resized(coarser)):
             if min(level.counts) >= verdict.FEWEST_POINTS:

@@ -28,6 +28,7 @@ _MOST_FINE_POINTS = 2_000_000
 _LARGEST_VOXEL_RATIO = 5.0  # between two levels in a row
 # Halving the voxel gives 4 times the points on a surface, and 2 times on a LiDAR's rings.
 _SURFACE_GROWTH = 2.3
+_COARSER = 1.3  # each next voxel that is tried
 
 
 def icp(
@@ -115,7 +116,7 @@ def finest_level(coarse: Level, options: Options) -> Level:
         growth = np.divide(level.counts, level.resized(2 * level.voxel).counts)
         if (growth >= _SURFACE_GROWTH).all():
             break
-        level = level.resized(1.3 * level.voxel)
+        level = level.resized(level.target.preferred(_COARSER * level.voxel))
     return level.resized(min(level.voxel, coarse.voxel))
 
 

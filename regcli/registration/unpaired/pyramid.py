@@ -5,7 +5,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ import numpy as np
 
 from regcli.backends.paired.base import Data
 from regcli.backends.unpaired import poses as pose_rows
-from regcli.backends.unpaired.base import RangeImage, ScanBackend, Surface
+from regcli.backends.unpaired.base import Grid, RangeImage, ScanBackend, Surface
 from regcli.backends.unpaired.poses import Pose
 from regcli.core.arrays import Array, lengths
 from regcli.core.errors import InputError
@@ -42,6 +42,9 @@ _MOST_HIDDEN = 0.8  # of the points in view
 _FURTHEST_SENSOR = 30  # in the scan's unit; from there, the whole cloud is a few pixels
 # Downsampling moves an evenly sampled cloud's mean range by 3% at most, and a raw sweep's by more.
 _SWEEP_FADING = 1.07
+# Voxels are preferred numbers in the input's unit, which are the same in metres and in millimetres.
+_SIZES_PER_DECADE = 10
+_KEPT_SURFACES, _KEPT_GRIDS = 16, 4
 _IDENTITY = pose_rows.of([Sim3()])
 
 
@@ -51,7 +54,7 @@ class Scan:
     Lengths are in `unit`, the median distance from that point, and so are free of the input's unit.
     """
 
-    def __init__(self, backend: ScanBackend, data: Data) -> None:
+    def __init__(self, backend: ScanBackend, data: Data, keeps_grids: bool = False) -> None:
         self.backend = backend
         self.rows = len(data)
         if self.rows >= _TOO_MANY_ROWS:
@@ -69,6 +72,21 @@ class Scan:
         self._base: Any = None
         self._surfaces: dict[tuple[float, float], Surface] = {}
         self._sees_itself: dict[float, bool] = {}  # by voxel
+        self._grids: dict[float, Grid] | None = {} if keeps_grids else None  # by cell
+
+    def reuse(self, backend: ScanBackend) -> None:
+        """For another job on the same device. What has been longest out of use is dropped."""
+        self.backend = backend
+        self._surfaces = dict([*self._surfaces.items()][-_KEPT_SURFACES:])
+        self._sees_itself = dict([*self._sees_itself.items()][-_KEPT_SURFACES:])
+        if self._grids:
+            self._grids = dict([*self._grids.items()][-_KEPT_GRIDS:])
+
+    @property
+    def nbytes(self) -> int:
+        """Of its larger arrays."""
+        parts: list[Surface | Grid] = [*self._surfaces.values(), *(self._grids or {}).values()]
+        return int(self.points.nbytes + sum(part.nbytes for part in parts))
 
     @property
     def to_world(self) -> Sim3:
@@ -103,7 +121,12 @@ class Scan:
 
     def choose_voxel(self, wanted: float, smallest: float, points: float) -> float:
         """The voxel to use, where a pair wants `wanted` so as to keep about `points`."""
-        return max(wanted, smallest)
+        return self.preferred(max(wanted, smallest))
+
+    def preferred(self, length: float, rounding: Callable[[float], int] = round) -> float:
+        """A near length that other pairs ask for too, so that a cloud's surfaces serve them all."""
+        step = rounding(_SIZES_PER_DECADE * math.log10(length * self.unit))
+        return float(10 ** (step / _SIZES_PER_DECADE) / self.unit)
 
     @functools.cached_property
     def spacing(self) -> float:
@@ -111,10 +134,21 @@ class Scan:
 
     def surface(self, voxel: float, grain: float = 1.0) -> Surface:
         """Downsampled to `grain` times `voxel`, with normals at the size of `voxel`."""
-        key = voxel, grain
-        if key not in self._surfaces:
-            self._surfaces[key] = self.backend.surface(self._downsampled(voxel * grain), voxel)
-        return self._surfaces[key]
+        voxel = _rounded(voxel)
+        surface = self._surfaces.pop((voxel, grain), None)
+        if surface is None:
+            surface = self.backend.surface(self._downsampled(voxel * grain), voxel)
+        self._surfaces[voxel, grain] = surface  # the latest comes last
+        return surface
+
+    def search_grid(self, radius: float) -> Grid:
+        """Of all the points, for searches within `radius`."""
+        cell = self.preferred(radius, math.ceil)
+        grids = {} if self._grids is None else self._grids
+        grids[cell] = (
+            grids.pop(cell) if cell in grids else self.backend.search_grid(self.points, cell)
+        )
+        return grids[cell]
 
     def describe(self, voxel: float) -> Surface:
         """The surface with its descriptors, which later calls of `surface` return too."""
@@ -122,7 +156,7 @@ class Scan:
         if surface.descriptors is None:
             descriptors, nonplanarity = self.backend.describe(surface)
             surface = replace(surface, descriptors=descriptors, nonplanarity=nonplanarity)
-            self._surfaces[voxel, 1.0] = surface
+            self._surfaces[surface.voxel, 1.0] = surface
         return surface
 
     @property
@@ -199,6 +233,11 @@ class Scan:
         counts = -layout.OCTAVE_SLOTS * np.log1p(-np.maximum(marked, 1) / layout.OCTAVE_SLOTS)
         counts = np.maximum.accumulate(counts[::-1])[::-1]
         return (np.log(counts) - 1e-9 * np.arange(layout.OCTAVES)).tolist(), float(counts[0])
+
+
+def _rounded(voxel: float) -> float:
+    """One voxel size, converted through different scans' units, differs in its last bits."""
+    return float(f"{voxel:.9g}")
 
 
 def _sight_stride(surface: Surface) -> int:
@@ -296,10 +335,11 @@ class Level:
         source, target = self.surfaces
         rows = pose_rows.stack(poses)
         counts = []
-        for moving, seen, scan in ((source, target, self.target), (target, source, self.source)):
+        ways = (source, target, self.target, False), (target, source, self.source, True)
+        for moving, seen, scan, backward in ways:
             image = scan.view(seen)
             if image:
-                moves = rows if moving is source else pose_rows.inverse(rows)
+                moves = pose_rows.inverse(rows) if backward else rows
                 stride = _sight_stride(moving)
                 counts.append(self.backend.sight(moving, image, moves, stride, seen.voxel))
         return np.sum(counts, axis=0)[:, [layout.SEEN_THROUGH, layout.IN_VIEW]] if counts else None

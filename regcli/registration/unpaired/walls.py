@@ -22,13 +22,16 @@ from regcli.registration.unpaired.pyramid import Scan
 # A wall's height in voxels. Being the same at every voxel size, it says nothing about the scale.
 _LAYERS = 13
 _SLOPES = np.tan(np.radians(np.arange(-60, 61, 1.5)))  # a ray or more to a range image's pixel
+_DERIVED = "_image", "spacing"
 
 
 class Walls(Scan):
     """A scan whose surfaces are its outline, repeated along the axis `up`."""
 
     def __init__(self, outline: Scan, up: int) -> None:
-        vars(self).update(vars(outline), _surfaces={})
+        # What the outline has derived from its surfaces does not hold for walls.
+        shared = {key: value for key, value in vars(outline).items() if key not in _DERIVED}
+        vars(self).update(shared, _surfaces={}, _sees_itself={})
         self._outline = outline
         self._up = up
 
