@@ -71,12 +71,14 @@ def estimate(
     def job(chosen: devices.Device) -> State:
         backend = chosen.pairs(pairs)
         backend.holes = (False, False)
-        if (backend.some_weights(1024) < 0).any():
+        some_weights = backend.some_weights(1024)
+        huber = LOSSES["huber"]
+        state = irls(backend, None, huber, float(delta), options.transforms, max_iters, tol)
+        if (some_weights() < 0).any():
             raise InputError(
                 "init_weights has negative weights; if they are logits, pass their exponential"
             )
-        huber = LOSSES["huber"]
-        return irls(backend, None, huber, float(delta), options.transforms, max_iters, tol)
+        return state
 
     large = len(pairs) >= devices.LARGE_ROWS
     state = devices.run(job, request, large, lambda _: None, warnings.warn)

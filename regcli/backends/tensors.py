@@ -5,8 +5,9 @@ Those libraries are never imported here: a caller who passes their objects has i
 
 from __future__ import annotations
 
+import functools
+import math
 import sys
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,9 +32,10 @@ def follow_tensors(request: Request, *values: Any) -> Request:
     if request.kind not in ("auto", "cuda"):
         return request
     for value in values:
-        if is_tensor(value) and value.is_cuda and request.ordinal in (None, value.device.index):
-            stream = sys.modules["torch"].cuda.current_stream(value.device).cuda_stream
-            return replace(request, kind="cuda", ordinal=value.device.index, stream=stream)
+        if is_tensor(value) and value.is_cuda and request.ordinal in (None, value.get_device()):
+            from regcli.backends.torch_streams import current_stream
+
+            return Request("cuda", value.get_device(), current_stream(value.get_device()))
     return request
 
 
@@ -42,13 +44,25 @@ def stays_on_gpu(value: Any, request: Request) -> bool:
         is_tensor(value)
         and value.is_cuda
         and request.kind == "cuda"
-        and value.device.index == request.ordinal
+        and value.get_device() == request.ordinal
     )
 
 
 def borrow(tensor: Any, shape: tuple[int, ...]) -> Data:
-    """A CUDA tensor's own memory if it is contiguous float32 or float64, or else a GPU copy's."""
-    return view(_as_float(tensor).reshape(shape).contiguous())
+    """A CUDA tensor's own memory if it is contiguous float32 or float64, or else a GPU copy's.
+
+    `shape` begins with -1.
+    """
+    if tensor.dtype not in _float_types() or not tensor.is_contiguous():
+        tensor = _as_float(tensor).contiguous()
+    rows = tensor.numel() // math.prod(shape[1:])
+    return DeviceArray(tensor.data_ptr(), (rows, *shape[1:]), _float_types()[tensor.dtype], tensor)
+
+
+@functools.cache
+def _float_types() -> dict[Any, np.dtype[Any]]:
+    torch = sys.modules["torch"]
+    return {torch.float32: np.dtype(np.float32), torch.float64: np.dtype(np.float64)}
 
 
 def view(tensor: Any) -> DeviceArray:

@@ -1,20 +1,25 @@
 """`regcli align`."""
 
-import os
-import re
 from typing import Annotated
 
 from typer import Argument, Context
 
 from regcli.cli import flags
-from regcli.cli.common import Device, Json, Quiet, conclude, print_bytes, print_json
+from regcli.cli.common import (
+    Device,
+    Json,
+    Quiet,
+    conclude,
+    is_large,
+    print_bytes,
+    print_json,
+    start_cuda_early,
+)
 from regcli.cli.flags import FIT, MODEL, ROWS, WRITING, choice, flag
 from regcli.core.errors import AlignmentError
 from regcli.core.options import MIN_CONFIDENCE
 from regcli.io.formats import readable_titles
 from regcli.report.progress import Progress
-
-_LARGE_FILE = 32 << 20  # bytes; for a larger source, `--device auto` is likely to take the GPU
 
 Source = Annotated[str, Argument(metavar="SOURCE", help="The cloud to move; - for standard input.")]
 Target = Annotated[
@@ -105,7 +110,7 @@ def align(
       regcli align src.ply tgt.ply --json | jq .scale
       regcli align scan_a.ply scan_b.ply --report check.html
     """
-    _start_cuda_early(device, source)
+    start_cuda_early(device, is_large(source))
     from regcli import api
     from regcli.report import document, outputs
 
@@ -130,17 +135,3 @@ def align(
 
         print_summary(result)
     conclude(result.warnings, result.reason)
-
-
-def _start_cuda_early(device: str | None, source: str) -> None:
-    """CUDA is the slowest thing to start, so it starts in the background while NumPy loads."""
-    device = device or os.environ.get("REGCLI_DEVICE") or "auto"
-    if match := re.fullmatch(r"cuda(?::([0-9]{1,4}))?", device):
-        index = int(match[1] or 0)
-    elif device == "auto" and os.path.isfile(source) and os.path.getsize(source) > _LARGE_FILE:
-        index = 0
-    else:
-        return
-    from regcli_kernels.runtime.driver import wake
-
-    wake(index)

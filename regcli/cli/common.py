@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from collections.abc import Iterable
 from typing import Annotated, Any
 
@@ -17,6 +19,7 @@ DEVICE_HELP = (
 )
 DEVICE_NAMES = "auto|cuda[:N]|cpu|numba|numpy"
 DEVICE_DEFAULT = "  [default: REGCLI_DEVICE, else auto]"
+_LARGE_FILE = 32 << 20  # bytes; for a larger cloud, `--device auto` is likely to take the GPU
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Only warnings and errors on standard error.")]
@@ -29,6 +32,24 @@ def share_stdout(json: bool, *outputs: str | None) -> None:
         raise InputError("--json and the output '-' both need standard output; name a file")
     if outputs.count("-") > 1:
         raise InputError("two outputs need standard output; name a file")
+
+
+def is_large(path: str) -> bool:
+    return os.path.isfile(path) and os.path.getsize(path) > _LARGE_FILE
+
+
+def start_cuda_early(device: str | None, auto_takes_gpu: bool) -> None:
+    """CUDA is the slowest thing to start, so it starts in the background while NumPy loads."""
+    device = device or os.environ.get("REGCLI_DEVICE") or "auto"
+    if match := re.fullmatch(r"cuda(?::([0-9]{1,4}))?", device):
+        index = int(match[1] or 0)
+    elif device == "auto" and auto_takes_gpu:
+        index = 0
+    else:
+        return
+    from regcli_kernels.runtime.driver import wake
+
+    wake(index)
 
 
 def print_bytes(content: bytes) -> None:

@@ -5,7 +5,15 @@ from typing import Annotated
 from typer import Argument, Context
 
 from regcli.cli import flags
-from regcli.cli.common import Device, Json, Quiet, conclude, print_bytes, print_json
+from regcli.cli.common import (
+    Device,
+    Json,
+    Quiet,
+    conclude,
+    print_bytes,
+    print_json,
+    start_cuda_early,
+)
 from regcli.cli.flags import FIT, MODEL, WRITING, choice, flag
 from regcli.core.options import MIN_CONFIDENCE
 from regcli.io import formats
@@ -86,6 +94,7 @@ def merge(
     Example:
       regcli merge scan_*.ply -o merged --thin auto
     """
+    start_cuda_early(device, scheduler is None and workers is None)
     import regcli
     from regcli.report.folders import rows_of
     from regcli.report.progress import Progress, say

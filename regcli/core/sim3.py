@@ -13,6 +13,7 @@ from regcli.core.quaternions import degrees_of, quaternions_of, rotations_of
 
 # A rotation typed with three decimals passes this limit; shear or uneven scale does not.
 _MAX_DISTORTION = 5e-3
+_IDENTITY = np.eye(3)
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +21,7 @@ class Sim3:
     """x -> scale * rotation @ x + translation, in float64."""
 
     scale: float = 1.0
-    rotation: Array = field(default_factory=lambda: np.eye(3))
+    rotation: Array = field(default_factory=_IDENTITY.copy)
     translation: Array = field(default_factory=lambda: np.zeros(3))
 
     @classmethod
@@ -108,13 +109,14 @@ class Sim3:
         return Sim3.through(self.scale, self.rotation, point, self.apply(point))
 
     def inverse(self) -> Sim3:
-        return Sim3.through(1 / self.scale, self.rotation.T, self.translation, np.zeros(3))
+        scale, rotation = 1 / self.scale, self.rotation.T
+        return Sim3(scale, rotation, 0.0 - (scale * rotation).dot(self.translation))
 
     def __matmul__(self, first: Sim3) -> Sim3:
         """The transform that applies `first`, and then this one."""
         scale = self.scale * first.scale
-        rotation = self.rotation @ first.rotation
-        translation = self.apply(first.translation)
+        rotation = self.rotation.dot(first.rotation)
+        translation = self.linear.dot(first.translation) + self.translation
         if isinstance(self, RoundedSim3) or isinstance(first, RoundedSim3):
             return RoundedSim3(scale, rotation, translation, self.linear @ first.linear)
         return Sim3(scale, rotation, translation)
@@ -141,13 +143,13 @@ class RoundedSim3(Sim3):
 
 def skew(v: Array) -> Array:
     """The matrix of the cross product with v."""
-    return np.array([[0.0, -v[2], v[1]], [v[2], 0.0, -v[0]], [-v[1], v[0], 0.0]])
+    x, y, z = v
+    return np.array([0.0, -z, y, z, 0.0, -x, -y, x, 0.0]).reshape(3, 3)
 
 
 def rotation_about(vector: ArrayLike) -> Array:
     """The rotation about `vector` by its length in radians (Rodrigues' formula)."""
     v = np.asarray(vector, np.float64)
     k = skew(v)
-    turns = np.linalg.norm(v) / (2 * np.pi)
-    # sinc(x) is sin(pi x) / (pi x), and needs no special case at an angle of 0.
-    return np.eye(3) + np.sinc(2 * turns) * k + 0.5 * np.sinc(turns) ** 2 * k @ k
+    angle = np.sqrt(v.dot(v)) or 1e-20
+    return _IDENTITY + np.sin(angle) / angle * k + 2 * (np.sin(angle / 2) / angle) ** 2 * k.dot(k)

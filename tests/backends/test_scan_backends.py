@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -70,11 +71,26 @@ def test_loading_centres_and_counts_what_is_left_out(backend, dtype):
     assert left_out().tolist() == [0 if dtype == "i2" else 2, 3]
 
 
+def test_clouds_are_joined_under_their_poses(backend):
+    clouds, moves = [patch(0, 130), patch(1, 1), patch(2, 40)], [MOVE, Sim3(2.0), MOVE.inverse()]
+    found = backend.joined([backend.put(cloud) for cloud in clouds], pose_rows.of(moves))
+    expected = np.vstack([move.apply(cloud) for move, cloud in zip(moves, clouds, strict=True)])
+    np.testing.assert_allclose(backend.host(found), expected, atol=1e-7)
+
+
+def test_results_that_are_asked_for_together_cost_one_wait(device, monkeypatch):
+    backend = TritonScans(device)
+    asked = [backend.later(backend.put(np.full(3, k))) for k in range(3)]
+    monkeypatch.setattr(device, "download_all", Mock(wraps=device.download_all))
+    assert [one()[0] for one in asked[::-1]] == [2, 1, 0]
+    assert device.download_all.call_count == 1
+
+
 @pytest.mark.parametrize("stride", [1, 3])
 def test_occupancy_counts_voxels(backend, stride):
     points = patch(0)
-    counts = backend.occupancy(backend.put(points), stride, 2.0**-13)
-    assert counts.tolist() == CPU.occupancy(points, stride, 2.0**-13).tolist()
+    counts = backend.occupancy(backend.put(points), stride, 2.0**-13)()
+    assert counts.tolist() == CPU.occupancy(points, stride, 2.0**-13)().tolist()
     if stride == 1:
         exact = [
             len(np.unique(np.floor(points * 2.0 ** (13 - k)), axis=0))
@@ -227,7 +243,7 @@ def test_a_group_grows_around_a_right_correspondence(backend, model):
     poses, counts = backend.propose(table, np.full(3, truth.scale), Compatibility(0.02), model)
     np.testing.assert_allclose(pose_rows.sim3(poses[0]).matrix, truth.matrix, atol=1e-5)
     assert counts[0] == 30 and counts[1] < 4 and counts[2] == 0 and np.isnan(poses[2, 0])
-    inliers = backend.inliers(table, poses[::2].copy(), 0.04)
+    inliers = backend.inliers(table, poses[::2].copy(), 0.04)()
     assert inliers.tolist() == [right.tolist(), [False] * 300]
 
 
@@ -235,9 +251,9 @@ def test_contact_tells_hits_from_conflicts(backend):
     poses = pose_rows.of(
         [MOVE, Sim3(translation=np.array([0, 0, 2 * VOXEL])) @ MOVE, Sim3(translation=np.ones(3))]
     )
-    sums = backend.contact(*surfaces(backend), poses, 2)
+    sums = backend.contact(*surfaces(backend), poses, 2)()
     on, above, away = sums
-    np.testing.assert_allclose(sums, CPU.contact(*surfaces(CPU), poses, 2), atol=1e-3)
+    np.testing.assert_allclose(sums, CPU.contact(*surfaces(CPU), poses, 2)(), atol=1e-3)
     assert on[layout.HITS] > 0.8 * on[layout.COVERED] > 30 and on[layout.CONFLICTS] == 0
     assert above[layout.CONFLICTS] > 0.8 * above[layout.COVERED] > 20 and not away.any()
 
@@ -266,7 +282,7 @@ def test_a_sensor_sees_through_what_floats_before_a_wall(backend, axis, side):
     has_normal = backend.host(surface.normals)[::3].any(axis=1)
     ranges = 1, 0.7, 1.3, -1
     poses = pose_rows.of(Sim3(0.9, turn, sensor + turn[:, 2] * r) for r in ranges)
-    on, before, behind, unseen = backend.sight(surface, image, poses, 3, VOXEL).tolist()
+    on, before, behind, unseen = backend.sight(surface, image, poses, 3, VOXEL)().tolist()
     count, with_normals = len(has_normal), has_normal.sum()
     assert with_normals > 20 and unseen == [0, 0, 0]
     assert on == pytest.approx([count, 0, 0], abs=0.03 * count)
@@ -308,7 +324,7 @@ def test_an_icp_pass_sums_the_normal_equations_of_every_method(backend, loss):
     # CROSSED's squared errors can be negative, so it is used with the L2 loss only.
     methods = layout.METHOD_CODES if loss == "l2" else list(ICP_METHODS.values())
     settings = icp_settings(backend, loss=LOSSES[loss], stride=2)
-    sums = backend.sums(settings, running_pose(start, width), methods)
+    sums = backend.sums(settings, running_pose(start, width), methods)()
 
     source, target = surfaces(CPU)
     points = start.apply(source.grid.points[::2])
@@ -334,7 +350,7 @@ def test_an_unknown_method_is_an_error_and_one_without_a_formula_gives_nan(backe
     with pytest.raises(ValueError, match=f"no ICP method with the code {code}"):
         backend.sums(settings, pose, [code])
     monkeypatch.setattr(layout, "METHOD_CODES", range(code + 1))
-    assert np.isnan(backend.sums(settings, pose, [code])).all()
+    assert np.isnan(backend.sums(settings, pose, [code])()).all()
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from helpers import RIGID, TRUTH
 from regcli import Cloud, InputError, Sim3, read_cloud
 from regcli.io.clouds import write_cloud
-from regcli.jobs.batch.answer import with_clouds
+from regcli.jobs.batch.clouds import CloudCache
 from regcli.jobs.batch.lines import Line
 
 POINTS = np.random.default_rng(0).integers(-99, 99, (40, 3)).astype(float)
@@ -103,7 +103,7 @@ def test_a_move_names_the_arrays_that_it_outdates(read, tmp_path):
     assert rigid_note.endswith("unit: points_from_depth_head, other_points, extrinsic, T")
     paths = dict.fromkeys(("source", "target", "aligned"), str(tmp_path / "cloud"))
     assert (
-        with_clouds(Line(1, "", paths)).keywords["source"].moved(TRUTH).notes
+        CloudCache(0).fill_in(Line(1, "", paths)).keywords["source"].moved(TRUTH).notes
         == cloud.moved(TRUTH).notes
     )
 

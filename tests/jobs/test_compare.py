@@ -17,6 +17,7 @@ from regcli import compare
 from regcli.core.crs import Crs, Unit
 from regcli.io.clouds import write_cloud
 from regcli.io.formats import WITH_ANY_FIELDS
+from regcli.jobs.compare.figures import Statistics
 from regcli.jobs.compare.report import as_dict
 from surface import run_here
 
@@ -235,3 +236,16 @@ def test_the_recipe_in_the_docs_keeps_the_changed_points(tmp_path):
     changed = regcli.read_cloud(tmp_path / "changed.ply")
     np.testing.assert_allclose(changed.points, new, atol=0.01)
     np.testing.assert_allclose(changed.fields["distance"], KDTree(before).query(new)[0], atol=0.01)
+
+
+@pytest.mark.parametrize("count", [1, 2, 101, 600_001])
+@pytest.mark.parametrize("kind", ["random", "tied", "periodic"])
+def test_the_statistics_are_numpys_whatever_a_sample_suggests(count, kind):
+    values = np.random.default_rng(count).exponential(size=count)
+    if kind == "tied":
+        values = values.round()
+    if kind == "periodic":
+        values[::10] += 100  # which are all that the sample sees of the largest count
+    median, p95 = np.percentile(values, [50, 95])
+    expected = values.mean(), median, np.sqrt(np.mean(values**2)), p95, values.max()
+    assert Statistics.of(values) == pytest.approx(expected, rel=1e-12)

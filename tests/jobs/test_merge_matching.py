@@ -41,7 +41,7 @@ def test_the_information_is_open3ds_in_any_frame():
     points = 30 * scenes.terrain(3000, 0) + (500, 0, 0)
     (patch,) = patches([points], 1.0)
     frame = Sim3(1.0, rotation_about([0.3, 0.2, 1]), np.array([490.0, 3, 1]))
-    matched = frame.inverse().apply(patch.points())
+    matched = (frame.inverse() @ patch.to_world).apply(patch.surface.grid.points)
     jacobians = [np.hstack([-skew(point), np.eye(3)]) for point in matched]
     expected = sum(jacobian.T @ jacobian for jacobian in jacobians)
     found = match(patch, patch, Sim3(), OPTIONS, near=True).information(frame)

@@ -45,6 +45,7 @@ def launch_every_kernel(device, monkeypatch):
     scans = unpaired_gpu.TritonScans(device)
     identity = poses.of([Sim3()])
     points, _ = scans.load(source[:4], np.zeros(3), 1.0)
+    scans.joined([points], identity)
     scans.occupancy(points, 1, 0.1)
     surface = scans.surface(scans.voxel_downsample(points, 0.1), 20.0)
     surface = Surface(

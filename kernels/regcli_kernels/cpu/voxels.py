@@ -1,4 +1,4 @@
-"""Normalising a cloud, counting its occupied voxels at many sizes, and voxel downsampling."""
+"""Normalising and moving a cloud, counting its occupied voxels, and voxel downsampling."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from regcli_kernels import layout
-from regcli_kernels.cpu.vec3 import Array, block, fill, row
+from regcli_kernels.cpu.vec3 import Array, block, fill, row, transform
 from regcli_kernels.runtime import cpu_lanes as lanes
 from regcli_kernels.runtime.cpu_loop import helper, loop, parallel_loop
 
@@ -38,6 +38,13 @@ def normalise(
                 out[i, axis] = np.nan
     left_out[task, 0] = end - first - finite
     left_out[task, 1] = zeros
+
+
+@parallel_loop
+def move(task: int, size: int, points: Array, pose: Array, out: Array) -> None:
+    first, end = block(task, size, len(points))
+    for i in range(first, end):
+        out[i, 0], out[i, 1], out[i, 2] = transform(pose, row(points, i))
 
 
 @helper
@@ -101,7 +108,7 @@ def downsample(
 
     `found[0]` gets their number, or -1 if `out` is too short, and `found[1]` is scratch. `table`
     has a power of two of slots, each a voxel's key plus 1 and the voxel's number. It starts as
-    zeros, as `sums` does.
+    zeros.
     """
     tile = lanes.scratch((2, _TILE), np.int64)
     mask = len(table) - 1
@@ -127,6 +134,7 @@ def downsample(
                     return
                 table[slot, 0] = key
                 table[slot, 1] = count
+                fill(sums[count], 0)
                 count += 1
             tile[_SLOT, i] = table[slot, 1]
 

@@ -64,9 +64,14 @@ def _largest(a: Vec) -> tl.tensor:
 def _widen(
     low_ptr: tl.tensor, high_ptr: tl.tensor, values: tl.tensor, own: tl.tensor, margin: tl.tensor
 ) -> None:
-    """Make an interval hold the `own` values. Unlike a sum, it does not depend on the order."""
-    tl.atomic_min(low_ptr, tl.min(tl.where(own, values, INF)) - margin, sem="relaxed")
-    tl.atomic_max(high_ptr, tl.max(tl.where(own, values, -INF)) + margin, sem="relaxed")
+    """Make an interval hold the `own` values. Unlike a sum, it does not depend on the order.
+
+    Near the root all programs share a few intervals, and most find them wide enough already.
+    """
+    low = tl.min(tl.where(own, values, INF)) - margin
+    high = tl.max(tl.where(own, values, -INF)) + margin
+    tl.atomic_min(low_ptr, low, low < tl.load(low_ptr), sem="relaxed")
+    tl.atomic_max(high_ptr, high, high > tl.load(high_ptr), sem="relaxed")
 
 
 @triton.jit
@@ -202,7 +207,8 @@ def sides_kernel(
         margin = layout.DISC_MARGIN * tl.max(tl.where(own, magnitude, 0.0))
         _widen(row_ptr + layout.DISC_BOTTOM, row_ptr + layout.DISC_TOP, height, own, margin)
         radius = tl.sqrt(tl.max(tl.where(own, squared, 0.0))) + margin
-        tl.atomic_max(row_ptr + layout.DISC_RADIUS, radius, sem="relaxed")
+        radius_ptr = row_ptr + layout.DISC_RADIUS
+        tl.atomic_max(radius_ptr, radius, radius > tl.load(radius_ptr), sem="relaxed")
         owner = tl.where(own, -1, owner)
         node = tl.max(owner)
 

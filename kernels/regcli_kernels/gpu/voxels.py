@@ -1,4 +1,4 @@
-"""Normalising a cloud, counting its occupied voxels at many sizes, and voxel downsampling.
+"""Normalising and moving a cloud, counting its occupied voxels, and voxel downsampling.
 
 Downsampling runs the last four kernels in order. Each voxel gets a slot in the table of
 `hashtable.py`, whose tag ends up naming the voxel's first point. Sums are in fixed point and the
@@ -10,7 +10,17 @@ import triton.language as tl
 
 from regcli_kernels import layout
 from regcli_kernels.gpu.hashtable import SERIAL, search
-from regcli_kernels.gpu.vec3 import Vec, cast, load_rows, own_rows, select, store_rows, sub, times
+from regcli_kernels.gpu.vec3 import (
+    Vec,
+    cast,
+    load_rows,
+    own_rows,
+    select,
+    store_rows,
+    sub,
+    times,
+    transform,
+)
 
 FIXED_POINT = tl.constexpr(float(1 << 26))
 MAX_PROBES = tl.constexpr(128)
@@ -62,6 +72,19 @@ def normalise_kernel(
     zeros = tl.sum(((size == 0) & (rows < count)).to(tl.int32))
     tl.atomic_add(left_out_ptr, not_finite, not_finite > 0, sem="relaxed")
     tl.atomic_add(left_out_ptr + 1, zeros, zeros > 0, sem="relaxed")
+
+
+@triton.jit
+def move_kernel(
+    points_ptr: tl.tensor,
+    count: tl.tensor,
+    pose_ptr: tl.tensor,
+    out_ptr: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    rows = own_rows(BLOCK)
+    moved, _ = transform(pose_ptr, load_rows(points_ptr, rows, rows < count))
+    store_rows(out_ptr, rows, moved, rows < count)
 
 
 @triton.jit

@@ -28,7 +28,7 @@ CHUNK_BYTES = 5 << 20
 MIN_BYTES_PER_WORKER = 3 << 19
 _MAX_WORKERS = 15
 # Pinning a worker's buffers takes 5 ms, so a process gets one more worker each time that it has
-# moved this much.
+# moved this much. Only a transfer that is large enough itself waits for more than one.
 _BYTES_PER_NEW_WORKER = 32 << 20
 
 Chunk = tuple[DeviceArray, NDArray[Any], slice]  # a copy, and the rows of it that the chunk covers
@@ -89,6 +89,7 @@ class Stager:
         self._bytes_moved += size
         workers = min(
             self._bytes_moved // _BYTES_PER_NEW_WORKER,
+            max(size // _BYTES_PER_NEW_WORKER, len(self._workers) + 1, 2),
             size // MIN_BYTES_PER_WORKER,
             _MAX_WORKERS,
             os.cpu_count() or 1,

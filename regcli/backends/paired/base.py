@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -94,6 +94,10 @@ class Tally(NamedTuple):
     counts: Array  # one coarse row of `layout.BUCKETS`, or a fine row for each bucket asked for
 
 
+def evenly_spaced(rows: int, count: int) -> slice:
+    return slice(None, None, rows // count + 1)
+
+
 def add_tallies(partials: Array) -> Array:
     """Combine rows of `layout.TALLY` into one."""
     sums = partials.sum(axis=0)
@@ -133,12 +137,12 @@ class PairBackend(ABC):
             return source, target, np.ones(len(source))
         return source, target, self._take(self.pairs.weights, rows).astype(np.float64)
 
-    def some_weights(self, count: int) -> Array:
-        """About `count` of the weights, evenly spaced."""
+    def some_weights(self, count: int) -> Callable[[], Array]:
+        """About `count` of the weights, evenly spaced. A GPU sends them with the next `state`."""
         weights = self.pairs.weights
         if weights is None:
-            return np.ones(1)
-        return self._take(weights, slice(None, None, len(weights) // count + 1))
+            return lambda: np.ones(1)
+        return lambda: self._take(weights, evenly_spaced(len(weights), count))
 
     def _take(self, array: Data, rows: Array | slice) -> Array:
         assert isinstance(array, np.ndarray)

@@ -11,7 +11,15 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from regcli.backends.paired.base import Data, PairBackend, Pairs, State, Tally, add_tallies
+from regcli.backends.paired.base import (
+    Data,
+    PairBackend,
+    Pairs,
+    State,
+    Tally,
+    add_tallies,
+    evenly_spaced,
+)
 from regcli.core.arrays import Array, blocks, working_type
 from regcli.core.errors import InputError
 from regcli.core.losses import Loss
@@ -28,6 +36,10 @@ WARPS = 8
 # With this many rows, float32 rounding averages out far below the stopping tolerance.
 SINGLE_FROM_ROWS = 1 << 18
 
+# A pass over this many rows outlasts the host's work on the next launch. So if they are on the
+# device already, each launch goes out at once and the rest of that work is hidden.
+_EAGER_ROWS = 1 << 20
+
 _SMALL_BLOCK = 256  # of the other kernels
 _RESIDUALS_AT_ONCE = 1 << 22
 _SURELY_FITS = 256 << 20  # below this many bytes, the driver is not asked how much memory is free
@@ -43,13 +55,17 @@ def gather(device: KernelDevice, array: Data, rows: Array | slice) -> Array:
         if isinstance(rows, slice) or not array.flags.c_contiguous:
             return array[rows]
         return array.take(rows, axis=0)
+    return device.download(_gather_on_device(device, array, rows))
+
+
+def _gather_on_device(device: KernelDevice, array: DeviceArray, rows: Array | slice) -> DeviceArray:
     chosen = np.arange(*rows.indices(len(array))) if isinstance(rows, slice) else rows
     width = math.prod(array.shape[1:])
     out = device.empty((len(chosen), *array.shape[1:]), array.dtype)
     arguments = array, device.upload(chosen, np.int64), out, len(chosen), width
     programs = ceil_div(len(chosen) * width, _SMALL_BLOCK)
     device.launch("pairs.gather", programs, *arguments, BLOCK=_SMALL_BLOCK)
-    return device.download(out)
+    return out
 
 
 def model_arguments(model: Model) -> tuple[Argument, ...]:
@@ -75,6 +91,10 @@ class TritonPairs(PairBackend):
         self._queued: list[Launch] = []
         self._step_launches: dict[tuple[object, ...], list[Launch]] = {}  # by the step's settings
         self._load(self._blocks[0])
+        resident = all(isinstance(array, DeviceArray) for array in pairs.arrays)
+        self._eager = resident and len(pairs) >= _EAGER_ROWS
+        self._weights_wanted = 0
+        self._weights_read: list[Array] = []
 
         self.steps_per_readback = 8 if len(self._blocks) == 1 else 1
         all_float32 = all(buffer.dtype == np.float32 for buffer in self._buffers)
@@ -93,6 +113,12 @@ class TritonPairs(PairBackend):
     def _take(self, array: Data, rows: Array | slice) -> Array:
         return gather(self._device, array, rows)
 
+    def some_weights(self, count: int) -> Callable[[], Array]:
+        alone = super().some_weights(count)
+        if isinstance(self.pairs.weights, DeviceArray):
+            self._weights_wanted = count
+        return lambda: self._weights_read[0] if self._weights_read else alone()
+
     def begin(self, start: State | None) -> None:
         if start is not None:
             self._flush()
@@ -107,7 +133,14 @@ class TritonPairs(PairBackend):
         settings = loss.code, delta, model, tolerance
         if settings in self._step_launches:
             self._queued += self._step_launches[settings]
-            return
+        else:
+            self._queue_step(loss, delta, model, tolerance)
+            if len(self._blocks) == 1:
+                self._step_launches[settings] = self._queued[-2:]
+        if self._eager:
+            self._flush()
+
+    def _queue_step(self, loss: Loss, delta: float, model: Model, tolerance: float) -> None:
         factor = 2 if self._single else 1
         for k, rows in enumerate(self._blocks):
             self._queue(
@@ -124,11 +157,17 @@ class TritonPairs(PairBackend):
         partials = self._partials, np.int32(len(self._partials) - 1)
         arguments = *partials, self._state, *model_arguments(model), float(tolerance)
         self._queued.append(self._device.bind("pairs.refit", 1, *arguments, warps=8, ROWS=256))
-        if len(self._blocks) == 1:
-            self._step_launches[settings] = self._queued[-2:]
 
     def state(self) -> State:
-        return State(self._download(self._state))
+        self._flush()
+        arrays, weights = [self._state], self.pairs.weights
+        if self._weights_wanted and not self._weights_read:
+            assert isinstance(weights, DeviceArray)
+            rows = evenly_spaced(len(weights), self._weights_wanted)
+            arrays.append(_gather_on_device(self._device, weights, rows))
+        values, *found = self._device.download_all(arrays)
+        self._weights_read += found
+        return State(values)
 
     def tally(self, threshold: float, buckets: Sequence[int] = ()) -> Tally:
         device = self._device
@@ -144,10 +183,10 @@ class TritonPairs(PairBackend):
             self._queue(rows, "pairs.tally", programs, *settings, *outputs, BLOCK=_SMALL_BLOCK)
 
         # The kernel swaps the two bytes of each key.
-        swapped = self._download(counts).view(np.uint32)
-        in_order = swapped.transpose(0, 2, 1).astype(np.int64, order="C")
-        sums = add_tallies(device.download(partials))
-        return Tally(sums, in_order.reshape(histograms, layout.BUCKETS))
+        self._flush()
+        swapped, sums = device.download_all([counts, partials])
+        in_order = swapped.view(np.uint32).transpose(0, 2, 1).astype(np.int64, order="C")
+        return Tally(add_tallies(sums), in_order.reshape(histograms, layout.BUCKETS))
 
     def residuals(self) -> Array:
         out = np.empty(len(self.pairs), np.float32)

@@ -2,7 +2,8 @@
 
 Points are float32, about their cloud's own origin and in its own unit, with NaN in rows that are
 left out. They stay in the backend's memory, and arrays that do are typed `Any`. Poses are rows of
-`layout.POSE`, and travel as host arrays.
+`layout.POSE`, and travel as host arrays. A small result comes as a `Later`, so that a caller can
+queue several and wait for the device once.
 """
 
 from __future__ import annotations
@@ -19,6 +20,8 @@ from regcli.core.arrays import Array
 from regcli.core.losses import Loss
 from regcli.core.procrustes import Model
 from regcli_kernels import layout
+
+Later = Callable[[], Array]
 
 _FEWEST_ROWS = 1 << 14  # in a grid's table; with fewer, two runs near one query could overlap
 _PLASTIC_STEPS = 0.7548776662466927, 0.5698402909980532  # 1/p and 1/p^2, for the plastic number p
@@ -167,14 +170,14 @@ class ScanBackend(ABC):
         """These rows of an array of either kind, on the host."""
 
     @abstractmethod
-    def load(self, data: Data, origin: Array, unit: float) -> tuple[Any, Callable[[], Array]]:
+    def load(self, data: Data, origin: Array, unit: float) -> tuple[Any, Later]:
         """(data - origin) / unit, with NaN in rows that are not finite or are (0, 0, 0).
 
-        The second result is a function that returns the numbers of those two kinds of row.
+        The second result is the numbers of those two kinds of row.
         """
 
     @abstractmethod
-    def occupancy(self, points: Any, stride: int, voxel: float) -> Array:
+    def occupancy(self, points: Any, stride: int, voxel: float) -> Later:
         """The bitmap slots that occupied voxels mark, at `layout.OCTAVES` sizes from `voxel` up.
 
         One point from each `stride` rows takes part.
@@ -223,9 +226,17 @@ class ScanBackend(ABC):
     def put(self, host: Array) -> Any:
         """A float32 copy in the backend's memory."""
 
-    @abstractmethod
     def host(self, array: Any) -> Array:
         """One of the backend's arrays, on the host."""
+        return self.later(array)()
+
+    @abstractmethod
+    def later(self, array: Any) -> Later:
+        """`host`, of an array that no later step changes."""
+
+    @abstractmethod
+    def joined(self, clouds: Sequence[Any], poses: Array) -> Any:
+        """The points of these clouds in one array, each under its pose."""
 
     @abstractmethod
     def propose(
@@ -239,11 +250,11 @@ class ScanBackend(ABC):
         """
 
     @abstractmethod
-    def inliers(self, table: Any, poses: Array, radius: float) -> Array:
+    def inliers(self, table: Any, poses: Array, radius: float) -> Later:
         """For each pose, a mask of its inliers: within `radius`, and with parallel normals."""
 
     @abstractmethod
-    def contact(self, source: Surface, target: Surface, poses: Array, stride: int) -> Array:
+    def contact(self, source: Surface, target: Surface, poses: Array, stride: int) -> Later:
         """For each pose, the `layout.CONTACT` sums of every `stride`-th source point."""
 
     @abstractmethod
@@ -253,7 +264,7 @@ class ScanBackend(ABC):
     @abstractmethod
     def sight(
         self, surface: Surface, image: RangeImage, poses: Array, stride: int, voxel: float
-    ) -> Array:
+    ) -> Later:
         """For each pose, the `layout.SIGHT` counts of every `stride`-th point of the surface.
 
         `voxel` is in the image's unit.
@@ -271,14 +282,14 @@ class ScanBackend(ABC):
     def poses(self) -> Array:
         """A copy of the poses, after all the steps so far."""
 
-    def sums(self, settings: IcpSettings, pose: Array, methods: Sequence[int]) -> Array:
+    def sums(self, settings: IcpSettings, pose: Array, methods: Sequence[int]) -> Later:
         """The `layout.ICP_SUMS` of a running pose by each method, in place of the settings' own."""
         for method in methods:
             check_method(method)
         return self._sums(settings, pose, methods)
 
     @abstractmethod
-    def _sums(self, settings: IcpSettings, pose: Array, methods: Sequence[int]) -> Array: ...
+    def _sums(self, settings: IcpSettings, pose: Array, methods: Sequence[int]) -> Later: ...
 
     @abstractmethod
     def distances(

@@ -16,6 +16,7 @@ from regcli.backends.unpaired.base import (
     Compatibility,
     Grid,
     IcpSettings,
+    Later,
     Order,
     RangeImage,
     ScanBackend,
@@ -94,10 +95,18 @@ class NumbaScans(ScanBackend):
     def put(self, host: Array) -> Array:
         return np.array(host, np.float32, order="C")
 
-    def host(self, array: Array) -> Array:
-        return array
+    def later(self, array: Array) -> Later:
+        return lambda: array
 
-    def load(self, data: Data, origin: Array, unit: float) -> tuple[Array, Callable[[], Array]]:
+    def joined(self, clouds: Sequence[Array], poses: Array) -> Array:
+        out = np.empty((sum(map(len, clouds)), 3), np.float32)
+        rest = out
+        for points, pose in zip(clouds, poses, strict=True):
+            voxels.move(*_tasks(len(points), _LIGHT_ROWS), points, pose, rest)
+            rest = rest[len(points) :]
+        return out
+
+    def load(self, data: Data, origin: Array, unit: float) -> tuple[Array, Later]:
         assert isinstance(data, np.ndarray)
         out = np.empty(data.shape, np.float32)
         left_out = np.zeros(2, np.int64)
@@ -110,16 +119,16 @@ class NumbaScans(ScanBackend):
                     tasks, size, packed(data[rows]), origin, 1 / unit, out[rows], counts
                 )
                 left_out += counts.sum(axis=0)
-        return out, lambda: left_out
+        return out, self.later(left_out)
 
-    def occupancy(self, points: Array, stride: int, voxel: float) -> Array:
+    def occupancy(self, points: Array, stride: int, voxel: float) -> Later:
         marked = np.empty(layout.OCTAVES, np.int32)
         voxels.occupy(layout.OCTAVES, points, stride, 1 / voxel, marked)
-        return marked
+        return self.later(marked)
 
     def _voxel_downsample(self, points: Array, voxel: float, slots: int) -> Array | None:
         table = np.zeros((slots, 2), np.int64)
-        sums = np.zeros((slots // 2, 4))
+        sums = np.empty((slots // 2, 4))
         out = np.empty((slots // 2, 3), np.float32)
         found = np.empty(2, np.int64)
         voxels.downsample(points, 1 / voxel, table, sums, out, found)
@@ -177,10 +186,11 @@ class NumbaScans(ScanBackend):
         hypotheses.grow(*_tasks(len(scales), _SEEDS // 2), *groups, allowed, poses)
         return poses, self._inliers(table, poses, 2 * rule.tolerance, _SEEDS, _NO_WORDS)
 
-    def inliers(self, table: Array, poses: Array, radius: float) -> Array:
+    def inliers(self, table: Array, poses: Array, radius: float) -> Later:
         words = np.zeros((len(poses), -(-table.shape[1] // WIDTH)), "<u2")
         self._inliers(table, poses, radius, 2, words)
-        return np.unpackbits(words.view(np.uint8), 1, table.shape[1], "little").view(bool)
+        masks = np.unpackbits(words.view(np.uint8), 1, table.shape[1], "little")
+        return self.later(masks.view(bool))
 
     def _inliers(self, table: Array, poses: Array, radius: float, size: int, words: Array) -> Array:
         counts = np.zeros(len(poses), np.int32)
@@ -188,13 +198,13 @@ class NumbaScans(ScanBackend):
         hypotheses.inliers(*tasks, table, self.put(poses), float(radius), words, counts)
         return counts
 
-    def contact(self, source: Surface, target: Surface, poses: Array, stride: int) -> Array:
+    def contact(self, source: Surface, target: Surface, poses: Array, stride: int) -> Later:
         parts, size = _parts(source, stride)
         partials = np.empty((len(poses), parts, layout.CONTACT))
         moving = source.grid.points, source.normals, source.on_surface, stride, poses
         fixed = target.normals, _searched(target.grid), target.voxel
         hypotheses.consistency(len(poses) * parts, size, *moving, *fixed, partials)
-        return partials.sum(axis=1)
+        return self.later(partials.sum(axis=1))
 
     def render(self, points: Array, stride: int, sensor: Array) -> RangeImage:
         image = RangeImage(points, self.put(sensor), np.full(layout.CUBE_PIXELS, -1, np.int32))
@@ -204,12 +214,12 @@ class NumbaScans(ScanBackend):
 
     def sight(
         self, surface: Surface, image: RangeImage, poses: Array, stride: int, voxel: float
-    ) -> Array:
+    ) -> Later:
         parts, size = _parts(surface, stride)
         counts = np.empty((len(poses), parts, layout.SIGHT), np.int32)
         moving = surface.grid.points, surface.normals, surface.on_surface, stride, poses
         free_space.sight(len(poses) * parts, size, *moving, *image, voxel, counts)
-        return counts.sum(axis=1)
+        return self.later(counts.sum(axis=1))
 
     def begin(self, settings: IcpSettings, poses: Array) -> None:
         model = settings.model
@@ -229,10 +239,10 @@ class NumbaScans(ScanBackend):
     def poses(self) -> Array:
         return self._poses.copy()
 
-    def _sums(self, settings: IcpSettings, pose: Array, methods: Sequence[int]) -> Array:
+    def _sums(self, settings: IcpSettings, pose: Array, methods: Sequence[int]) -> Later:
         accumulate, partials = _icp_pass(settings, np.array([pose] * len(methods)), methods)
         accumulate()
-        return partials.sum(axis=1)
+        return self.later(partials.sum(axis=1))
 
     def distances(
         self, source: Array, target: Callable[[float], Grid], pose: Array, radii: list[float]

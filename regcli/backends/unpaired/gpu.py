@@ -13,6 +13,7 @@ from regcli.backends.unpaired.base import (
     Compatibility,
     Grid,
     IcpSettings,
+    Later,
     Order,
     RangeImage,
     ScanBackend,
@@ -69,6 +70,7 @@ class TritonScans(ScanBackend):
 
     def __init__(self, device: KernelDevice) -> None:
         self._device = device
+        self._unread: list[tuple[DeviceArray, list[Array]]] = []  # each with a place for its copy
 
     def take(self, data: Data, rows: Array) -> Array:
         return gather(self._device, data, rows)
@@ -76,12 +78,33 @@ class TritonScans(ScanBackend):
     def put(self, host: Array) -> DeviceArray:
         return self._device.upload(host, np.float32)
 
-    def host(self, array: DeviceArray) -> Array:
-        return self._device.download(array)
+    def later(self, array: DeviceArray) -> Later:
+        copy: list[Array] = []
+        self._unread.append((array, copy))
 
-    def load(
-        self, data: Data, origin: Array, unit: float
-    ) -> tuple[DeviceArray, Callable[[], Array]]:
+        def result() -> Array:
+            if not copy:
+                self._read_back()
+            return copy[0]
+
+        return result
+
+    def _read_back(self) -> None:
+        """Everything that has been asked for, with one wait."""
+        arrays, copies = zip(*self._unread, strict=True)
+        for copy, values in zip(copies, self._device.download_all(arrays), strict=True):
+            copy.append(values)
+        self._unread.clear()
+
+    def joined(self, clouds: Sequence[DeviceArray], poses: Array) -> DeviceArray:
+        rest = out = self._device.empty((sum(map(len, clouds)), 3), np.float32)
+        rows = self._device.upload(poses)
+        for k, points in enumerate(clouds):
+            self._per_row("voxels.move", len(points), points, len(points), rows[k:], rest)
+            rest = rest[len(points) :]
+        return out
+
+    def load(self, data: Data, origin: Array, unit: float) -> tuple[DeviceArray, Later]:
         device = self._device
         if not isinstance(data, DeviceArray):
             data = device.upload(data, working_type(data.dtype))
@@ -91,13 +114,13 @@ class TritonScans(ScanBackend):
         x, y, z = origin.tolist()
         arguments = data, count, x, y, z, 1 / unit, out, left_out
         self._per_row("voxels.normalise", count, *arguments)
-        return out, lambda: device.download(left_out)
+        return out, self.later(left_out)
 
-    def occupancy(self, points: DeviceArray, stride: int, voxel: float) -> Array:
+    def occupancy(self, points: DeviceArray, stride: int, voxel: float) -> Later:
         marks = self._device.zeros(layout.OCTAVES * (1 + layout.OCTAVE_SLOTS // 32), np.int32)
         count = len(points) // stride
         self._per_row("voxels.occupy", count, points, count, stride, np.float32(1 / voxel), marks)
-        return self._device.download(marks[: layout.OCTAVES])
+        return self.later(marks[: layout.OCTAVES])
 
     def _voxel_downsample(
         self, points: DeviceArray, voxel: float, slots: int
@@ -116,7 +139,7 @@ class TritonScans(ScanBackend):
         places = prefix_sums(device, firsts)
         out = device.empty((min(count, slots), 3), np.float32)
         self._per_row("voxels.centroids", count, count, sums, slot_of, places, out)
-        voxels = int(device.download(places[count + 1 :])[0])
+        voxels = int(self.host(places[count + 1 :])[0])
         return out[:voxels] if voxels < slots else None
 
     def grid(self, points: DeviceArray, cell: float, stable: bool = True) -> Grid:
@@ -196,13 +219,14 @@ class TritonScans(ScanBackend):
         fitting = table, columns, moments, seeds, *model_arguments(model), poses
         self._one_warp("hypotheses.fit", fit_programs, *fitting)
         self._inliers(table, poses[:seeds], 2 * rule.tolerance, masks=None)
-        found = device.download(poses[:seeds])
+        found = self.host(poses[:seeds])
         return found, found[:, layout.POSE_STEPS].astype(np.int32)
 
-    def inliers(self, table: DeviceArray, poses: Array, radius: float) -> Array:
+    def inliers(self, table: DeviceArray, poses: Array, radius: float) -> Later:
         masks = self._device.empty((len(poses), table.shape[1]), np.uint8)
         self._inliers(table, self._device.upload(poses), radius, masks)
-        return self._device.download(masks).view(bool)
+        found = self.later(masks)
+        return lambda: found().view(bool)
 
     def _inliers(
         self, table: DeviceArray, poses: DeviceArray, radius: float, masks: DeviceArray | None
@@ -214,7 +238,7 @@ class TritonScans(ScanBackend):
         arguments = table, np.int32(table.shape[1]), poses, np.float32(radius), masks, write_masks
         self._device.launch("hypotheses.inliers", len(poses), *arguments, BLOCK=512)
 
-    def contact(self, source: Surface, target: Surface, poses: Array, stride: int) -> Array:
+    def contact(self, source: Surface, target: Surface, poses: Array, stride: int) -> Later:
         device = self._device
         parts = max(ceil_div(len(source), stride * _QUERIES), 1)
         partials = device.empty((len(poses), parts, layout.CONTACT), np.float32)
@@ -228,7 +252,8 @@ class TritonScans(ScanBackend):
             source.on_surface,
             partials,
         )
-        return np.ones(parts) @ device.download(partials)  # their sum, in float64
+        found = self.later(partials)
+        return lambda: np.ones(parts) @ found()  # their sum, in float64
 
     def render(self, points: DeviceArray, stride: int, sensor: Array) -> RangeImage:
         pixels = self._device.zeros(layout.CUBE_PIXELS, np.int64)
@@ -239,14 +264,14 @@ class TritonScans(ScanBackend):
 
     def sight(
         self, surface: Surface, image: RangeImage, poses: Array, stride: int, voxel: float
-    ) -> Array:
+    ) -> Later:
         device = self._device
         counts = device.empty((len(poses), layout.SIGHT), np.int32)
         moving = surface.grid.points, surface.normals, surface.on_surface, len(surface), stride
         seeing = image.points, *image.sensor, image.pixels, np.float32(voxel)
         arguments = *moving, device.upload(poses), *seeing, counts
         device.launch("free_space.sight", len(poses), *arguments, warps=8, BLOCK=512)
-        return device.download(counts)
+        return self.later(counts)
 
     def begin(self, settings: IcpSettings, poses: Array) -> None:
         device = self._device
@@ -273,15 +298,16 @@ class TritonScans(ScanBackend):
         self._update()
 
     def poses(self) -> Array:
-        return self._device.download(self._poses)
+        return self.host(self._poses)
 
-    def _sums(self, settings: IcpSettings, pose: Array, methods: Sequence[int]) -> Array:
+    def _sums(self, settings: IcpSettings, pose: Array, methods: Sequence[int]) -> Later:
         poses = self._device.upload(pose[None])
         partials = self._icp_partials(settings, len(methods))
         for k, method in enumerate(methods):
             launch = self._icp_pass(settings, poses, method, partials[k:])
             launch()
-        return self._device.download(partials)[..., : layout.ICP_SUMS].sum(axis=1, dtype=np.float64)
+        found = self.later(partials)
+        return lambda: np.ones(partials.shape[1]) @ found()[..., : layout.ICP_SUMS]
 
     def _icp_partials(self, settings: IcpSettings, passes: int) -> DeviceArray:
         """A row of sums for each program of each pass."""
@@ -321,8 +347,8 @@ class TritonScans(ScanBackend):
             grid = target(radius)
             search = *queries, np.float32(radius), out, partials[k:]
             self._one_warp("grid.distances", programs, *_grid_arguments(grid), *search)
-        distances, spreads = device.download_all([out, partials])
-        spreads = spreads.reshape(-1, layout.SPREAD)
+        found = self.later(partials)
+        distances, spreads = self.host(out), found().reshape(-1, layout.SPREAD)
         return distances, np.ones(len(spreads)) @ spreads
 
     def _per_row(self, kernel: str, rows: int, *arguments: Argument) -> None:

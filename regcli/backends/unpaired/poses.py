@@ -8,9 +8,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from regcli.core.arrays import Array
-from regcli.core.procrustes import Fits, Model
+from regcli.core.procrustes import Model
 from regcli.core.sim3 import Sim3
 from regcli_kernels import layout
+
+_TRANSPOSED = np.arange(9).reshape(3, 3).T.ravel()
 
 
 class Pose:
@@ -79,14 +81,6 @@ def any_running(poses: Array) -> bool:
     return layout.RUNNING in poses[:, layout.POSE_STATUS].tolist()
 
 
-def pack(scale: Array, rotation: Array, shift: Array) -> Array:
-    poses = np.zeros((len(scale), layout.POSE))
-    poses[:, : layout.SHIFT] = scale[:, None] * rotation.reshape(-1, 9)
-    poses[:, layout.SHIFT : layout.POSE_SCALE] = shift
-    poses[:, layout.POSE_SCALE] = scale
-    return poses
-
-
 def unpack(poses: Array) -> tuple[Array, Array, Array]:
     """Scales, rotations and shifts."""
     scale = poses[:, layout.POSE_SCALE]
@@ -95,26 +89,26 @@ def unpack(poses: Array) -> tuple[Array, Array, Array]:
 
 
 def of(transforms: Iterable[Sim3]) -> Array:
-    rows = [[*t.linear.flat, *t.translation, t.scale, 0, 0, 0] for t in transforms]
+    rows = [
+        [*t.linear.ravel().tolist(), *t.translation.tolist(), t.scale, 0, 0, 0] for t in transforms
+    ]
     return np.array(rows, float).reshape(-1, layout.POSE)
 
 
-def of_fits(fits: Fits) -> Array:
-    """An undetermined fit becomes NaN."""
-    turned_centre = np.einsum("hij,hj->hi", fits.rotation, fits.source_centre)
-    shift = fits.target_centre - fits.scale[:, None] * turned_centre
-    return np.where(fits.determined[:, None], pack(fits.scale, fits.rotation, shift), np.nan)
-
-
 def sim3(pose: Array) -> Sim3:
-    scale, rotation, shift = unpack(pose[None])
-    return Sim3(float(scale[0]), rotation[0], shift[0].copy())
+    scale = float(pose[layout.POSE_SCALE])
+    rotation = pose[: layout.SHIFT].reshape(3, 3) / scale
+    return Sim3(scale, rotation, pose[layout.SHIFT : layout.POSE_SCALE].copy())
 
 
 def inverse(poses: Array) -> Array:
-    scale, rotation, shift = unpack(poses)
-    back = -np.einsum("hji,hj->hi", rotation, shift) / scale[:, None]
-    return pack(1 / scale, rotation.swapaxes(1, 2), back)
+    columns = poses.T
+    out = np.zeros((layout.POSE, len(poses)))
+    per_scale = out[layout.POSE_SCALE] = 1 / columns[layout.POSE_SCALE]
+    linear = out[: layout.SHIFT] = columns[_TRANSPOSED] * (per_scale * per_scale)
+    terms = linear.reshape(3, 3, -1) * columns[layout.SHIFT : layout.POSE_SCALE]
+    out[layout.SHIFT : layout.POSE_SCALE] -= terms.sum(axis=1)
+    return out.T.copy()
 
 
 def times(poses: Array, columns: Array) -> Array:

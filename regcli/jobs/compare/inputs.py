@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from regcli.backends import tensors
-from regcli.core.arrays import Array, blocks
+from regcli.backends.threads import in_parallel
+from regcli.core.arrays import Array, blocks, packed
 from regcli.core.cloud import Cloud
 from regcli.core.crs import Crs
 from regcli.core.errors import InputError
@@ -56,8 +57,8 @@ class Input:
         if not usable.any():
             raise InputError(f"{name}: there is no point to measure: all are 0 0 0, NaN or Inf")
         dropped = {
-            "non_finite": len(cloud) - int(finite.sum()),
-            "no_return": int(zero.sum()),
+            "non_finite": len(cloud) - int(np.count_nonzero(finite)),
+            "no_return": int(np.count_nonzero(zero)),
             "filtered": cloud.filtered,
         }
         if region and cloud.faces is not None:
@@ -85,10 +86,13 @@ def _kinds_of_rows(cloud: Cloud) -> tuple[Array, Array]:
     One such row alone, or a mesh's, is a real point.
     """
     finite, zero = np.empty((2, len(cloud)), bool)
-    for rows in blocks(len(cloud)):
+
+    def classify(rows: slice) -> None:
         with np.errstate(all="ignore"):
-            sizes = np.abs(cloud.points[rows].T.astype(np.float64, order="C")).sum(axis=0)
+            sizes = np.abs(packed(cloud.points[rows])) @ np.ones(3, np.float32)
         finite[rows], zero[rows] = sizes < HUGE, sizes == 0
+
+    in_parallel(classify, blocks(len(cloud), 1 << 17))
     if cloud.faces is not None or np.count_nonzero(zero) == 1:
         zero[:] = False
     return finite, zero

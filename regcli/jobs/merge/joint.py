@@ -165,7 +165,7 @@ def equations(source: Scan, target: Scan, query: Query, options: Options) -> Equ
     settings = replace(settings, stride=stride, max_distance=reach)
     width = min(query.width, 2 * level.voxel)
     running = pose_rows.restarted(pose.row, width)
-    (sums,) = level.backend.sums(settings, running, [ICP_METHODS[options.method]])
+    (sums,) = level.backend.sums(settings, running, [ICP_METHODS[options.method]])()
 
     system, weight = pose_rows.normal_equations(sums), pose_rows.total_weight(sums)
     if weight < _FEWEST_CORRESPONDENCES:

@@ -231,7 +231,7 @@ def link_scans(source: SharedScan, target: SharedScan, attempt: Attempt, options
 def _stiffness(fit: Fit, degenerate: Sequence[Motion]) -> Stiffness:
     """ICP's normal equations at its last pose, over the variance of its residuals."""
     pose = pose_rows.restarted(fit.pose.row, fit.pose.loss_width)
-    (sums,) = fit.level.backend.sums(fit.settings, pose, [ICP_METHODS["gicp"]])
+    (sums,) = fit.level.backend.sums(fit.settings, pose, [ICP_METHODS["gicp"]])()
     system = pose_rows.normal_equations(sums)
     variance = system[7, 7] / max(pose_rows.total_weight(sums), 1)
     variance = max(variance, (_LEAST_NOISE * fit.settings.target.voxel) ** 2)

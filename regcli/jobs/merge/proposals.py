@@ -125,9 +125,9 @@ def count_conflicts(source: SharedScan, target: SharedScan, meeting: Meeting) ->
         stride = max(len(surface) // _SIGHT_POINTS, 1)
         if image := fixed.view(fixed.coarse):
             margin = meeting.slack * fixed.coarse.voxel
-            sights += backend.sight(surface, image, rows, stride, margin)[0]
+            sights += backend.sight(surface, image, rows, stride, margin)()[0]
         elif not has_view:
-            contacts += backend.contact(surface, fixed.coarse, rows, stride)[0]
+            contacts += backend.contact(surface, fixed.coarse, rows, stride)()[0]
     conflicts = contacts[layout.CONFLICTS]
     touching = conflicts + contacts[layout.HITS]
     return Counts(sights[layout.SEEN_THROUGH], sights[layout.IN_VIEW], conflicts, touching)

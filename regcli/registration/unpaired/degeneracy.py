@@ -149,5 +149,5 @@ def _normal_equations(
     """For each method, unweighted, over the correspondences within this many voxels."""
     settings = icp.default_settings(level, model)
     settings = replace(settings, loss=LOSSES["l2"], max_distance=voxels * level.voxel)
-    sums = level.backend.sums(settings, pose_rows.restarted(pose.row, 1), methods)
+    sums = level.backend.sums(settings, pose_rows.restarted(pose.row, 1), methods)()
     return pose_rows.normal_equations(sums)

@@ -12,6 +12,8 @@ from regcli.registration.unpaired.hypotheses import Search
 from regcli.registration.unpaired.pyramid import Level
 from regcli.registration.unpaired.scales import suspected_scales
 
+_ADVICE_POINTS = 1500
+
 
 def by_icp(search: Search) -> Refusal | None:
     """From the best pose of a search that failed, if that pose fits."""
@@ -24,11 +26,12 @@ def by_icp(search: Search) -> Refusal | None:
     return verdict.wrong_model(forbidden)
 
 
-def by_search(doubted: Search) -> Refusal | None:
+def by_search(doubted: Search, refused: bool) -> Refusal | None:
     """With any tilt, and then with any scale too.
 
     Most doubts have another cause, so only suspected scales are tried, and the search goes on from
-    them only while a forbidden pose leads.
+    them only while a forbidden pose leads. If the pair is `refused` in any case, the search only
+    words the advice, and takes fewer points.
     """
     allowed, source, target = doubted.model, doubted.source, doubted.target
     hints = [one.pose for one in doubted.ranked[:1] if not one.mirrored]
@@ -39,6 +42,7 @@ def by_search(doubted: Search) -> Refusal | None:
             search.run(hints)
         elif scales := suspected_scales(source, target, allowed):
             search.scales = scales
+            search.points = _ADVICE_POINTS if refused else search.points
             for tried, _ in enumerate(search.steps(hints), 1):
                 if search.sure or (tried >= len(scales) and not _leads_outside(search, allowed)):
                     break

@@ -21,7 +21,7 @@ from regcli.registration.unpaired.correspondences import (
     Measured,
     surface_evidence,
 )
-from regcli.registration.unpaired.pyramid import COARSE_POINTS, Level, Scan
+from regcli.registration.unpaired.pyramid import COARSE_POINTS, Level, Scan, principal_axes
 from regcli.registration.unpaired.scales import all_scales
 from regcli.registration.unpaired.verdict import Evidence, Motion
 
@@ -40,6 +40,7 @@ _SCALE_BAND = 1.16  # a level serves the scales within this factor of its own
 _LATER_SCALE_BAND = 1.05
 # In the target's unit. Two sweeps whose mean points are this near were taken from one place.
 _SAME_SAMPLING = 0.25
+_COVERING = 0.85  # with this much overlap, a symmetry of one cloud is one of both
 _SAME_TURN = 0.05  # radians
 
 
@@ -90,6 +91,7 @@ class Search:
     stages: Stages
     use_outlines: bool = True
     scales: Sequence[float] = ()  # to try, if not all that the model allows
+    points: int = COARSE_POINTS  # in each cloud, at the first level of each scale
     ranked: list[Hypothesis] = field(default_factory=list)  # distinct poses, best first
     table: Array = field(default_factory=lambda: verdict.table_of([]))  # their evidence
     chances: Array = field(default_factory=lambda: np.zeros(0))  # that each is right
@@ -155,14 +157,14 @@ class Search:
         if self._prior and not rigid:
             scales.insert(0, self._prior.pose.scale)
         for scale in scales:
-            level = Level.of(self.source, self.target, scale, COARSE_POINTS)
+            level = Level.of(self.source, self.target, scale, self.points)
             if min(level.counts) >= verdict.FEWEST_POINTS:
                 self._first_level(level, 1.0 if rigid else _SCALE_BAND, hints, as_given)
                 yield
         if not self.ranked:
             return
         scale = self.ranked[0].pose.scale
-        first = Level.of(self.source, self.target, scale, COARSE_POINTS)
+        first = Level.of(self.source, self.target, scale, self.points)
         finer = Level.of(self.source, self.target, scale, _FINER_POINTS)
         if finer.voxel > 0.85 * first.voxel:  # the clouds resolve no finer voxel
             finer = first.resized(self.target.preferred(1.3 * first.voxel))
@@ -192,7 +194,7 @@ class Search:
     def _later_level(self, level: Level, first: Level, band: float) -> None:
         matches = Correspondences(level, self.rng, self.stages)
         with self.stages("group", "growing groups of correspondences"):
-            proper = matches.propose(self.model, band, _LATER_PROPOSALS)
+            proper = matches.propose(self.model, band, _LATER_PROPOSALS, on_shapes=True)
             mirrored = matches.propose(self.model, band, _MIRRORED_PROPOSALS, mirrored=True)
         matches.counts["poses"] = len(proper)
         with self.stages("verify", "checking the hypotheses"):
@@ -219,15 +221,25 @@ class Search:
             for earlier in self.levels:
                 _measure(earlier, [one for one in found if _serves(earlier.level, one.pose)])
         self.levels.append(matches)
-        outlined_before = any(one.by_outlines for one in self.ranked)
+        outlined_before = self._outlined()
         self._rank(self.ranked + found)
-        outlined = next((one for one in self.ranked if one.by_outlines), None)
+        outlined = self._outlined()
         if outlined and not outlined_before:
             self._add_half_turns(matches, outlined)
 
+    def _outlined(self) -> Hypothesis | None:
+        """A pose that the outlines settled, or a best one that lays outline on outline."""
+        covering = (
+            one
+            for one in self.ranked[:1]
+            if one.evidence.overlap >= _COVERING and not one.evidence.prior
+        )
+        return next((one for one in self.ranked if one.by_outlines), next(covering, None))
+
     def _add_half_turns(self, matches: Correspondences, outlined: Hypothesis) -> None:
         """A symmetric outline fits as well turned, and descriptors on planes propose no rivals."""
-        axes = self.target.principal_axes
+        _, target = outlined.level.surfaces  # which is sampled evenly, as the cloud may not be
+        axes = principal_axes(self.target.backend.host(target.grid.points))
         directions = axes[:3, :3].T if self.model.up is None else np.eye(3)[[self.model.up]]
         centre = axes[:3, 3]
         turns = [

@@ -13,7 +13,7 @@ import numpy as np
 
 from regcli.backends.paired.base import Data
 from regcli.backends.unpaired import poses as pose_rows
-from regcli.backends.unpaired.base import Grid, RangeImage, ScanBackend, Surface
+from regcli.backends.unpaired.base import Grid, Later, RangeImage, ScanBackend, Surface
 from regcli.backends.unpaired.poses import Pose
 from regcli.core.arrays import Array, lengths
 from regcli.core.errors import InputError
@@ -43,8 +43,11 @@ _FURTHEST_SENSOR = 30  # in the scan's unit; from there, the whole cloud is a fe
 # Downsampling moves an evenly sampled cloud's mean range by 3% at most, and a raw sweep's by more.
 _SWEEP_FADING = 1.07
 # Voxels are preferred numbers in the input's unit, which are the same in metres and in millimetres.
-_SIZES_PER_DECADE = 10
+# A map has fewer of them, as each costs it more.
+_SIZES_PER_DECADE = 24, 12
+_MAP_ROWS = 50_000
 _KEPT_SURFACES, _KEPT_GRIDS = 16, 4
+_FREE_SPACE_COUNTS = [layout.SEEN_THROUGH, layout.IN_VIEW]
 _IDENTITY = pose_rows.of([Sim3()])
 
 
@@ -69,6 +72,7 @@ class Scan:
         self.usable = usable_share * len(data) if spread else 0.0  # estimated from the sample
         self.points, self._count_dropped = backend.load(data, self.origin, self.unit)
         self._stride = max(self.rows // _COUNTED_ROWS, 1)
+        self._marked = backend.occupancy(self.points, self._stride, _FINEST_VOXEL)
         self._base: Any = None
         self._surfaces: dict[tuple[float, float], Surface] = {}
         self._sees_itself: dict[float, bool] = {}  # by voxel
@@ -121,12 +125,16 @@ class Scan:
 
     def choose_voxel(self, wanted: float, smallest: float, points: float) -> float:
         """The voxel to use, where a pair wants `wanted` so as to keep about `points`."""
-        return self.preferred(max(wanted, smallest))
+        voxel = self.preferred(max(wanted, smallest))
+        # A small cloud has no points to spare, and its surfaces are soon made.
+        return max(
+            voxel, self.preferred(smallest, math.ceil) if self.rows >= _MAP_ROWS else smallest
+        )
 
     def preferred(self, length: float, rounding: Callable[[float], int] = round) -> float:
         """A near length that other pairs ask for too, so that a cloud's surfaces serve them all."""
-        step = rounding(_SIZES_PER_DECADE * math.log10(length * self.unit))
-        return float(10 ** (step / _SIZES_PER_DECADE) / self.unit)
+        sizes = _SIZES_PER_DECADE[self.rows >= _MAP_ROWS]
+        return float(10 ** (rounding(sizes * math.log10(length * self.unit)) / sizes) / self.unit)
 
     @functools.cached_property
     def spacing(self) -> float:
@@ -170,7 +178,7 @@ class Scan:
             return None
         if surface.voxel not in self._sees_itself:
             stride = _sight_stride(surface)
-            (counts,) = self.backend.sight(surface, self._image, _IDENTITY, stride, surface.voxel)
+            (counts,) = self.backend.sight(surface, self._image, _IDENTITY, stride, surface.voxel)()
             in_view = counts[layout.IN_VIEW]
             self._sees_itself[surface.voxel] = bool(
                 in_view * stride > _LEAST_IN_VIEW * len(surface)
@@ -196,18 +204,7 @@ class Scan:
 
     @functools.cached_property
     def principal_axes(self) -> Array:
-        """A 4x4 matrix P: the axes times their standard deviations, shortest first, then the mean.
-
-        Two 3x4 transforms A and B put the points |(A - B) P| apart, as an RMS.
-        """
-        near = lengths(self.sample) <= STRAY_RADIUS
-        weighted = self.sample.T * (near / np.count_nonzero(near))
-        mean = weighted.sum(axis=1)
-        variances, directions = np.linalg.eigh(weighted @ self.sample - np.outer(mean, mean))
-        axes = np.eye(4)
-        axes[:3, :3] = directions * np.sqrt(np.maximum(variances, 0))
-        axes[:3, 3] = mean
-        return axes
+        return principal_axes(self.sample)
 
     def crowding(self, cell: float) -> float:
         """How many points share a typical point's cell."""
@@ -228,11 +225,26 @@ class Scan:
     @functools.cached_property
     def _occupancy(self) -> tuple[list[float], float]:
         """Logs of the voxel counts by octave, strictly falling, and the distinct points counted."""
-        marked = self.backend.occupancy(self.points, self._stride, _FINEST_VOXEL)
+        marked = self._marked()
         # Linear counting: this undoes the collisions in each octave's bitmap.
         counts = -layout.OCTAVE_SLOTS * np.log1p(-np.maximum(marked, 1) / layout.OCTAVE_SLOTS)
         counts = np.maximum.accumulate(counts[::-1])[::-1]
         return (np.log(counts) - 1e-9 * np.arange(layout.OCTAVES)).tolist(), float(counts[0])
+
+
+def principal_axes(points: Array) -> Array:
+    """A 4x4 matrix P: the axes times their standard deviations, shortest first, then the mean.
+
+    Two 3x4 transforms A and B put the points |(A - B) P| apart, as an RMS.
+    """
+    near = lengths(points) <= STRAY_RADIUS
+    weighted = points.T * (near / np.count_nonzero(near))
+    mean = weighted.sum(axis=1)
+    variances, directions = np.linalg.eigh(weighted @ points - np.outer(mean, mean))
+    axes = np.eye(4)
+    axes[:3, :3] = directions * np.sqrt(np.maximum(variances, 0))
+    axes[:3, 3] = mean
+    return axes
 
 
 def _rounded(voxel: float) -> float:
@@ -315,8 +327,9 @@ class Level:
         smaller = max(min(len(source), len(target)), 1)
         stride = max(smaller // _CONTACT_POINTS, 1)
         rows = pose_rows.stack(poses)
-        forward = self.backend.contact(source, target, rows, stride)
-        backward = self.backend.contact(target, source, pose_rows.inverse(rows), stride)
+        queued = self.backend.contact(source, target, rows, stride)
+        backward = self.backend.contact(target, source, pose_rows.inverse(rows), stride)()
+        forward = queued()
         _, hits, conflicts = (forward + backward).T
         covered = np.minimum(forward[:, layout.COVERED], backward[:, layout.COVERED])
         columns = (
@@ -329,7 +342,7 @@ class Level:
     def contact(self, pose: Pose) -> Contact:
         return self.contacts([pose])[0]
 
-    def free_space(self, poses: Sequence[Pose]) -> Array | None:
+    def free_space(self, poses: Sequence[Pose]) -> Later | None:
         """For each pose: the points that the other cloud's sensor saw through, and all that it had
         in view. Both clouds count, if they have viewpoints. None if neither has."""
         source, target = self.surfaces
@@ -342,7 +355,9 @@ class Level:
                 moves = pose_rows.inverse(rows) if backward else rows
                 stride = _sight_stride(moving)
                 counts.append(self.backend.sight(moving, image, moves, stride, seen.voxel))
-        return np.sum(counts, axis=0)[:, [layout.SEEN_THROUGH, layout.IN_VIEW]] if counts else None
+        if not counts:
+            return None
+        return lambda: np.add.reduce([one() for one in counts])[:, _FREE_SPACE_COUNTS]
 
     @property
     def sweeps(self) -> int:

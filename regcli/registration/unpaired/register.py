@@ -141,7 +141,7 @@ def _with_other_models(search: Search, judged: Verdict) -> Verdict:
     code = refusal.code if refusal else None
     if code == "mirrored" or (not refusal and judged.confidence >= verdict.CONVINCING):
         return judged
-    wrong_model = free_model.by_search(search)
+    wrong_model = free_model.by_search(search, refusal is not None)
     # Along a degenerate motion, ICP would find a scale as readily as a shift.
     if not wrong_model and code not in (None, "degenerate"):
         wrong_model = free_model.by_icp(search)

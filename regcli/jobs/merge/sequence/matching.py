@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -33,13 +34,32 @@ _EDGE_ON = 0.03  # the cosine between a normal and its ray
 _FURTHEST_SENSOR = 5  # in a patch's unit; an origin further off is not a sensor
 
 
+class Part(NamedTuple):
+    """Points in the backend's memory, and where they belong."""
+
+    points: Any
+    to_world: Sim3
+
+
+def joined(backend: ScanBackend, parts: Sequence[Part], frame: Sim3) -> Any:
+    """In the frame whose pose in the world is `frame`."""
+    back = frame.inverse()
+    poses = pose_rows.of(back @ part.to_world for part in parts)
+    return backend.joined([part.points for part in parts], poses)
+
+
 class Patch:
     """A cloud's surface in the backend's memory."""
 
-    def __init__(self, backend: ScanBackend, points: Array, centre: Array, voxel: float) -> None:
+    def __init__(
+        self, backend: ScanBackend, points: Array | Sequence[Part], centre: Array, voxel: float
+    ) -> None:
         self.backend = backend
         self.to_world = Sim3(voxel / _VOXEL, translation=centre)
-        loaded, _ = backend.load(points, centre, self.to_world.scale)
+        if isinstance(points, np.ndarray):
+            loaded, _ = backend.load(points, centre, self.to_world.scale)
+        else:
+            loaded = joined(backend, points, self.to_world)
         self.surface = self._surface(loaded, _VOXEL)
         self.viewpoints = np.empty((0, 3))  # of a map's keyframes
 
@@ -48,15 +68,12 @@ class Patch:
         return self._surface(self.surface.grid.points, _WIDE_VOXELS * _VOXEL)
 
     @cached_property
-    def normal_scatter(self) -> Array:
-        """The sum of n n^T: how much of the surface faces each way."""
+    def facing(self) -> tuple[Array, float]:
+        """The sum of n n^T, which is how much of the surface faces each way; and the share of the
+        points that are not foliage or clutter."""
+        on_surface = self.backend.later(self.surface.on_surface)
         normals = self.backend.host(self.surface.normals)
-        return (normals.T @ normals).astype(np.float64)
-
-    @cached_property
-    def surface_share(self) -> float:
-        """Of the points, those that are not foliage or clutter."""
-        return float(self.backend.host(self.surface.on_surface).mean())
+        return (normals.T @ normals).astype(np.float64), float(on_surface().mean())
 
     def without_edge_on(self) -> Surface:
         """The points of one scan line lie in a plane through the sensor, which is no surface."""
@@ -68,9 +85,9 @@ class Patch:
         facing = np.abs((normals * rays).sum(axis=1)) > _EDGE_ON * lengths(rays)
         return replace(self.surface, normals=self.backend.put(normals * facing[:, None]))
 
-    def points(self) -> Array:
-        """The voxels' centroids, on the host and in the cloud's frame."""
-        return self.to_world.apply(self.backend.host(self.surface.grid.points))
+    def placed(self, pose: Sim3) -> Part:
+        """The voxels' centroids, where `pose` puts the cloud."""
+        return Part(self.surface.grid.points, pose @ self.to_world)
 
     def _surface(self, points: Any, voxel: float) -> Surface:
         return self.backend.surface(self.backend.voxel_downsample(points, voxel), voxel)
@@ -171,7 +188,7 @@ def _held(backend: ScanBackend, fine: IcpSettings, found: Match, pose: Sim3, gui
         pose = _stepped(pose, sliding @ sliding.T @ found.inertia @ gap)
     for width in np.geomspace(_VOXEL, _VOXEL / 3, _HELD_STEPS):
         row = pose_rows.restarted(pose_rows.of([pose])[0], width)
-        (system,) = pose_rows.normal_equations(backend.sums(fine, row, [fine.method]))
+        (system,) = pose_rows.normal_equations(backend.sums(fine, row, [fine.method])())
         hessian, gradient = resisted.T @ system[:6, :6] @ resisted, resisted.T @ system[:6, 7]
         pose = _stepped(pose, resisted @ np.linalg.lstsq(hessian, gradient, rcond=None)[0])
     return pose_rows.of([pose])
@@ -185,30 +202,32 @@ def _stepped(pose: Sim3, step: Array) -> Sim3:
 def _measure(moving: Patch, target: Patch, fine: IcpSettings, rows: Array) -> Match:
     backend, source, local = moving.backend, moving.surface, pose_rows.sim3(rows[0])
     stride = max(len(source) // _CONTACT_POINTS, 1)
-    ((covered, hits, conflicts),) = backend.contact(source, fine.target, rows, stride).tolist()
+    near = replace(fine, loss=LOSSES["l2"], max_distance=min(_VOXEL, fine.max_distance))
+    touching = backend.contact(source, fine.target, rows, stride)
+    summed = backend.sums(near, pose_rows.restarted(rows[0], 1), [layout.CROSSED, layout.POINT])
+    normal_scatter, surface_share = moving.facing
+    ((covered, hits, conflicts),) = touching().tolist()
     share = stride / len(source)
     contact = verdict.Contact(
         hits * share, hits / max(hits + conflicts, 1), min(covered * share, 1)
     )
     # Foliage overlaps the map but gives no hits, so it would count against every pose in a wood.
-    on_surfaces = contact._replace(overlap=contact.overlap * moving.surface_share)
+    on_surfaces = contact._replace(overlap=contact.overlap * surface_share)
     evidence = verdict.Evidence(0.0, *on_surfaces, free_space=0.0, has_view=0.0, prior=1.0)
 
-    near = replace(fine, loss=LOSSES["l2"], max_distance=min(_VOXEL, fine.max_distance))
-    sums = backend.sums(near, pose_rows.restarted(rows[0], 1), [layout.CROSSED, layout.POINT])
-    across, total = pose_rows.normal_equations(sums)
+    across, total = pose_rows.normal_equations(summed())
     matched = total[3, 3]
     inertia = total[:6, :6] + 1e-9 * np.eye(6) * (1 + matched)
     shares, steps = _eigen(across[:6, :6], inertia)
 
-    offered = local.rotation @ moving.normal_scatter @ local.rotation.T
+    offered = local.rotation @ normal_scatter @ local.rotation.T
     noise = _CONSTRAINED_SHARE * len(source) * np.eye(3)
     support, _ = _eigen(across[3:6, 3:6] + noise, offered + noise)
     pose = _rigid(target.to_world @ local @ moving.to_world.inverse())
     at_rest = (lengths(target.viewpoints - pose.translation) < _VOXEL * target.to_world.scale).any()
     if at_rest and shares[0] < _FIRM * _CONSTRAINED_SHARE:
         near = replace(near, source=moving.without_edge_on())
-        (sums,) = backend.sums(near, pose_rows.restarted(rows[0], 1), [layout.CROSSED])
+        (sums,) = backend.sums(near, pose_rows.restarted(rows[0], 1), [layout.CROSSED])()
         shares, steps = _eigen(pose_rows.normal_equations(sums)[:6, :6], inertia)
     stiffness = shares / (_CONSTRAINED_SHARE * (_AT_REST if at_rest else 1))
     return Match(

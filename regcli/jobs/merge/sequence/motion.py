@@ -13,15 +13,20 @@ from regcli.core.arrays import Array, lengths
 from regcli.core.sim3 import Sim3, rotation_about, skew
 
 _SLICES = 1024  # of a sweep; the points of one slice share a pose
+_IDENTITY = np.eye(3)
 
 # From times to the sensor's rotations (N, 3, 3) and positions (N, 3) at them.
 Path = Callable[[Array], tuple[Array, Array]]
 
 
 def twist_of(motion: Sim3) -> Array:
-    xyzw = motion.quaternion_xyzw
-    half_angle = np.arctan2(np.linalg.norm(xyzw[:3]), xyzw[3])
-    turn = 2 * xyzw[:3] / np.sinc(half_angle / np.pi)
+    (xx, xy, xz), (yx, yy, yz), (zx, zy, zz) = motion.rotation.tolist()
+    # A quaternion's two parts, times any one factor. This form fails at half a turn.
+    axis, cosine = np.array([zy - yz, xz - zx, yx - xy]), xx + yy + zz + 1
+    if cosine < 1:
+        axis, cosine = np.split(motion.quaternion_xyzw, [3])
+    sine = np.sqrt(axis.dot(axis)) or 1e-20
+    turn = axis * (2 * np.arctan2(sine, cosine) / sine)
     return np.concatenate([turn, np.linalg.solve(_left_jacobian(turn), motion.translation)])
 
 
@@ -31,8 +36,8 @@ def motion_of(twist: Array) -> Sim3:
 
 def _left_jacobian(turn: Array) -> Array:
     cross = skew(turn)
-    _, second, third = _coefficients(np.linalg.norm(turn))
-    return np.eye(3) + second * cross + third * cross @ cross
+    _, second, third = _coefficients(np.sqrt(turn.dot(turn)))
+    return _IDENTITY + second * cross + third * cross.dot(cross)
 
 
 def _coefficients(angle: Array | np.floating) -> tuple[Array, Array, Array]:
@@ -70,4 +75,5 @@ def deskew(points: Array, times: Array, path: Path) -> Array:
 
 def rms_shift(motion: Sim3, points: Array) -> float:
     """How far `motion` moves the points."""
-    return float(np.sqrt(np.square(motion.apply(points) - points).sum() / len(points)))
+    shifts = (motion.linear - _IDENTITY).dot(points.T) + motion.translation[:, None]
+    return float(np.sqrt(np.vdot(shifts, shifts) / len(points)))

@@ -9,6 +9,10 @@ import numpy as np
 from regcli.backends.unpaired.base import ScanBackend
 from regcli.core.arrays import Array
 from regcli.core.sim3 import Sim3
+from regcli.jobs.merge.sequence.matching import Part, joined
+from regcli.registration.paired.sample import middle
+
+_CENTRE_STRIDE = 7
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,12 +25,12 @@ class Submap:
 
     @classmethod
     def of(
-        cls, backend: ScanBackend, keyframes: dict[int, Array], radius: float, voxel: float
+        cls, backend: ScanBackend, keyframes: dict[int, Part], radius: float, voxel: float
     ) -> Submap:
-        """From each keyframe's points in the track's frame."""
         anchor = list(keyframes)[(len(keyframes) - 1) // 2]
-        centre = np.median(keyframes[anchor], axis=0)
-        loaded, _ = backend.load(np.concatenate(list(keyframes.values())), centre, radius)
+        points, to_track = keyframes[anchor]
+        centre, _ = middle(to_track.apply(backend.host(points)[::_CENTRE_STRIDE]))
+        loaded = joined(backend, list(keyframes.values()), Sim3(radius, translation=centre))
         centroids = backend.host(backend.voxel_downsample(loaded, voxel / radius))
         return cls(anchor, centroids * np.float32(radius), centre, radius, voxel)
 

@@ -17,7 +17,7 @@ from regcli.core.options import Options
 from regcli.core.sim3 import Sim3
 from regcli.jobs.merge.sequence import motion, steps
 from regcli.jobs.merge.sequence.local_map import LocalMap
-from regcli.jobs.merge.sequence.matching import Match, Patch, match
+from regcli.jobs.merge.sequence.matching import Match, Part, Patch, match
 from regcli.jobs.merge.sequence.submaps import Submap
 from regcli.jobs.merge.sequence.sweeps import Sweep
 from regcli.registration.unpaired import icp
@@ -310,15 +310,15 @@ class Track:
     def _begin_map(self, velocity: Array) -> None:
         first = self._last
         self._map = LocalMap(self._backend)
-        self._open: dict[int, Array] = {}  # the open submap's keyframes
+        self._open: dict[int, Part] = {}  # the open submap's keyframes
         patch = Patch(self._backend, first.straight(velocity), first.centre, self.voxel)
         self._add_keyframe(first, patch)
 
     def _add_keyframe(self, sweep: Sweep, patch: Patch) -> None:
         pose = self._keyframe_pose = self.last.pose
         self._best_fitness = 0.0
-        self._open[sweep.index] = points = pose.apply(patch.points())
-        self._map.add(points, pose.apply(sweep.centre), pose.translation)
+        self._open[sweep.index] = keyframe = patch.placed(pose)
+        self._map.add(keyframe, pose.apply(sweep.centre), pose.translation)
 
     def _close_submap(self) -> None:
         submap = Submap.of(self._backend, self._open, self._last.radius, self.voxel)
