@@ -30,6 +30,8 @@ def find_outline(sample: Array, total: float) -> Outline | None:
     """From usable rows that were drawn from all over a cloud of `total`."""
     if len(sample) < _FEWEST_POINTS:
         return None
+    if _plainly_solid(sample[:: len(sample) // _FEWEST_POINTS]):
+        return None
     points = sample - sample.mean(axis=0)
     normal = np.linalg.eigh(points.T @ points)[1][:, 0]
     heights = points @ normal
@@ -55,3 +57,10 @@ def find_outline(sample: Array, total: float) -> Outline | None:
     if points[:, axis].std() > factor * heights.std() + share * spread:
         return Outline(normal, None)
     return Outline(np.eye(3)[axis], axis)
+
+
+def _plainly_solid(points: Array) -> bool:
+    """Whether these few are further from any plane than an outline of their size could be."""
+    offsets = points - points.sum(axis=0) / len(points)
+    variances = np.linalg.eigvalsh(offsets.T @ offsets)
+    return bool(variances[0] > (3 * _NEARLY_FLAT) ** 2 * variances.sum())

@@ -344,11 +344,12 @@ def distances(
     found = lanes.scratch((FOUND, TILE), np.int32)
     own = lanes.scratch((layout.SPREAD,), np.float64)
     fill(own, 0)
+    limit = np.float32(radius * radius)
     for start in range(first, end, TILE):
         count = min(TILE, end - start)
         for i in range(count):
             put_column(queries, 0, i, transform(pose, row(source, rows[start + i])))
-        nearest(queries, count, np.float32(radius * radius), grid, found)
+        nearest(queries, count, limit, grid, found)
         for i in range(count):
             if found[ROW, i] >= 0:
                 q = column(grid[0], 0, found[ROW, i])

@@ -31,7 +31,7 @@ from regcli_kernels.runtime.cpu_lanes import WIDTH, Lanes
 from regcli_kernels.runtime.cpu_loop import helper, parallel_loop
 
 _SOURCE, _SOURCE_NORMAL, _TARGET, _TARGET_NORMAL = 0, 3, 6, 9  # rows of a `layout.MATCH` table
-_COLUMNS = 31 * WIDTH  # of a tile; with a power of two, its rows would compete for cache lines
+_COLUMNS = 30 * WIDTH  # of a tile; with a power of two, its rows would compete for cache lines
 _LANE_BITS = 1 << np.arange(WIDTH, dtype=np.int32)
 
 Correspondence = tuple[Vec, Vec, Vec, Vec]
@@ -65,14 +65,12 @@ def _compatible(one: Correspondence, table: Array, j: int, rule: Rule) -> Lanes:
 
 @helper
 def _copy_tile(table: Array, first: int, tile: Array) -> int:
-    """From column `first` on, with NaN after the table's end. Returns how many columns it took."""
+    """From column `first` on, and then NaN. Returns how many columns it took."""
     size = min(_COLUMNS, table.shape[1] - first)
-    whole = size - size % WIDTH
     for k in range(len(table)):
-        for j in range(0, whole, WIDTH):
-            lanes.store(lanes.load(table, k, first + j), tile, k, j)
-        for j in range(whole, min(whole + WIDTH, _COLUMNS)):
-            tile[k, j] = table[k, first + j] if j < size else np.nan
+        for j in range(size):
+            tile[k, j] = table[k, np.uint64(first + j)]
+        lanes.store(lanes.splat(np.nan), tile, k, size)
     return size
 
 
@@ -105,7 +103,7 @@ def list_neighbours(
 
     A row of `lists` has `WIDTH` places to spare, and `counts` starts as zeros.
     """
-    tile = lanes.scratch((layout.MATCH, _COLUMNS), np.float32)
+    tile = lanes.scratch((layout.MATCH, _COLUMNS + WIDTH), np.float32)
     words = lanes.scratch((_COLUMNS // WIDTH,), np.int64)
     most = lists.shape[1] - WIDTH
     first, end = block(task, size, len(scales))
@@ -201,7 +199,7 @@ def inliers(
 
     `counts` starts as zeros. So does `words`, which unless it is empty gets a bit for each.
     """
-    tile = lanes.scratch((layout.MATCH, _COLUMNS), np.float32)
+    tile = lanes.scratch((layout.MATCH, _COLUMNS + WIDTH), np.float32)
     near = lanes.scratch((_COLUMNS // WIDTH,), np.int64)
     first, end = block(task, size, len(poses))
     for start in range(0, table.shape[1], _COLUMNS):

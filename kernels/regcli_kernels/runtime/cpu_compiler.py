@@ -10,10 +10,14 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numba
-from numba.extending import intrinsic, register_jitable
+from numba.core import compiler
+from numba.core.codegen import CPUCodeLibrary
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
 
 from regcli_kernels.runtime.cpu_code import Code, Kind, is_array, target_machine
-from regcli_kernels.runtime.cpu_lanes_compiler import array_at
+from regcli_kernels.runtime.cpu_lanes_compiler import Call, array_at, emits
 
 # Sums may be reordered for SIMD. NaN and Inf keep their meaning.
 _OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "arcp"}}
@@ -38,34 +42,71 @@ def _jit_enabled() -> Iterator[None]:
         numba.config.DISABLE_JIT = disabled
 
 
-@_jit_enabled()
+class _Whole(CPUCodeLibrary):  # type: ignore[misc]
+    """Numba's own kind of library would generate machine code, which nothing here would run."""
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _Part(_Whole):
+    """A helper is optimised as a part of each loop that it is in."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+
+def _compile(function: Callable[..., Any], kinds: Any, library: Any, **options: Any) -> Any:
+    flags = compiler.Flags()
+    cpu_target.options.parse_as_flags(flags, _OPTIONS | options)
+    flags.no_compile = flags.no_cpython_wrapper = True
+    contexts = cpu_target.typing_context, cpu_target.target_context
+    own = library(cpu_target.target_context.codegen(), function.__qualname__)
+    with global_compiler_lock:
+        return compiler.compile_extra(*contexts, function, kinds, None, flags, {}, own)
+
+
+@functools.cache
 def register(function: Callable[..., Any], inline: bool) -> None:
-    """Let loops call `function`."""
-    register_jitable(forceinline=inline, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    """Let loops call `function`.
+
+    Numba's `register_jitable` would compile it again for each set of its callers' flags.
+    """
+
+    @functools.cache
+    def form(*kinds: Any) -> Any:
+        return _compile(function, kinds, _Part, forceinline=inline, no_cfunc_wrapper=True)
+
+    @emits(function, lambda *kinds: form(*kinds).signature.return_type)
+    def _(call: Call) -> Any:
+        own = form(*call.kinds)
+        call.context.add_linking_libs([own.library])
+        return call.context.call_internal(call.builder, own.fndesc, own.signature, call.values)
 
 
 @_jit_enabled()
 def build(function: Callable[..., Any], kinds: Kind, in_tasks: bool) -> Code:
     """The C function returns 0 if `function` raised."""
-    scope = {
-        "function": numba.njit(inline="always")(function),  # or LLVM would optimise it twice
-        "unpack": _unpacker(kinds),
-    }
+    register(function, inline=True)
+    scope = {"function": function, "unpack": _unpacker(kinds), "finished": numba.int32}
     arguments = ["task"] * in_tasks + [f"given[{place}]" for place in range(len(kinds))]
-    body = f"given = unpack(packed); function({', '.join(arguments)}); return 1"
+    body = f"given = unpack(packed); function({', '.join(arguments)}); return finished(1)"
     exec(f"def entry(packed, task): {body}", scope)
-    prototype = numba.int32(numba.types.CPointer(numba.int64), numba.int64)
-    entry = numba.cfunc(prototype, **_OPTIONS)(scope["entry"])
+    parameters = numba.types.CPointer(numba.int64), numba.int64
+    entry = _compile(scope["entry"], parameters, _Whole, no_cfunc_wrapper=False)
+    symbol = entry.fndesc.llvm_cfunc_wrapper_name
 
-    module = llvm.parse_assembly(entry.inspect_llvm())
+    with global_compiler_lock:
+        entry.library.finalize()
+    module = llvm.parse_assembly(entry.library.get_llvm_str())
     machine = target_machine()
-    _remove_unreachable(module, entry.native_name, machine)
+    _remove_unreachable(module, symbol, machine)
     imports = [
-        symbol.name
-        for symbol in (*module.functions, *module.global_variables)
-        if symbol.is_declaration and not symbol.name.startswith("llvm.")
+        each.name
+        for each in (*module.functions, *module.global_variables)
+        if each.is_declaration and not each.name.startswith("llvm.")
     ]
-    return Code(entry.native_name, "=" + _packing(kinds), imports, machine.emit_object(module))
+    return Code(symbol, "=" + _packing(kinds), imports, machine.emit_object(module))
 
 
 @functools.cache

@@ -102,7 +102,7 @@ def emits(function: Any, result: Callable[..., Any], *forms: Any) -> Callable[[E
             ours = not forms or any(isinstance(kind, Lanes) for kind in kinds)
             return result(*kinds)(*kinds) if ours else None
 
-    infer_global(function)(Template)
+    infer_global(function, types.Function(Template))
 
     def register(emit: Emitter) -> None:
         for form in forms or [(types.VarArg(types.Any),)]:

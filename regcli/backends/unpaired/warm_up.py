@@ -1,7 +1,7 @@
-"""Compiling on two cores during the first unpaired job.
+"""Compiling on several cores during the first unpaired job.
 
-Numba compiles on one core, so a second process compiles the job's later loops while the job
-compiles its earlier ones. They share only the cache: the job compiles whatever it does not find.
+Numba compiles on one core, so other processes compile the job's later loops while the job compiles
+its earlier ones. They share only the cache: the job compiles whatever it does not find.
 """
 
 from __future__ import annotations
@@ -9,6 +9,8 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from regcli.backends.unpaired.base import (
     Compatibility,
     Grid,
     IcpSettings,
+    Order,
     ScanBackend,
     Shape,
     Surface,
@@ -30,22 +33,32 @@ from regcli_kernels import layout
 from regcli_kernels.runtime import cache
 
 _PROGRAM = (
-    "from regcli.backends.unpaired import cpu, warm_up; warm_up.use_later_loops(cpu.NumbaScans())"
+    "import gc; gc.disable(); from regcli.backends.unpaired import cpu, warm_up; "
+    "warm_up.use_later_loops(cpu.NumbaScans(), {})"
+)
+# The stages that each other process takes, by their number. Each process takes about as long as the
+# job needs for the stages that are left.
+_SHARES = (
+    (),
+    (("propose", "icp", "contact", "sight", "distances"),),
+    (("match", "propose", "sight"), ("icp", "contact", "distances")),
+    (("propose", "sight"), ("icp", "contact"), ("describe", "match", "distances")),
 )
 
 
 @functools.cache
 def begin() -> None:
-    """Start the second process, if it can help. It ends with this one at the latest."""
-    if not interpreters.can_start() or thread_count() == 1 or cache.why_unwritable():
+    """Start the other processes, if they can help. They end with this one at the latest."""
+    if not interpreters.can_start() or cache.why_unwritable():
         return
-    with contextlib.suppress(OSError):
-        child = interpreters.start(_PROGRAM, 1)
-        atexit.register(child.wait)
-        atexit.register(child.kill)  # exit handlers run in reverse order
+    for stages in _SHARES[min(thread_count(), len(_SHARES)) - 1]:
+        with contextlib.suppress(OSError):
+            child = interpreters.start(_PROGRAM.format(stages), 1)
+            atexit.register(child.wait)
+            atexit.register(child.kill)  # exit handlers run in reverse order
 
 
-def use_later_loops(backend: ScanBackend) -> None:
+def use_later_loops(backend: ScanBackend, stages: Sequence[str] | None = None) -> None:
     """Run those loops on a surface of one point, with the argument types of a real job."""
     shape = Shape.of(1, 1.0)
     point = np.zeros((1, 3), np.float32)
@@ -56,9 +69,20 @@ def use_later_loops(backend: ScanBackend) -> None:
     settings = IcpSettings(
         surface, surface, Model(), layout.GICP, LOSSES["l2"], 1.0, (1.0, 1.0), 0.0
     )
-    correspondences = np.zeros((layout.MATCH, 1), np.float32)
+    table = np.zeros((layout.MATCH, 1), np.float32)
+    described = replace(surface, descriptors=np.zeros((1, layout.DESCRIPTOR), np.float32))
 
-    backend.sums(settings, identity[0], [layout.GICP])
-    backend.propose(correspondences, np.ones(1), Compatibility(1.0), Model())
-    backend.contact(surface, surface, identity, 1)
-    backend.sight(surface, backend.render(point, 1, np.ones(3)), identity, 1, 1.0)
+    def sight() -> None:
+        backend.sight(surface, backend.render(point, 1, np.ones(3)), identity, 1, 1.0)
+
+    work: dict[str, Callable[[], object]] = {
+        "describe": lambda: backend.describe(surface),
+        "match": lambda: backend.correspondences(described, described, Order(0, 2, 1, 0)),
+        "propose": lambda: backend.propose(table, np.ones(1), Compatibility(1.0), Model()),
+        "icp": lambda: backend.begin(settings, identity),
+        "contact": lambda: backend.contact(surface, surface, identity, 1),
+        "sight": sight,
+        "distances": lambda: backend.distances(point, lambda _: surface.grid, identity[0], [1.0]),
+    }
+    for stage in stages or work:
+        work[stage]()

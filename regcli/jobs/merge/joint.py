@@ -151,7 +151,7 @@ def equations(source: Scan, target: Scan, query: Query, options: Options) -> Equ
     degenerate = query.degenerate
     if degenerate is None:
         coarse = _OwnVoxels.between(levels[0], levels[1], pose.scale)
-        motions = degeneracy.motions(coarse, pose, Model())
+        (motions,) = degeneracy.motions([(coarse, pose)], Model())
         degenerate = verdict.degenerate_motions(motions, options.transforms)
     if query.stage.fine:
         levels = [icp.finest_level(level, options) for level in levels]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +38,7 @@ class Measured(NamedTuple):
     """Of one pose at one level."""
 
     evidence: verdict.Evidence
-    inliers: Array  # a mask of the level's correspondences
+    inliers: int = 0  # a bit for each of the level's correspondences
 
 
 class Correspondences:
@@ -58,43 +57,29 @@ class Correspondences:
             orders = _query_orders(len(source), len(target), rng)
             tables = backend.correspondences(source, target, *orders)
             self.table = tables[0]
-            self._seed_table, self._seed_order = tables[-1], orders[-1]
+            self._seed_table = tables[-1]
             by_query = [backend.later(surface.nonplanarity) for surface in (source, target)]
             target_points = backend.host(self.table[6:9])
             self._patches = _patch_numbers(target_points, _PATCH_VOXELS * level.voxel)
-            self._nonplanarity = np.concatenate([one() for one in by_query])
-            curved = np.sqrt(_by_column(self._nonplanarity, orders[0])) - _PLANAR
-            self._weights = (curved / (_FULLY_NONPLANAR - _PLANAR)).clip(0, 1)
+            self._weights = _vote_weights(np.concatenate([one() for one in by_query]), orders[0])
         self.counts = {
             "source_points": len(source),
             "target_points": len(target),
             "matches": self.table.shape[1],
         }
 
-    @cached_property
-    def _on_shapes(self) -> Array:
-        """The less planar half of the seeds' table, on the host."""
-        nonplanarity = _by_column(self._nonplanarity, self._seed_order)
-        table = self.level.backend.host(self._seed_table)
-        return table.compress(nonplanarity >= np.median(nonplanarity), axis=1)
-
-    def propose(
-        self, model: Model, band: float, count: int, on_shapes: bool = False, mirrored: bool = False
-    ) -> list[Pose]:
+    def propose(self, model: Model, band: float, count: int, mirrored: bool = False) -> list[Pose]:
         """Up to `count` distinct poses with the most inliers.
-
-        Where planes make up most of a scene, the poses that only slide along them have the most.
-        `on_shapes` leaves the planes out.
 
         Each seed tries one scale, within a factor `band` of the level's. Descriptors do not tell
         left from right, so the same correspondences can propose `mirrored` poses.
         """
         level, table = self.level, self._seed_table
         level_axis = ((model.up or 0) + 1) % 3
-        if on_shapes or mirrored:
-            signs = np.ones((layout.MATCH, 1), np.float32)
-            signs[[level_axis, 3 + level_axis]] = -1 if mirrored else 1  # of the source's side
-            table = level.backend.put(self._on_shapes * signs)
+        if mirrored:
+            flipped = level.backend.host(table).copy()
+            flipped[[level_axis, 3 + level_axis]] *= -1  # the source's point and normal
+            table = level.backend.put(flipped)
         one_scale = band == 1
         seeds = min(table.shape[1], _SEEDS if one_scale else 2 * _SEEDS)
         scales = level.scale * band ** self._rng.uniform(-1, 1, seeds)
@@ -112,19 +97,24 @@ class Correspondences:
         masks = self.level.backend.inliers(self.table, pose_rows.stack(poses), radius)
         evidence = surface_evidence(self.level, poses)
         return [
-            Measured(one._replace(votes=self._votes(mask)), mask)
+            Measured(
+                verdict.Evidence(self._votes(mask), *one[1:]),
+                int.from_bytes(np.packbits(mask).tobytes()),
+            )
             for one, mask in zip(evidence, masks(), strict=True)
         ]
 
     def _votes(self, inliers: Array) -> float:
         """The inliers that are not on a plane, with diminishing returns within each patch."""
-        rows = np.flatnonzero(inliers)
+        (rows,) = inliers.nonzero()
         return float(np.sqrt(np.bincount(self._patches[rows], self._weights[rows])).sum())
 
 
-def _by_column(by_query: Array, order: Order) -> Array:
-    first, size, step, offset = order
-    return by_query[first + (np.arange(size) * step + offset) % size]
+def _vote_weights(nonplanarity: Array, order: Order) -> Array:
+    """From each query's non-planarity, for each column of the table."""
+    _, size, step, offset = order
+    by_column = nonplanarity[np.arange(offset, offset + size * step, step) % size]
+    return ((np.sqrt(by_column) - _PLANAR) / (_FULLY_NONPLANAR - _PLANAR)).clip(0, 1)
 
 
 def surface_evidence(level: Level, poses: Sequence[Pose]) -> list[verdict.Evidence]:

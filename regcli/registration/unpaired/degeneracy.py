@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress, repeat
 
 import numpy as np
 
 from regcli.backends.unpaired import poses as pose_rows
+from regcli.backends.unpaired.base import Later
 from regcli.backends.unpaired.poses import Pose
 from regcli.core.arrays import Array, lengths
 from regcli.core.losses import LOSSES
@@ -29,32 +31,52 @@ _SLIDE_VOXELS, _LEAST_OVERLAP_DROP = 8, 0.015
 _EXPONENTIAL_STEPS = 2**24  # exp(A) is taken as (I + A / n)^n
 
 
-def motions(level: Level, pose: Pose, model: Model) -> list[Motion]:
-    """The principal shifts, the principal turns that `model` allows, and the scale, free or not."""
+def motions(placed: Sequence[tuple[Level, Pose]], model: Model) -> list[list[Motion]]:
+    """For each pose: the principal shifts, the principal turns that `model` allows, and the scale,
+    free or not. A pose without correspondences has none."""
     methods = [layout.CROSSED, layout.PLANE, layout.POINT]
-    # Quadratic forms of a motion: its displacement across both surfaces, across one, and in all.
-    across_both, across_one, total = _normal_equations(level, pose, model, 1, methods)[:, :7, :7]
-    correspondences = total[3, 3]
-    if correspondences < 3:
-        return []
+    queued = [_normal_equations(level, pose, model, 1, methods) for level, pose in placed]
+    forms = [one()[:, :7, :7] for one in queued]
+    touching = [total[3, 3] >= 3 for _, _, total in forms]
+    found = iter(
+        _principal_motions(np.array(list(compress(forms, touching))), model)
+        if any(touching)
+        else ()
+    )
+    return [next(found) if touches else [] for touches in touching]
+
+
+def _principal_motions(forms: Array, model: Model) -> list[list[Motion]]:
+    """From quadratic forms of a motion: its displacement across both surfaces, one, and in all."""
+    across_both, across_one, total = forms.swapaxes(0, 1)
     free = pose_rows.free_unknowns(model)
-    damped = across_both + total * _CONSTRAINED_SHARE / 10
-    found = []
+    damped = across_both + total * (_CONSTRAINED_SHARE / 10)
+    found: list[list[Motion]] = [[] for _ in forms]
     earlier: list[int] = []
     for kind, unknowns in MOTION_UNKNOWNS.items():
         # Each motion is combined with the earlier ones that hide it best, so that a cylinder turns
         # about its own axis.
         own = [k for k in unknowns if free[k] or kind == "scale"]
-        basis = np.eye(7)[:, own]
-        basis[earlier] = -np.linalg.solve(damped[earlier][:, earlier], damped[earlier][:, own])
-        sizes, axes = np.linalg.eigh(basis.T @ total @ basis)
-        basis = basis @ axes / np.sqrt(np.maximum(sizes, 1e-6 * abs(sizes[-1]) + 1e-30))
-        shares, axes = np.linalg.eigh(basis.T @ across_both @ basis)
-        for share, step in zip(shares, (basis @ axes).T, strict=True):
-            resisted = max(share, step @ across_one @ step - _NOISE_SHARE)
-            found.append(Motion(kind, step, float(resisted / _CONSTRAINED_SHARE)))
+        basis = np.zeros((len(forms), 7, len(own)))
+        basis[:, own, range(len(own))] = 1
+        if earlier:
+            rows = damped[:, earlier]
+            basis[:, earlier] = -np.linalg.solve(rows[..., earlier], rows[..., own])
+        sizes, axes = np.linalg.eigh(_in_basis(total, basis))
+        sizes = np.maximum(sizes, 1e-6 * abs(sizes[:, -1:]) + 1e-30)
+        basis = basis @ axes / np.sqrt(sizes[:, None])
+        shares, axes = np.linalg.eigh(_in_basis(across_both, basis))
+        steps = basis @ axes
+        by_one = _in_basis(across_one, steps).diagonal(axis1=1, axis2=2) - _NOISE_SHARE
+        stiffnesses = (np.maximum(shares, by_one) / _CONSTRAINED_SHARE).tolist()
+        for own_motions, columns, stiffness in zip(found, steps, stiffnesses, strict=True):
+            own_motions += map(Motion, repeat(kind), columns.T, stiffness)
         earlier += own
     return found
+
+
+def _in_basis(forms: Array, basis: Array) -> Array:
+    return basis.swapaxes(1, 2) @ forms @ basis
 
 
 def slide_back(level: Level, pose: Pose, start: Pose, degenerate: Sequence[Motion]) -> Pose:
@@ -134,7 +156,7 @@ def held_unknowns_pull(level: Level, pose: Pose, model: Model) -> bool:
     """Whether a Gauss-Newton step would change a scale or a tilt that `model` holds, if it could,
     and would lower the cost by much."""
     free = pose_rows.free_unknowns(model)
-    (system,) = _normal_equations(level, pose, model, 2, [layout.GICP])
+    (system,) = _normal_equations(level, pose, model, 2, [layout.GICP])()
     hessian = system[:7, :7] + np.diag(layout.DAMPING * system.diagonal()[:7] + 1e-30)
     gradient, cost = system[:7, 7], system[7, 7]
     full_step = np.linalg.solve(hessian, gradient)
@@ -145,9 +167,9 @@ def held_unknowns_pull(level: Level, pose: Pose, model: Model) -> bool:
 
 def _normal_equations(
     level: Level, pose: Pose, model: Model, voxels: float, methods: list[int]
-) -> Array:
+) -> Later:
     """For each method, unweighted, over the correspondences within this many voxels."""
     settings = icp.default_settings(level, model)
     settings = replace(settings, loss=LOSSES["l2"], max_distance=voxels * level.voxel)
-    sums = level.backend.sums(settings, pose_rows.restarted(pose.row, 1), methods)()
-    return pose_rows.normal_equations(sums)
+    sums = level.backend.sums(settings, pose_rows.restarted(pose.row, 1), methods)
+    return lambda: pose_rows.normal_equations(sums())

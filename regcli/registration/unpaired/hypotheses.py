@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import compress
 
 import numpy as np
 
@@ -41,6 +42,7 @@ _LATER_SCALE_BAND = 1.05
 # In the target's unit. Two sweeps whose mean points are this near were taken from one place.
 _SAME_SAMPLING = 0.25
 _COVERING = 0.85  # with this much overlap, a symmetry of one cloud is one of both
+_MEASURED_FIGURES = Evidence._fields.index("stiffness")
 _SAME_TURN = 0.05  # radians
 
 
@@ -53,33 +55,36 @@ class Hypothesis:
     by_outlines: bool = False  # whether they settle its degenerate motions, as a start would
     measured: dict[Correspondences | None, Measured] = field(default_factory=dict)
     motions: list[Motion] | None = None  # once they have been worth measuring
+    _mean: tuple[float, ...] = ()  # of the evidence that levels measure
+
+    def note(self, matches: Correspondences | None, measured: Measured) -> None:
+        """A measurement without correspondences counts only until there is one with."""
+        self.measured.pop(None, None)
+        self.measured[matches] = measured
+        rows = [one.evidence[:_MEASURED_FIGURES] for one in self.measured.values()]
+        self._mean = tuple([sum(column) / len(rows) for column in zip(*rows, strict=True)])
 
     @property
     def evidence(self) -> Evidence:
         """The mean over the levels that measured it."""
-        rows = [one.evidence for one in self.measured.values()]
-        mean = Evidence(*(sum(column) / len(rows) for column in zip(*rows, strict=True)))
-        stiffness = mean.stiffness
+        stiffness = verdict.STIFF
         if self.motions is not None:
-            stiffness = min((motion.stiffness for motion in self.motions), default=0.0)
-        return mean._replace(
-            stiffness=stiffness,
-            prior=float(self.has_prior or self.by_outlines),
-            mirrored=float(self.mirrored),
-            levels=len(rows),
+            stiffness = min([motion.stiffness for motion in self.motions], default=0.0)
+        prior = float(self.has_prior or self.by_outlines)
+        return Evidence._make(
+            (*self._mean, stiffness, prior, float(self.mirrored), len(self.measured))
         )
 
     @property
     def inlier_count(self) -> int:
-        return max(int(np.count_nonzero(one.inliers)) for one in self.measured.values())
+        return max(one.inliers.bit_count() for one in self.measured.values())
 
     def shares_inliers_with(self, other: Hypothesis) -> bool:
         """Whether most of its inliers are the other's too: the same pose, less well refined."""
-        level = next((key for key in self.measured if key and key in other.measured), None)
-        if level is None:
-            return False
-        own, others = self.measured[level].inliers, other.measured[level].inliers
-        return bool(2 * np.count_nonzero(own & others) > np.count_nonzero(own))
+        for matches, (_, own) in self.measured.items():
+            if matches and matches in other.measured:
+                return 2 * (own & other.measured[matches].inliers).bit_count() > own.bit_count()
+        return False
 
 
 @dataclass
@@ -139,8 +144,9 @@ class Search:
     def _from_start(self, level: Level, start: Pose) -> Hypothesis:
         (pose,) = icp.refine_roughly(level, [start], self.model, 25)
         (evidence,) = surface_evidence(level, [pose])
-        measured = Measured(evidence, np.zeros(0, bool))
-        return Hypothesis(pose, level, has_prior=True, measured={None: measured})
+        found = Hypothesis(pose, level, has_prior=True)
+        found.note(None, Measured(evidence))
+        return found
 
     def run(self, hints: Sequence[Pose] = (), as_given: Pose | None = None) -> None:
         for _ in self.steps(hints, as_given):
@@ -194,7 +200,7 @@ class Search:
     def _later_level(self, level: Level, first: Level, band: float) -> None:
         matches = Correspondences(level, self.rng, self.stages)
         with self.stages("group", "growing groups of correspondences"):
-            proper = matches.propose(self.model, band, _LATER_PROPOSALS, on_shapes=True)
+            proper = matches.propose(self.model, band, _LATER_PROPOSALS)
             mirrored = matches.propose(self.model, band, _MIRRORED_PROPOSALS, mirrored=True)
         matches.counts["poses"] = len(proper)
         with self.stages("verify", "checking the hypotheses"):
@@ -259,12 +265,14 @@ class Search:
         """Stiffness costs three passes of ICP and can only lower the odds, so it is measured only
         for the hypotheses that lead without it, or are flawless."""
         ranked = _best_distinct(hypotheses, verdict.HYPOTHESES)
+        rough = Evidence(*verdict.table_of([one.evidence for one in ranked])[: len(ranked)].T)
+        at_most, flawless = verdict.log_odds(rough), verdict.flawlessness(rough) > 0
         best = -np.inf
-        rough = Evidence(*verdict.table_of([one.evidence for one in ranked]).T)
-        for one, own, flawless in zip(
-            ranked, verdict.log_odds(rough), verdict.flawlessness(rough), strict=False
-        ):
-            if own > best - _OUT_OF_REACH or flawless:
+        # These are needed in any case, and cost little more together than one does alone.
+        leading = at_most > at_most.max(initial=best) - _OUT_OF_REACH
+        self._find_motions(list(compress(ranked, leading | flawless)))
+        for one, own in zip(ranked, at_most.tolist(), strict=True):
+            if own > best - _OUT_OF_REACH:
                 self.motions_of(one)
                 best = max(best, float(verdict.log_odds(one.evidence)))
         if self.start is None:
@@ -311,9 +319,15 @@ class Search:
         return verdict.Slid(motion, float(np.exp(np.array(along) - here).sum()))
 
     def motions_of(self, one: Hypothesis) -> list[Motion]:
-        if one.motions is None:
-            one.motions = degeneracy.motions(one.level, one.pose, self.model)
+        self._find_motions([one])
+        assert one.motions is not None
         return one.motions
+
+    def _find_motions(self, hypotheses: list[Hypothesis]) -> None:
+        lacking = [one for one in hypotheses if one.motions is None]
+        found = degeneracy.motions([(one.level, one.pose) for one in lacking], self.model)
+        for one, motions in zip(lacking, found, strict=True):
+            one.motions = motions
 
 
 def _stays(level: Level, as_given: Pose, refined: Pose) -> bool:
@@ -334,8 +348,7 @@ def _measure(matches: Correspondences, hypotheses: list[Hypothesis]) -> None:
     if hypotheses:
         results = matches.measure([one.pose for one in hypotheses])
         for one, measured in zip(hypotheses, results, strict=True):
-            one.measured.pop(None, None)
-            one.measured[matches] = measured
+            one.note(matches, measured)
 
 
 def _serves(level: Level, pose: Pose) -> bool:

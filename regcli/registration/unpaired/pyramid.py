@@ -316,7 +316,7 @@ class Level:
             return source(), target()
         return self.backend.side_by_side(source, target)
 
-    @property
+    @functools.cached_property
     def counts(self) -> tuple[float, float]:
         """About how many points the surfaces have, without making them."""
         return self.source.count_at(self.voxel / self.scale), self.target.count_at(self.voxel)

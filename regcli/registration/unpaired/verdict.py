@@ -54,7 +54,7 @@ _STRAY_CONFLICTS = 0.05  # a share that noise and edges give, so that fewer say 
 _SURFACE_HITS = 0.35  # of the overlap; with fewer hits, much of it lies on no surface
 _FULL_HITS = 0.75  # the share that a full overlap of real scans reaches
 _FLAWLESS_HITS, _FLAWLESS_CONSISTENCY = (0.4, 0.7), (0.95, 0.98)  # from not at all to wholly
-_STIFF = 10  # more stiffness than this says nothing more
+STIFF = 10.0  # more stiffness than this says nothing more
 _SLIDING_CHANCE = 0.1  # that a pose is right along a motion that nothing constrains
 _CLOSE_RIVAL = 0.1  # of the chosen pose's chance; only the wording of a refusal depends on it
 
@@ -90,7 +90,7 @@ class Evidence(NamedTuple):
     overlap: Any
     free_space: Any  # see `free_space_conflict`; 0 without a viewpoint
     has_view: Any
-    stiffness: Any = _STIFF  # of the least constrained motion, or of the scale
+    stiffness: Any = STIFF  # of the least constrained motion, or of the scale
     prior: Any = 0.0  # whether a start leads to it, or the outlines do
     mirrored: Any = 0.0
     levels: Any = 1  # of the search that measured it
@@ -124,7 +124,7 @@ def log_odds(evidence: Evidence, weights: Weights = WEIGHTS) -> Any:
     on_surface = np.minimum(hit_share / _SURFACE_HITS, 1)
     # Clutter lies on no surface, so its lack of conflicts earns nothing.
     consistency = evidence.consistency * np.sqrt(on_surface)
-    softness = np.log(np.minimum(np.maximum(evidence.stiffness, 0.1), _STIFF) / _STIFF)
+    softness = np.log(np.minimum(np.maximum(evidence.stiffness, 0.1), STIFF) / STIFF)
     scarcity = np.maximum(np.log(_FEW_VOTES / (evidence.votes + 1)), 0)
     return (
         weights.votes * _saturated(evidence.votes + vouched)
