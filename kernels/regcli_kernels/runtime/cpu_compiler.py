@@ -20,7 +20,11 @@ from regcli_kernels.runtime.cpu_code import Code, Kind, is_array, target_machine
 from regcli_kernels.runtime.cpu_lanes_compiler import Call, array_at, emits
 
 # Sums may be reordered for SIMD. NaN and Inf keep their meaning.
-_OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "nsz", "arcp"}}
+_OPTIONS = {
+    "error_model": "numpy",
+    "fastmath": {"reassoc", "contract", "nsz", "arcp"},
+    "_nrt": False,
+}
 _SCALARS = {
     "b1": (numba.boolean, "?7x"),
     "i8": (numba.int64, "q"),

@@ -23,7 +23,7 @@ def scratch(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
 
 
 def load(array: NDArray[Any], *index: Any) -> Lanes:
-    """From that item on. The array must reach that far."""
+    """From that item on. The array must be contiguous, and reach that far."""
     return array[index[:-1]][index[-1] : index[-1] + WIDTH].copy()
 
 

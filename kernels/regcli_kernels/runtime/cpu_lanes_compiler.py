@@ -58,12 +58,17 @@ class Call:
         return self.builder.shuffle_vector(vector, second or vector, chosen)
 
     def item(self, place: int, kind: Lanes) -> Any:
-        """A pointer to lanes, from the array at this argument and the index that follows it."""
-        array = self.context.make_array(self.kinds[place])(
-            self.context, self.builder, self.values[place]
-        )
-        index = [self.scalar(k, types.intp) for k in range(place + 1, len(self.kinds))]
-        item = cgutils.get_item_pointer(self.context, self.builder, self.kinds[place], array, index)
+        """A pointer to lanes, from the contiguous array at this argument and the index after it."""
+        builder, model = self.builder, self.context.data_model_manager[self.kinds[place]]
+        offset = self.scalar(place + 1, types.intp)
+        for axis in range(1, len(self.kinds) - place - 1):
+            size = builder.extract_value(
+                self.values[place], [model.get_field_position("shape"), axis]
+            )
+            offset = builder.add(
+                builder.mul(offset, size), self.scalar(place + 1 + axis, types.intp)
+            )
+        item = builder.gep(model.get(builder, self.values[place], "data"), [offset])
         return self.builder.bitcast(item, kind.llvm.as_pointer())
 
     def intrinsic(self, name: str, result: Any, *arguments: Any) -> Any:
