@@ -209,6 +209,27 @@ def test_poses_that_cover_a_part_or_none_of_the_scans(tmp_path):
         merge(tmp_path / "scans", extrinsic=MOUNT)
 
 
+def two_sparse_sweeps(folder, jitter=0):
+    """Returns their true poses, and a file of poses whose step is twice as long."""
+    (folder / "scans").mkdir()
+    truth = [Sim3(translation=np.array([0.02 * k, 0, 0])) for k in range(2)]
+    for k, pose in enumerate(truth):
+        ground = scenes.terrain(250, k, size=(0.2, 0.2)) - (0.1, 0.1, 0.1)
+        ground += np.random.default_rng(jitter).normal(0, 1e-8 * bool(jitter), ground.shape)
+        np.save(folder / f"scans/{k}.npy", pose.inverse().apply(ground).astype("f4"))
+    np.save(folder / "start.npy", [(pose @ pose).matrix for pose in truth])
+    return truth, str(folder / "start.npy")
+
+
+@pytest.mark.usefixtures("always_tracked")
+@pytest.mark.parametrize("jitter", range(1, 5))
+def test_rough_icp_that_strays_does_not_make_a_step_degenerate(tmp_path, jitter):
+    truth, start = two_sparse_sweeps(tmp_path, jitter)
+    report = merge(tmp_path / "scans", poses=start)
+    np.testing.assert_allclose(report["poses"][1][0][3], truth[1].translation[0], atol=0.001)
+    assert not report["warnings"]
+
+
 @pytest.mark.usefixtures("always_tracked")
 def test_the_gpu_tracks_as_the_cpu_does(tmp_path, monkeypatch, device):
     if device.name == "interpreter":  # its time goes by the numbers of programs and of steps
@@ -216,13 +237,7 @@ def test_the_gpu_tracks_as_the_cpu_does(tmp_path, monkeypatch, device):
         for name, rows in (("_QUERIES", 256), ("_ROWS", 256), ("_PREFIX_BLOCK", 1 << 16)):
             monkeypatch.setattr(unpaired_gpu, name, rows)
         monkeypatch.setattr(matching, "_ROUGH_STEPS", 0)
-    (tmp_path / "scans").mkdir()
-    truth = [Sim3(translation=np.array([0.02 * k, 0, 0])) for k in range(2)]
-    for k, pose in enumerate(truth):
-        ground = scenes.terrain(250, k, size=(0.2, 0.2)) - (0.1, 0.1, 0.1)
-        np.save(tmp_path / f"scans/{k}.npy", pose.inverse().apply(ground).astype("f4"))
-    np.save(tmp_path / "start.npy", [(pose @ pose).matrix for pose in truth])
-    start = str(tmp_path / "start.npy")
+    truth, start = two_sparse_sweeps(tmp_path)
     found, expected = (
         merge(tmp_path / "scans", poses=start, options=Options(model="se3", device=name))
         for name in ("cuda", "cpu")

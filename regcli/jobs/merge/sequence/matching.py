@@ -157,7 +157,13 @@ def match(
     if guide is None or not found.slides:
         return found
     rows = _held(backend, fine, found, pose_rows.sim3(rows[0]), local(guide))
-    return _measure(source, target, fine, rows)._replace(degenerate=found.degenerate)
+    held = _measure(source, target, fine, rows)
+    if not near and not held.slides:
+        # The rough run can stray on a sparse map, and what slides there may be held here.
+        again = match(source, target, held.pose, options, near=True)
+        if not again.slides:
+            return again
+    return held._replace(degenerate=found.degenerate)
 
 
 def _fine_settings(source: Patch, target: Patch, options: Options) -> IcpSettings:
