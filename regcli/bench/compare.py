@@ -15,7 +15,6 @@ from regcli.backends.nearest.base import PointTree
 from regcli.backends.threads import thread_count
 from regcli.bench.measure import Bench, Row
 from regcli.bench.scenes import terrain
-from regcli.bench.timing import Limits
 from regcli.core.arrays import Array, blocks, lengths
 
 POINTS = 10_000_000
@@ -43,9 +42,8 @@ def run(bench: Bench) -> tuple[int, list[Row]]:
 def _rows(bench: Bench, count: int) -> Iterator[Row]:
     job = f"{count:,} points against as many"
     clouds = make_clouds(count)
-    device = Device(bench.gpu if bench.gpu_named else None)  # as in `regcli.compare`
-    limits = bench.limits if device.gpu is bench.gpu else Limits(None)
-    limit = limits.arrival(sum(cloud.nbytes for cloud in clouds))
+    device = Device(bench.gpu)
+    limit = bench.limits.arrival(sum(cloud.nbytes for cloud in clouds))
     exact = _by_brute_force(*clouds), _by_brute_force(*clouds[::-1])
 
     def error(found: Pair) -> float:
@@ -53,7 +51,8 @@ def _rows(bench: Bench, count: int) -> Iterator[Row]:
 
     def search() -> list[tuple[PointTree, Array]]:
         cloud, reference = map(device.tree, clouds)
-        return [(cloud, reference.nearest(cloud)[0]), (reference, cloud.nearest(reference)[0])]
+        there, back = reference.nearest(cloud), cloud.nearest(reference)
+        return [(cloud, there.distances.host), (reference, back.distances.host)]
 
     def search_error(found: list[tuple[PointTree, Array]]) -> float:
         there, back = (distances[_first_places(tree)] for tree, distances in found)
@@ -65,7 +64,7 @@ def _rows(bench: Bench, count: int) -> Iterator[Row]:
     name = f"regcli, trees and searches on {device.name}"
     yield bench.time(job, name, search, search_error).within(limit)
     row = bench.time(job, "regcli.compare, with its figures", whole).within(limit)
-    row.memory, processor_seconds = _cost(bench, device, whole)
+    row.memory, processor_seconds = _cost(bench, whole)
     row.note = f"{processor_seconds:.3g} CPU seconds"
     yield row
     for name, prepare in {"SciPy's KDTree": _scipy, "Open3D": _open3d}.items():
@@ -90,10 +89,10 @@ def _by_brute_force(queries: Array, points: Array) -> Array:
     return nearest
 
 
-def _cost(bench: Bench, device: Device, work: Callable[[], None]) -> tuple[int, float]:
+def _cost(bench: Bench, work: Callable[[], None]) -> tuple[int, float]:
     """The most bytes that it holds on the device, and its time summed over the CPU's threads."""
     began = time.process_time()
-    if bench.gpu and device.gpu:
+    if bench.gpu:
         bench.gpu.card.take_peak()  # resets the peak
         work()
         return bench.gpu.card.take_peak(), time.process_time() - began

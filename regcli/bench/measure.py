@@ -70,7 +70,6 @@ class Bench:
     gpu: Gpu | None
     tell: Listener
     cases: str | None = None
-    gpu_named: bool = False  # whether --device asked for the GPU, and `auto` did not choose it
 
     @property
     def device(self) -> str:

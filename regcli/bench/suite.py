@@ -55,7 +55,7 @@ def run(
 
     def job(chosen: Device) -> dict[str, Any]:
         gpu = chosen.gpu if isinstance(chosen.gpu, Gpu) else None
-        bench = Bench(points, repeats, against, gpu, tell, cases, request.kind == "cuda")
+        bench = Bench(points, repeats, against, gpu, tell, cases)
         return _run_all(names or NAMES, bench)
 
     request = Request.parse(Options(device=device).device)

@@ -6,13 +6,14 @@ from typer import Argument, Context
 
 from regcli.cli import flags
 from regcli.cli.common import (
-    DEVICE_DEFAULT,
-    DEVICE_NAMES,
+    Device,
     Json,
     Quiet,
+    is_large,
     print_facts,
     print_json,
     share_stdout,
+    start_cuda_early,
     warn,
 )
 from regcli.cli.flags import WRITING, choice, flag
@@ -37,8 +38,6 @@ _THRESHOLD_HELP = (
 )
 Threshold = Annotated[list[float] | None, flag(MEASURING, "D", _THRESHOLD_HELP)]
 
-_DEVICE_HELP = f"Where to compute. Only cuda takes a GPU; the others are the CPU.{DEVICE_DEFAULT}"
-Device = Annotated[str | None, flag(None, DEVICE_NAMES, _DEVICE_HELP)]
 
 _DISTANCES_HELP = (
     "CLOUD with the field distance and, where normals or triangles allow, signed_distance; "
@@ -85,6 +84,7 @@ def compare(
       regcli align scan_a.ply scan_b.ply | regcli compare scan_a.ply scan_b.ply --transform -
       regcli compare src.ply tgt.ply --transform truth.txt --threshold 0.05 --json | jq .chamfer
     """
+    start_cuda_early(device, is_large(cloud) or is_large(reference))
     import regcli
     from regcli.jobs.compare.report import as_dict, facts
 

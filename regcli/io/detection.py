@@ -17,7 +17,9 @@ from regcli.io.foreign import refuse_foreign
 from regcli.io.limits import check_unpacked
 
 _GZIP_MAGIC = b"\x1f\x8b\x08"
-_CONTROL_CHARACTER = re.compile(rb"[\x00-\x08\x0e-\x19\x1c-\x1f]")
+_CONTROL_CHARACTERS = bytes([*range(0x09), *range(0x0E, 0x1A), *range(0x1C, 0x20)])
+# The high bytes of a float32 that is zero, or from 1e-9 to 1e6 in size.
+_PLAUSIBLE_HIGH_BYTES = bytes(sign | bits for sign in (0, 0x80) for bits in (0, *range(0x30, 0x4A)))
 
 
 def unpacked(data: Buffer) -> Buffer:
@@ -63,7 +65,7 @@ def detect(data: Buffer, name: str) -> str:
     named = formats.BY_NAME.get(extension.removeprefix("."))
     if named and named.by_extension:
         return named.module
-    if len(_CONTROL_CHARACTER.findall(head)) <= len(head) // 500:
+    if _count(_CONTROL_CHARACTERS, head) <= len(head) // 500:
         for format in formats.TABLE:
             if format.text_pattern and re.search(format.text_pattern, head):
                 return format.module
@@ -94,6 +96,9 @@ def _is_float32_rows(data: Buffer) -> bool:
     high_bytes = data[3:4096:4]  # the sign, and seven bits of the exponent
     if len(high_bytes) <= 30 or not any(high_bytes):
         return False
-    exponents = [byte & 0x7F for byte in high_bytes]
-    plausible = sum(exponent == 0 or 0x30 <= exponent <= 0x49 for exponent in exponents)
-    return plausible >= 0.99 * len(exponents)
+    return _count(_PLAUSIBLE_HIGH_BYTES, high_bytes) >= 0.99 * len(high_bytes)
+
+
+def _count(wanted: bytes, data: bytes) -> int:
+    """How many bytes of `data` are among the `wanted`."""
+    return len(data) - len(data.translate(None, wanted))

@@ -37,15 +37,20 @@ def jobs(device: str) -> Jobs:
         for weights in _DTYPES:
             weighted = partial(few_pairs, source, target, weights)
             by_title[f"{title} with {weights} weights"] = weighted
-    if not device.startswith("cuda"):  # `compare` takes a GPU only by name
-        by_title["a comparison"] = partial(compare, np.eye(3), -np.eye(3), device=device)
+    for dtype in _DTYPES:
+        by_title[f"a comparison of {dtype} clouds"] = partial(_compare, device, dtype)
     return by_title | {
         "many pairs": many_pairs,
         "many pairs with weights": partial(many_pairs, "float32"),
         "pairs that are mostly wrong": partial(few_pairs, "float64", "float64", outlier_share=0.95),
-        "rigid scans": partial(_align_scans, device, _MANY_ROWS // 3, "float32", "se3"),
+        "rigid scans": partial(_align_scans, device, _MANY_ROWS // 2, "float32", "se3"),
         "scans of unknown scale": partial(_align_scans, device, _FEW_ROWS, "float64", "sim3"),
     }
+
+
+def _compare(device: str, dtype: str) -> None:
+    cloud = np.random.default_rng(0).random((_MANY_ROWS // 2, 3)).astype(dtype)
+    compare(cloud, cloud[:100], device=device)
 
 
 def _align_pairs(

@@ -111,8 +111,9 @@ def for_vertices(result: Result, vertices: Array, job: Job) -> Result:
         target = Scan(device.scans(), job.target)
         queries = target.backend.put((target.to_world.inverse() @ transform).apply(vertices))
         radii = [result.settings["max_distance"] / target.unit]
-        found, _ = target.backend.distances(queries, target.search_grid, Pose.of(Sim3()).row, radii)
-        return found * np.float32(target.unit)
+        still = Pose.of(Sim3()).row
+        found, _ = target.backend.distances(queries, target.search_grid, still, radii, target.unit)
+        return found.host
 
     with job.stages("residuals", "measuring the residuals"):
         measured = devices.run(distances, job.request, True, job.stages.tell, job.notes.append)

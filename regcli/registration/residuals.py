@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from regcli.backends.distances import Distances
 from regcli.backends.paired.base import Tally
-from regcli.backends.threads import in_parallel
-from regcli.core.arrays import Array, blocks
+from regcli.core.arrays import Array
 from regcli.core.result import Histogram, Residuals
 from regcli_kernels import layout
 
@@ -31,7 +31,7 @@ def summarise(
     if used == 0:
         return None, causes
     cumulative = np.cumsum(counts)
-    ranks, fractions = _quantile_ranks(used)
+    ranks, fractions = quantile_ranks(used)
     buckets = np.searchsorted(cumulative, ranks, side="right")
     ranks_within = ranks - (cumulative - counts)[buckets]
     distinct = sorted(set(buckets.tolist()))
@@ -40,7 +40,7 @@ def summarise(
         np.searchsorted(fine[bucket], rank, "right")
         for bucket, rank in zip(buckets, ranks_within, strict=True)
     ]
-    quantiles = _interpolate(_as_floats(buckets << 16 | np.array(low_bits)), fractions)
+    quantiles = interpolate(_as_floats(buckets << 16 | np.array(low_bits)), fractions)
     largest = float(sums[layout.LARGEST])
     median, p95 = np.minimum(quantiles, largest).tolist()
     inliers = sums[layout.INLIERS]
@@ -58,72 +58,49 @@ def summarise(
     return statistics, causes
 
 
-def summarise_values(values: Array, threshold: float, total: int) -> tuple[Residuals | None, int]:
-    """From float32 distances that are NaN beyond `threshold`: the statistics, and their count.
+def summarise_values(values: Distances, threshold: float, total: int) -> Residuals | None:
+    """From float32 distances that are NaN beyond `threshold`. None if all are.
 
     `total` counts the points that could have had a distance.
     """
-    pieces = blocks(len(values), max(1 << 17, len(values) // 16))
-    sorted_pieces = in_parallel(lambda rows: _sorted_bits(values[rows]), pieces)
-    parts, sums, squares = zip(*sorted_pieces, strict=True)
-    count = sum(map(len, parts))
+    totals = values.totals
+    count = totals.known
     if count == 0:
-        return None, 0
+        return None
 
-    def count_below(bits: Array) -> Array:
-        return np.sum([part.searchsorted(bits.astype(np.uint32)) for part in parts], axis=0)
+    def count_below(buckets: Array) -> Array:
+        return values.count_below((buckets << 16).astype(np.uint32).view(np.float32))
 
-    quantile_ranks, fractions = _quantile_ranks(count)
-    zeros = int(count_below(np.array(1 << 16)))  # the first bucket
+    ranks, fractions = quantile_ranks(count)
+    (zeros,) = count_below(np.ones(1, int))
     first_edge_rank = min(zeros + (count - zeros) // 100, count - 1)
-    ranks = np.r_[quantile_ranks, first_edge_rank, count - 1]
-    bits = parts[0][ranks].astype(np.int64) if len(parts) == 1 else _select(count_below, ranks)
-    found = _as_floats(bits)
-    median, p95 = _interpolate(found[:4], fractions).tolist()
-    edges = _bin_edges((bits[4] >> 16) + 1, (bits[5] >> 16) + 1)
-    rmse = float(np.sqrt(sum(squares) / count))
-    statistics = Residuals(
-        rmse=rmse,
-        mean=sum(sums) / count,
+    found = values.at_ranks(np.append(ranks, first_edge_rank))
+    median, p95 = interpolate(found[:4], fractions).tolist()
+    first, last = np.array([found[4], totals.largest], np.float32).view(np.uint32) >> 16
+    edges = _bin_edges(int(first) + 1, int(last) + 1)
+    return Residuals(
+        rmse=totals.rms,
+        mean=totals.mean,
         median=median,
         p95=p95,
-        max=float(found[5]),
+        max=totals.largest,
         threshold=threshold,
         inlier_fraction=count / total,
-        inlier_rmse=rmse,
-        histogram=_histogram(edges, count_below(edges << 16)),
+        inlier_rmse=totals.rms,
+        histogram=_histogram(edges, count_below(edges)),
     )
-    return statistics, count
 
 
-def _quantile_ranks(count: int) -> tuple[Array, Array]:
-    """The ranks below the quantiles and then those above, and how far between them each lies."""
+def quantile_ranks(count: int) -> tuple[Array, Array]:
+    """The ranks below the median and p95, then those above, and how far between them each lies."""
     positions = _QUANTILES * (count - 1)
     ranks = np.concatenate([np.floor(positions), np.ceil(positions)]).astype(np.int64)
     return ranks, positions % 1
 
 
-def _interpolate(values: Array, fractions: Array) -> Array:
+def interpolate(values: Array, fractions: Array) -> Array:
     below, above = values[:2], values[2:]
     return below + (above - below) * fractions
-
-
-def _sorted_bits(values: Array) -> tuple[Array, float, float]:
-    """The sorted bits of the values that are not NaN, their sum and the sum of their squares."""
-    bits = np.sort(values.view(np.uint32))
-    bits = bits[: bits.searchsorted(np.float32(np.inf).view(np.uint32))]
-    wide = bits.view(np.float32).astype(np.float64)
-    return bits, float(wide.sum()), float(np.einsum("i,i", wide, wide))
-
-
-def _select(count_below: Callable[[Array], Array], ranks: Array) -> Array:
-    """Radix selection: the bits at these ranks, found four bits at a time."""
-    bits = np.zeros(len(ranks), np.int64)
-    for shift in range(28, -1, -4):
-        tried = bits[:, None] + (np.arange(16) << shift)
-        digit = (count_below(tried) <= ranks[:, None]).sum(axis=1) - 1
-        bits += digit << shift
-    return bits
 
 
 def _as_floats(bits: Array) -> Array:

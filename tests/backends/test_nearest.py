@@ -49,7 +49,8 @@ def assert_exact(make_tree, shape, count, queries=400, seed=0):
     queries = np.vstack([SHAPES[shape](rng, queries) + offsets, points[:20]])
 
     tree = make_tree(points)
-    distances, places = tree.nearest(queries)
+    found = tree.nearest(queries)
+    distances, places = found.distances.host, found.places()
     np.testing.assert_array_equal(np.sort(tree.rows), np.arange(count))
     np.testing.assert_array_equal(tree.points, points[tree.rows])
     expected = cdist(queries, points)
@@ -102,5 +103,6 @@ def test_the_answer_does_not_depend_on_the_threads(monkeypatch):
     for threads in "13":
         monkeypatch.setenv("REGCLI_THREADS", threads)
         tree = NumbaTree(points)
-        answers.append([tree.rows, *tree.nearest(queries[:20_000])])
+        found = tree.nearest(queries[:20_000])
+        answers.append([tree.rows, found.distances.host, found.places()])
     np.testing.assert_equal(*answers)

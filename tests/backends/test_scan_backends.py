@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from regcli.backends.distances import HostDistances
 from regcli.backends.unpaired import gpu as unpaired_gpu
 from regcli.backends.unpaired import poses as pose_rows
 from regcli.backends.unpaired.base import Compatibility, IcpSettings, Order, Shape
@@ -160,7 +161,7 @@ def test_distances_are_exact_through_every_round(backend):
     distances = np.nan_to_num(pairwise_distances(MOVE.apply(source), target), nan=np.inf)
     near = distances.min(axis=1) < 0.015
     assert 10 < near.sum() < 95
-    np.testing.assert_allclose(found, np.where(near, distances.min(axis=1), np.nan), atol=1e-7)
+    np.testing.assert_allclose(found.host, np.where(near, distances.min(axis=1), np.nan), atol=1e-7)
     q = target[distances.argmin(axis=1)[near]].astype(float)
     np.testing.assert_allclose(
         spread, [len(q), *q.sum(axis=0), *(q.T @ q)[np.triu_indices(3)]], atol=1e-12
@@ -373,9 +374,9 @@ def test_statistics_of_distances_are_exact(count):
     values = np.random.default_rng(0).exponential(size=count).astype("f4")
     values[1::5] = np.nan
     values[2::9] = 0
-    found, pairs = summarise_values(values, 9.0, count)
+    found = summarise_values(HostDistances(values), 9.0, count)
     known = values[np.isfinite(values)].astype(float)
-    assert pairs == len(known)
+    assert found.inlier_fraction == len(known) / count
     assert found.histogram.counts == np.histogram(known, found.histogram.edges)[0].tolist()
     expected = *np.percentile(known, [50, 95, 100]), known.mean(), np.sqrt(np.mean(known**2))
     assert (found.median, found.p95, found.max, found.mean, found.rmse) == pytest.approx(

@@ -21,7 +21,7 @@ def test_distances_in_a_table_that_is_sorted_in_parts():
     found, spread = CPU.distances(
         source, partial(CPU.search_grid, target), poses.of([move])[0], [0.01, 0.03]
     )
-    used = ~np.isnan(source[:, 0])
+    found, used = found.host, ~np.isnan(source[:, 0])
     exact, _ = KDTree(target[~np.isnan(target[:, 0])]).query(move.apply(source[used]))
     assert np.isnan(found[~used]).all()
     assert np.allclose(

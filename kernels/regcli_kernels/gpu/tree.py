@@ -75,8 +75,16 @@ def _widen(
 
 
 @triton.jit
-def number_kernel(count: tl.tensor, rows_ptr: tl.tensor, BLOCK: tl.constexpr) -> None:
+def load_kernel(
+    count: tl.tensor,
+    given_ptr: tl.tensor,
+    points_ptr: tl.tensor,
+    rows_ptr: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    """Widen the points to float64, and number them."""
     at = own_rows(BLOCK)
+    store_rows(points_ptr, at, load_rows(given_ptr, at, at < count), at < count)
     tl.store(rows_ptr + at, at, at < count)
 
 

@@ -3,12 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
+from regcli.backends.distances import Distances
 from regcli.core.arrays import Array
 
 _SPACING_QUERIES = 10_000
+
+
+class Nearest(NamedTuple):
+    distances: Distances
+    places: Callable[[], Array]  # in the tree's `points`, of each query's nearest
 
 
 class PointTree(ABC):
@@ -33,19 +41,16 @@ class PointTree(ABC):
     def rows(self) -> Array:
         """The row that each of `points` had."""
 
-    def nearest(self, queries: Array | PointTree) -> tuple[Array, Array]:
-        """Each query's distance, and the place in `points` of its nearest point.
-
-        A tree stands for its `points`, which are the quickest queries.
-        """
+    def nearest(self, queries: Array | PointTree) -> Nearest:
+        """A tree stands for its `points`, which are the quickest queries."""
         return self._search(queries, -1.0)
 
     def spacing(self) -> float:
         """The median distance to the nearest point elsewhere, on a sample. Inf if there is none."""
-        return float(np.median(self._search(self._sample, 0.0)[0]))
+        return float(np.median(self._search(self._sample, 0.0).distances.host))
 
     @abstractmethod
-    def _search(self, queries: Array | PointTree, above: float) -> tuple[Array, Array]:
+    def _search(self, queries: Array | PointTree, above: float) -> Nearest:
         """As `nearest`, among the points whose squared distance is over `above`."""
 
 

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regcli.backends.nearest.base import PointTree, points_of
+from regcli.backends.distances import HostDistances
+from regcli.backends.nearest.base import Nearest, PointTree, points_of
 from regcli.backends.threads import in_parallel
 from regcli.core.arrays import Array, blocks
 from regcli_kernels.cpu import tree
@@ -39,7 +40,7 @@ class NumbaTree(PointTree):
     def rows(self) -> Array:
         return self._rows
 
-    def _search(self, queries: Array | PointTree, above: float) -> tuple[Array, Array]:
+    def _search(self, queries: Array | PointTree, above: float) -> Nearest:
         points = points_of(queries)
         distances, places = np.empty(len(points)), np.empty(len(points), np.int64)
         arrays = self.points, self._bounds, self._nodes
@@ -49,7 +50,7 @@ class NumbaTree(PointTree):
             tree.nearest(arrays, points[rows], above, *scratch, places[rows], distances[rows])
 
         in_parallel(search, blocks(len(points), _QUERIES))
-        return distances, places
+        return Nearest(HostDistances(distances), lambda: places)
 
     def _build(self) -> tuple[Array, Array]:
         """Level by level, since the nodes of a level can grow side by side."""

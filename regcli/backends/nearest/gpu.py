@@ -6,10 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from regcli.backends.nearest.base import PointTree, points_of
+from regcli.backends.distances import from_device
+from regcli.backends.nearest.base import Nearest, PointTree, points_of
 from regcli.backends.paired.gpu import ceil_div
 from regcli.backends.unpaired.gpu import prefix_sums
-from regcli.core.arrays import Array
+from regcli.core.arrays import Array, working_type
 from regcli_kernels import layout
 from regcli_kernels.runtime.device import Argument, DeviceArray, KernelDevice
 from regcli_kernels.runtime.driver import GpuError
@@ -29,9 +30,11 @@ class TritonTree(PointTree):
             raise GpuError(f"a cloud of over {_MAX_POINTS:,} points is too large for it")
         super().__init__(points)
         self._device = device
-        self._points = device.upload(points, np.float64)
+        self._points = device.empty(points.shape, np.float64)
         self._rows = device.empty(len(self), np.int32)
-        self._per_point("tree.number", self._rows)
+        given = device.upload(points, working_type(points.dtype))
+        self._per_point("tree.load", given, self._points, self._rows)
+        del given
         room = len(self) // _POINTS_PER_NODE + 3
         while not self._grow(room):
             room *= 4
@@ -82,7 +85,7 @@ class TritonTree(PointTree):
         programs = ceil_div(len(self), _ROWS)
         self._device.launch(kernel, programs, len(self), *arguments, warps=1, BLOCK=_ROWS)
 
-    def _search(self, queries: Array | PointTree, above: float) -> tuple[Array, Array]:
+    def _search(self, queries: Array | PointTree, above: float) -> Nearest:
         device, count = self._device, len(queries)
         if isinstance(queries, TritonTree):
             on_device: DeviceArray = queries._points
@@ -99,4 +102,4 @@ class TritonTree(PointTree):
         device.launch(
             "tree.nearest", programs, *tree, *search, *stacks, *results, warps=1, BLOCK=_QUERIES
         )
-        return device.download(distances), device.download(places)
+        return Nearest(from_device(device, distances), lambda: device.download(places))

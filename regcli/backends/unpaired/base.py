@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from regcli.backends.distances import Distances
 from regcli.backends.paired.base import Data
 from regcli.core.arrays import Array
 from regcli.core.losses import Loss
@@ -293,11 +294,16 @@ class ScanBackend(ABC):
 
     @abstractmethod
     def distances(
-        self, source: Any, target: Callable[[float], Grid], pose: Array, radii: list[float]
-    ) -> tuple[Array, Array]:
+        self,
+        source: Any,
+        target: Callable[[float], Grid],
+        pose: Array,
+        radii: list[float],
+        unit: float = 1.0,
+    ) -> tuple[Distances, Array]:
         """From each transformed source row to the nearest target point; NaN beyond the last radius.
 
-        The second result is the `layout.SPREAD` of those target points. The search widens through
-        `radii`, so that dense regions are settled in small cells. `target` gives the
-        `search_grid` for each radius.
+        They come multiplied by `unit`. The second result is the `layout.SPREAD` of those target
+        points. The search widens through `radii`, so that dense regions are settled in small
+        cells. `target` gives the `search_grid` for each radius.
         """

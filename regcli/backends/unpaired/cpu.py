@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from regcli.backends.distances import Distances, HostDistances
 from regcli.backends.paired.base import Data
 from regcli.backends.threads import in_parallel, thread_count
 from regcli.backends.unpaired import poses as pose_rows
@@ -245,11 +246,16 @@ class NumbaScans(ScanBackend):
         return self.later(partials.sum(axis=1))
 
     def distances(
-        self, source: Array, target: Callable[[float], Grid], pose: Array, radii: list[float]
-    ) -> tuple[Array, Array]:
+        self,
+        source: Array,
+        target: Callable[[float], Grid],
+        pose: Array,
+        radii: list[float],
+        unit: float = 1.0,
+    ) -> tuple[Distances, Array]:
         out = np.full(len(source), np.nan, np.float32)
         spreads = [_fill_distances(source, pose, target(radius), radius, out) for radius in radii]
-        return out, np.sum(spreads, axis=0)
+        return HostDistances(out, unit), np.sum(spreads, axis=0)
 
 
 def _icp_pass(

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from regcli.backends.distances import Distances, from_device
 from regcli.backends.paired.base import Data
 from regcli.backends.paired.gpu import ceil_div, gather, model_arguments
 from regcli.backends.unpaired import poses as pose_rows
@@ -335,8 +336,13 @@ class TritonScans(ScanBackend):
         )
 
     def distances(
-        self, source: DeviceArray, target: Callable[[float], Grid], pose: Array, radii: list[float]
-    ) -> tuple[Array, Array]:
+        self,
+        source: DeviceArray,
+        target: Callable[[float], Grid],
+        pose: Array,
+        radii: list[float],
+        unit: float = 1.0,
+    ) -> tuple[Distances, Array]:
         device = self._device
         programs = min(ceil_div(len(source), _QUERIES), 32 * device.multiprocessors)
         out = device.empty(len(source), np.float32)
@@ -348,7 +354,8 @@ class TritonScans(ScanBackend):
             search = *queries, np.float32(radius), out, partials[k:]
             self._one_warp("grid.distances", programs, *_grid_arguments(grid), *search)
         found = self.later(partials)
-        distances, spreads = self.host(out), found().reshape(-1, layout.SPREAD)
+        distances = from_device(device, out, unit, self.host)
+        spreads = found().reshape(-1, layout.SPREAD)
         return distances, np.ones(len(spreads)) @ spreads
 
     def _per_row(self, kernel: str, rows: int, *arguments: Argument) -> None:

@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from regcli.backends.threads import in_parallel
-from regcli.core.arrays import Array, blocks
+from regcli.backends.distances import Distances
+from regcli.core.arrays import Array
 from regcli.core.crs import Crs
 from regcli.core.sim3 import Sim3
-
-R = TypeVar("R")
-
-_BLOCK = 1 << 18  # distances to a task
-_SAMPLE = 1 << 16
-_BRACKET = 0.01  # as a share of the values, to each side: five standard errors of the sample
+from regcli.registration.residuals import interpolate, quantile_ranks
 
 
 class Statistics(NamedTuple):
@@ -31,36 +24,11 @@ class Statistics(NamedTuple):
     max: float
 
     @classmethod
-    def of(cls, distances: Array) -> Statistics:
-        parts = _by_block(lambda part: (part.sum(), np.square(part).sum(), part.max()), distances)
-        sums, squares, largest = np.transpose(parts)
-        rmse = float(np.sqrt(squares.sum() / len(distances)))
-        median, p95 = (_quantile(distances, share) for share in (0.5, 0.95))
-        return cls(float(sums.sum() / len(distances)), median, rmse, p95, float(largest.max()))
-
-
-def _by_block(work: Callable[[Array], R], values: Array) -> list[R]:
-    return in_parallel(lambda rows: work(values[rows]), blocks(len(values), _BLOCK))
-
-
-def _quantile(values: Array, share: float) -> float:
-    """As `numpy.quantile`. A sample brackets it, so that only the values between are ordered."""
-    position = share * (len(values) - 1)
-    ranks = np.array([math.floor(position), math.ceil(position)])
-    sample = np.sort(values[:: len(values) // _SAMPLE + 1])
-    edges = np.clip([share - _BRACKET, share + _BRACKET], 0, 1) * (len(sample) - 1)
-    low, high = sample[edges.astype(int)]
-
-    def split(part: Array) -> tuple[int, Array]:
-        below = part < low
-        return int(np.count_nonzero(below)), part[~below & (part <= high)]
-
-    counts, parts = zip(*_by_block(split, values), strict=True)
-    between = np.concatenate(parts)
-    if sum(counts) <= ranks[0] and ranks[1] < sum(counts) + len(between):
-        values, ranks = between, ranks - sum(counts)
-    lower, upper = np.partition(values, ranks)[ranks]
-    return float(lower + (upper - lower) * (position % 1))
+    def of(cls, distances: Distances) -> Statistics:
+        totals = distances.totals
+        ranks, fractions = quantile_ranks(totals.known)
+        median, p95 = interpolate(distances.at_ranks(ranks), fractions).tolist()
+        return cls(totals.mean, median, totals.rms, p95, totals.largest)
 
 
 class Score(NamedTuple):
@@ -72,10 +40,9 @@ class Score(NamedTuple):
     fscore: float
 
     @classmethod
-    def at(cls, threshold: float, accuracy: Array, completeness: Array) -> Score:
+    def at(cls, threshold: float, accuracy: Distances, completeness: Distances) -> Score:
         precision, recall = (
-            sum(_by_block(lambda part: int(np.count_nonzero(part < threshold)), distances))
-            / len(distances)
+            int(distances.count_below(np.array([threshold], float))[0]) / distances.totals.known
             for distances in (accuracy, completeness)
         )
         return cls(threshold, precision, recall, float(fscore(precision, recall)))

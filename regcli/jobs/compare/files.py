@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from regcli.core.arrays import Array
+from regcli.backends.distances import Distances
 from regcli.core.cloud import Cloud
 from regcli.core.errors import InputError
 from regcli.core.fields import canonical_name
@@ -55,7 +55,7 @@ class Files:
         self,
         comparison: CompareResult,
         surfaces: tuple[Surface, Surface],
-        both_ways: tuple[Array, Array],
+        both_ways: tuple[Distances, Distances],
         stages: Stages,
     ) -> None:
         """Write every file, and add the writers' warnings to `comparison`."""
@@ -72,7 +72,8 @@ class Files:
         from regcli.jobs.compare.scene import Scene
 
         with stages("draw", "drawing"):
-            scene = Scene.of(comparison, [surface.points for surface in surfaces], both_ways)
+            points = [surface.points for surface in surfaces]
+            scene = Scene.of(comparison, points, (both_ways[0].host, both_ways[1].host))
             if self.report and self._outputs.page:
                 with writing(self.report) as file:
                     file.write(page.render(scene))

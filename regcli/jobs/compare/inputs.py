@@ -88,8 +88,12 @@ def _kinds_of_rows(cloud: Cloud) -> tuple[Array, Array]:
     finite, zero = np.empty((2, len(cloud)), bool)
 
     def classify(rows: slice) -> None:
+        points = packed(cloud.points[rows])
+        if points.min() > -HUGE / 4 and points.max() < HUGE / 4 and not (points == 0).any():
+            finite[rows], zero[rows] = True, False
+            return
         with np.errstate(all="ignore"):
-            sizes = np.abs(packed(cloud.points[rows])) @ np.ones(3, np.float32)
+            sizes = np.abs(points) @ np.ones(3, np.float32)
         finite[rows], zero[rows] = sizes < HUGE, sizes == 0
 
     in_parallel(classify, blocks(len(cloud), 1 << 17))

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from regcli.backends.device import Device, Request, run
-from regcli.core.arrays import Array
+from regcli.backends.distances import Distances
 from regcli.core.checks import positive
 from regcli.core.errors import InputError
 from regcli.core.options import Options
@@ -23,6 +23,7 @@ from regcli.jobs.compare.inputs import Input, check_systems, load_transform
 from regcli.jobs.compare.surfaces import Surface
 from regcli.registration.inputs import is_path
 
+LARGE_POINTS = 2_000_000  # in both clouds; two cores need about as long for them as CUDA to start
 # The default threshold, in point spacings. Of random points on a surface, 99.8% have a neighbour
 # this near, so two scans of one surface score nearly 1.
 _SPACINGS = 3
@@ -83,7 +84,7 @@ def compare(
             surfaces = Surface.of(ours, samples, chosen), Surface.of(theirs, samples, chosen)
         with stages("measure", "measuring the distances"):
             found = surfaces[1].nearest(surfaces[0].tree)
-            both_ways = found[0], surfaces[0].nearest(surfaces[1].tree)[0]
+            both_ways = found.distances, surfaces[0].nearest(surfaces[1].tree).distances
             spacing = _spacing(surfaces)
             scores = [Score.at(each, *both_ways) for each in thresholds or [_default(spacing)]]
             comparison = CompareResult(
@@ -104,9 +105,8 @@ def compare(
         files.write(comparison, surfaces, both_ways, stages)
         return comparison
 
-    # No size counts as large, so `auto` stays on the CPU: the tree's kernels have yet to be run on
-    # a GPU.
-    return run(job, request, False, stages.tell, warnings.append)
+    large = len(ours.cloud) + len(theirs.cloud) >= LARGE_POINTS
+    return run(job, request, large, stages.tell, warnings.append)
 
 
 def _measured(given: Input, surface: Surface) -> Measured:
@@ -127,7 +127,9 @@ def _default(spacing: float | None) -> float:
     return float(f"{_SPACINGS * spacing:.2g}")
 
 
-def _apart(both_ways: tuple[Array, Array], spacing: float | None, given: list[float]) -> list[str]:
+def _apart(
+    both_ways: tuple[Distances, Distances], spacing: float | None, given: list[float]
+) -> list[str]:
     """A warning if hardly any point is near the other cloud."""
     score = Score.at(max([*given, _default(spacing) if spacing else 0]), *both_ways)
     if max(score.precision, score.recall) >= _LEAST_OVERLAP:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from regcli.backends.device import Device
-from regcli.backends.nearest.base import PointTree, points_of
+from regcli.backends.distances import HostDistances
+from regcli.backends.nearest.base import Nearest, PointTree, points_of
 from regcli.core.arrays import Array
 from regcli.core.cloud import NORMAL_NAMES, Cloud
 from regcli.core.errors import InputError
@@ -52,13 +53,14 @@ class Surface:
     def points(self) -> Array:
         return self.tree.points
 
-    def nearest(self, queries: Array | PointTree) -> tuple[Array, Array]:
-        """Each point's distance, and its nearest triangle or its nearest place in `self.points`."""
+    def nearest(self, queries: Array | PointTree) -> Nearest:
+        """The places are those of the triangles, if it has any."""
         if self.triangles:
-            return self.triangles.nearest(points_of(queries))
+            distances, triangles = self.triangles.nearest(points_of(queries))
+            return Nearest(HostDistances(distances), lambda: triangles)
         return self.tree.nearest(queries)
 
-    def by_row(self, other: Surface, found: tuple[Array, Array]) -> tuple[Array, Array | None]:
+    def by_row(self, other: Surface, found: Nearest) -> tuple[Array, Array | None]:
         """Each row's distance to `other`, and that with a sign if there is a way to tell sides.
 
         `found` is `other.nearest(self.tree)`. The rows of a mesh are its vertices.
@@ -70,7 +72,7 @@ class Surface:
         else:
             rows, points = self._rows, self.points
         distances = np.full(len(self.cloud), np.nan)
-        distances[rows], nearest = found
+        distances[rows], nearest = found.distances.host, found.places()
 
         if other.triangles:
             heights = other.triangles.heights(points, nearest)

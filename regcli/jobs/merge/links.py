@@ -209,7 +209,7 @@ def link_scans(source: SharedScan, target: SharedScan, attempt: Attempt, options
         return Link(attempt, reason="no points meet within --max-distance", code="settings")
     if judged_start and not compare(fit, judged_start).same_pose:
         return Link(attempt, reason=LOST_FIT.cause, code=LOST_FIT.code, confidence=0.0)
-    overlapping = np.flatnonzero(np.isfinite(fit.fitness.distances))
+    overlapping = np.flatnonzero(np.isfinite(fit.fitness.distances.host))
     anchor_rows = overlapping[:: len(overlapping) // _ANCHORS + 1]
     return Link(
         attempt,

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from regcli.backends.distances import Distances
 from regcli.backends.unpaired.poses import Pose
 from regcli.core.arrays import Array
 from regcli.core.result import Residuals
@@ -22,7 +23,7 @@ class Fitness(NamedTuple):
     """Lengths are in the target's world."""
 
     radius: float
-    distances: Array  # to the nearest target point, and NaN beyond the radius
+    distances: Distances  # to the nearest target point, and NaN beyond the radius
     residuals: Residuals | None
     pairs: int  # source points with a target point within the radius
     usable: int  # source points
@@ -42,11 +43,10 @@ def measure(source: Scan, target: Scan, pose: Pose, radius: float) -> Fitness:
     while len(radii) < _MOST_ROUNDS and target.crowding(radii[0]) > _CROWDED:
         radii.insert(0, radii[0] / 3)
     distances, moments = source.backend.distances(
-        source.points, target.search_grid, pose.row, radii
+        source.points, target.search_grid, pose.row, radii, target.unit
     )
-    distances *= np.float32(target.unit)
     usable = source.rows - sum(source.dropped.values())
-    residuals, pairs = summarise_values(distances, radius, usable)
+    residuals, pairs = summarise_values(distances, radius, usable), distances.totals.known
     return Fitness(radius, distances, residuals, pairs, usable, _information(moments, target))
 
 

@@ -51,6 +51,6 @@ def as_result(
         settings=settings,
         fitness=measured.share,
         information=measured.information,
-        point_residuals=measured.distances if per_point else None,
+        point_residuals=measured.distances.host if per_point else None,
         convergence=fit.trace,
     )
