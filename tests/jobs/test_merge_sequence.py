@@ -223,7 +223,8 @@ def two_sparse_sweeps(folder, jitter=0):
 
 @pytest.mark.usefixtures("always_tracked")
 @pytest.mark.parametrize("jitter", range(1, 5))
-def test_rough_icp_that_strays_does_not_make_a_step_degenerate(tmp_path, jitter):
+def test_rough_icp_that_strays_does_not_make_a_step_degenerate(tmp_path, monkeypatch, jitter):
+    monkeypatch.setattr(matching, "_FEWEST_WIDE_POINTS", 0)
     truth, start = two_sparse_sweeps(tmp_path, jitter)
     report = merge(tmp_path / "scans", poses=start)
     np.testing.assert_allclose(report["poses"][1][0][3], truth[1].translation[0], atol=0.001)
@@ -236,7 +237,6 @@ def test_the_gpu_tracks_as_the_cpu_does(tmp_path, monkeypatch, device):
         monkeypatch.setattr(devices, "open_gpu", lambda _: device)
         for name, rows in (("_QUERIES", 256), ("_ROWS", 256), ("_PREFIX_BLOCK", 1 << 16)):
             monkeypatch.setattr(unpaired_gpu, name, rows)
-        monkeypatch.setattr(matching, "_ROUGH_STEPS", 0)
     truth, start = two_sparse_sweeps(tmp_path)
     found, expected = (
         merge(tmp_path / "scans", poses=start, options=Options(model="se3", device=name))

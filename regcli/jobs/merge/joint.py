@@ -222,7 +222,9 @@ def _solve(
     sizes = np.trace(systems[:, 3:6, 3:6], axis1=1, axis2=2)
     sizes[sizes <= 0] = np.median(sizes[sizes > 0]) if (sizes > 0).any() else 1
     hessians = systems[:, :dof, :dof] + _DAMPING * sizes[:, None, None] * np.eye(dof)
-    hessian = jacobian.T @ sparse.block_diag(list(hessians), format="csr") @ jacobian
+    pairs = np.arange(len(ends) + 1)
+    by_pair = sparse.bsr_matrix((hessians, pairs[:-1], pairs)).tocsr()
+    hessian = jacobian.T @ by_pair @ jacobian
     solution = splu(hessian.tocsc()).solve(jacobian.T @ systems[:, :dof, 7].ravel())
 
     steps = np.zeros((len(free), 7))

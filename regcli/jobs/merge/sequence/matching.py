@@ -22,6 +22,7 @@ from regcli_kernels import layout
 
 _VOXEL = 0.05  # in a patch's own unit, which is then about a sweep's radius
 _WIDE_VOXELS = 3.0  # the voxel of the map that ICP starts on, so that it reaches further
+_FEWEST_WIDE_POINTS = 100  # on fewer, the normals are noise and ICP leads anywhere
 _ROUGH_POINTS = 1000
 _CONTACT_POINTS = 2000
 _ROUGH_STEPS, _FINE_STEPS, _HELD_STEPS = 15, 20, 4
@@ -140,6 +141,7 @@ def match(
         return _rigid(target.to_world.inverse() @ pose @ source.to_world)
 
     rows = pose_rows.of([local(start)])
+    near = near or len(target.wide) < _FEWEST_WIDE_POINTS
     if not near:
         voxel = target.wide.voxel
         rough = replace(
