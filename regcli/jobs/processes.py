@@ -10,10 +10,12 @@ import functools
 import math
 import os
 import queue
+import select
 import selectors
 import socket
 import subprocess
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
@@ -30,6 +32,8 @@ from regcli_kernels.runtime.remote import Borrowed, Lender, Reply
 R = TypeVar("R")
 
 _MOST_WORKERS = 32  # beyond that, each gets several threads
+_MOST_BORROWERS = 8  # at work at a time; the one thread that serves them cannot keep more busy
+_WAKEFUL_SECONDS = 0.003
 # What a worker sends: a task's outcome, a request for a GPU, or commands for one.
 _FINISHED, _OPEN, _COMMANDS = range(3)
 _PROGRAM = "from regcli.jobs import processes; processes.work({})"
@@ -119,7 +123,7 @@ class Workers:
         self._selector.register(worker.line, selectors.EVENT_READ, worker)
 
     def _hand_out(self) -> None:
-        while not self._tasks.empty() and (self._idle or not self._workers):
+        while not self._tasks.empty() and (self._has_room() or not self._workers):
             future, task = self._tasks.get()
             if not self._idle:
                 future.set_exception(WorkerLostError())
@@ -127,6 +131,11 @@ class Workers:
             worker = self._idle.pop()
             worker.task = future
             self._attend(worker, functools.partial(_send, task))
+
+    def _has_room(self) -> bool:
+        lending = any(worker.lenders for worker in self._workers)
+        busy = sum(worker.task is not None for worker in self._workers)
+        return bool(self._idle) and not (lending and busy >= _MOST_BORROWERS)
 
     def _attend(self, worker: _Worker, action: Callable[[_Worker], None]) -> None:
         try:
@@ -179,13 +188,25 @@ def _send(task: Callable[[], Any], worker: _Worker) -> None:
     worker.line.send(task)
 
 
+def _stay_awake(arrivals: select.poll) -> None:
+    """Until a reply comes, or for a short while. Waking a worker costs the lender more than
+    launching several kernels does."""
+    end = time.perf_counter() + _WAKEFUL_SECONDS
+    while not arrivals.poll(0) and time.perf_counter() < end:
+        os.sched_yield()
+
+
 def work(descriptor: int) -> None:
     """A worker's life, which ends when its line closes."""
     line = Connection(descriptor)
+    arrivals = select.poll()
+    arrivals.register(line, select.POLLIN)
     gpus: dict[device.Request, KernelDevice] = {}
 
     def ask(*message: Any) -> Any:
         line.send(message)
+        if message[0] == _COMMANDS:
+            _stay_awake(arrivals)
         reply = line.recv()
         if isinstance(reply, GpuError):
             raise reply

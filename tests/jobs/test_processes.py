@@ -2,6 +2,7 @@
 
 import functools
 import os
+import time
 
 import numpy as np
 import pytest
@@ -44,6 +45,17 @@ def test_a_borrowed_device_gives_the_lenders_own_results(device, monkeypatch):
     for job, result in zip(jobs, results, strict=True):
         assert result.backend == "triton"
         np.testing.assert_array_equal(result.matrix, job().matrix)
+
+
+def test_workers_beyond_those_that_a_gpu_can_serve_stay_idle(device, monkeypatch):
+    monkeypatch.setattr(devices, "open_gpu", lambda _: device)
+    monkeypatch.setattr("regcli.jobs.processes._MOST_BORROWERS", 1)
+    job = functools.partial(regcli.align, *pair(count=30), max_iters=1, device="cuda")
+    with Workers(2) as workers:
+        assert workers.submit(job).result(120).backend == "triton"
+        nap = workers.submit(functools.partial(time.sleep, 0.5))
+        workers.submit(os.getpid).result(60)
+        assert nap.done()
 
 
 @pytest.mark.gpu
