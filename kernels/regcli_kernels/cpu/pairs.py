@@ -63,10 +63,24 @@ def _load_tile(points: Array, size: int, tile: Array, first_row: int) -> None:
 
 
 @helper
-def _apply_loss(loss: int, u: Array, weights: Array) -> None:
-    """LLVM makes a vectorised copy of this short loop for each loss."""
+def _weigh(loss: int, u: Array, weights: Array) -> None:
     for i in range(len(u)):
         weights[i] *= robust_weight(loss, u[i])
+
+
+@helper
+def _apply_loss(loss: int, u: Array, weights: Array) -> None:
+    """With a constant for the loss, LLVM vectorises the loop."""
+    if loss == layout.TUKEY:
+        _weigh(layout.TUKEY, u, weights)
+    elif loss == layout.HUBER:
+        _weigh(layout.HUBER, u, weights)
+    elif loss == layout.CAUCHY:
+        _weigh(layout.CAUCHY, u, weights)
+    elif loss == layout.GM:
+        _weigh(layout.GM, u, weights)
+    elif loss != layout.L2:
+        _weigh(loss, u, weights)
 
 
 @helper
