@@ -181,6 +181,7 @@ def main() -> NoReturn:
             raise
         # Python flushes standard output again on exit, and would report the same error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    gc.freeze()  # Python collects on exit, which takes most of a second after compiling
     sys.exit(code)
 
 
