@@ -181,7 +181,10 @@ def main() -> NoReturn:
             raise
         # Python flushes standard output again on exit, and would report the same error.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    gc.freeze()  # Python collects on exit, which takes most of a second after compiling
+    # Python collects on exit, which takes most of a second after Numba has compiled. These two
+    # packages would report what stays uncollected as leaks.
+    if not {"triton", "gemmi"} & sys.modules.keys():
+        gc.freeze()
     sys.exit(code)
 
 

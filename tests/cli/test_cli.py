@@ -221,3 +221,11 @@ def test_scores(task):
         env=environment,
     )
     assert run.returncode == 0, run.stdout.decode()
+
+
+@pytest.mark.parametrize("package", ["triton", "gemmi"])
+def test_a_loaded_compiler_or_reader_prints_nothing_on_exit(package):
+    pytest.importorskip(package)
+    program = f"import {package}; from regcli.cli.main import main; main()"
+    run = subprocess.run([sys.executable, "-c", program, "--version"], capture_output=True)
+    assert (run.returncode, run.stderr) == (0, b"")
