@@ -37,6 +37,8 @@ JOBS = {
     "chunks": "chunks run -o realigned",
     "batch": "batch pairs.txt -o results.jsonl --loss huber --seed 3",
     "apply": "apply truth.txt src.ply moved.ply",
+    "transform": "transform truth.txt --inverse",
+    "compare": "compare scan_a.ply scan_b.ply --transform scan_truth.txt",
     "convert": "convert traj_estimate.txt poses.kitti",
     "info": "info src.ply",
     "info on poses": "info traj_estimate.txt",
