@@ -212,7 +212,7 @@ class TritonPairs(PairBackend):
                 destination = buffer[: rows.stop - rows.start]
                 self._loaded.append(destination)
                 copies.append((destination, array[rows]))
-        self._upload = self._device.write(copies) if copies else None
+        self._upload = self._device.write(copies)
 
     def _queue(
         self,
@@ -226,7 +226,7 @@ class TritonPairs(PairBackend):
         """Queue a kernel whose first arguments are one block's rows and the state."""
         if rows is not self._loaded_rows:
             self._flush()
-            self._await_upload()
+            self._upload.result()
             self._load(rows)
         source, target = self._loaded[:2]
         weighted = self.pairs.weights is not None
@@ -237,14 +237,9 @@ class TritonPairs(PairBackend):
         )
         self._queued.append(launch)
 
-    def _await_upload(self) -> None:
-        if self._upload:
-            self._upload.result()
-            self._upload = None
-
     def _flush(self) -> None:
         if self._queued:
-            self._await_upload()
+            self._upload.result()
             self._device.run(self._queued)
             self._queued = []
 
