@@ -57,7 +57,7 @@ class Distances(ABC):
 
     @abstractmethod
     def count_below(self, edges: Array) -> Array:
-        """For each of the `edges`, which have their type."""
+        """How many distances are less than each of the `edges`, which must be of `dtype`."""
 
     def at_ranks(self, ranks: Array) -> Array:
         """In float64. This is radix selection: a positive float sorts as its bits do."""
@@ -148,7 +148,7 @@ def from_device(
     unit: float = 1.0,
     download: Callable[[DeviceArray], Array] | None = None,
 ) -> Distances:
-    """A few come to the host, by `download` if it is given, and many stay."""
+    """A short array comes to the host, by `download` if it is given. A long one stays."""
     if len(values) > _FEW:
         return DeviceDistances(device, values, unit)
     return HostDistances((download or device.download)(values), unit)

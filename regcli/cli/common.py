@@ -17,13 +17,14 @@ DEVICE_HELP = (
     "Where to compute. auto takes a usable GPU if the job repays its start; "
     "numba and numpy force one CPU path."
 )
-DEVICE_NAMES = "auto|cuda[:N]|cpu|numba|numpy"
 DEVICE_DEFAULT = "  [default: REGCLI_DEVICE, else auto]"
 _LARGE_FILE = 32 << 20  # bytes; for a larger cloud, `--device auto` is likely to take the GPU
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Quiet = Annotated[bool, Option("--quiet", "-q", help="Only warnings and errors on standard error.")]
-Device = Annotated[str | None, flag(None, DEVICE_NAMES, DEVICE_HELP + DEVICE_DEFAULT)]
+Device = Annotated[
+    str | None, flag(None, "auto|cuda[:N]|cpu|numba|numpy", DEVICE_HELP + DEVICE_DEFAULT)
+]
 
 
 def share_stdout(json: bool, *outputs: str | None) -> None:

@@ -38,7 +38,6 @@ _THRESHOLD_HELP = (
 )
 Threshold = Annotated[list[float] | None, flag(MEASURING, "D", _THRESHOLD_HELP)]
 
-
 _DISTANCES_HELP = (
     "CLOUD with the field distance and, where normals or triangles allow, signed_distance; "
     "- for standard output."

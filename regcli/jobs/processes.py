@@ -33,7 +33,7 @@ R = TypeVar("R")
 
 _MOST_WORKERS = 32  # beyond that, each gets several threads
 _MOST_BORROWERS = 8  # at work at a time; the one thread that serves them cannot keep more busy
-_WAKEFUL_SECONDS = 0.003
+_BUSY_WAIT_SECONDS = 0.003
 # What a worker sends: a task's outcome, a request for a GPU, or commands for one.
 _FINISHED, _OPEN, _COMMANDS = range(3)
 _PROGRAM = "from regcli.jobs import processes; processes.work({})"
@@ -188,10 +188,10 @@ def _send(task: Callable[[], Any], worker: _Worker) -> None:
     worker.line.send(task)
 
 
-def _stay_awake(arrivals: select.poll) -> None:
+def _busy_wait(arrivals: select.poll) -> None:
     """Until a reply comes, or for a short while. Waking a worker costs the lender more than
     launching several kernels does."""
-    end = time.perf_counter() + _WAKEFUL_SECONDS
+    end = time.perf_counter() + _BUSY_WAIT_SECONDS
     while not arrivals.poll(0) and time.perf_counter() < end:
         os.sched_yield()
 
@@ -206,7 +206,7 @@ def work(descriptor: int) -> None:
     def ask(*message: Any) -> Any:
         line.send(message)
         if message[0] == _COMMANDS:
-            _stay_awake(arrivals)
+            _busy_wait(arrivals)
         reply = line.recv()
         if isinstance(reply, GpuError):
             raise reply

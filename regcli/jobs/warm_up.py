@@ -23,6 +23,7 @@ _KNOWN_SE3 = Sim3(1.0, KNOWN_SIM3.rotation, KNOWN_SIM3.translation)
 _DTYPES = ("float32", "float64")
 _FEW_ROWS = 4096
 _MANY_ROWS = 300_000  # the GPU has separate kernels for this many
+_MANY_POINTS = 150_000  # the distances of this many stay on the GPU, and have kernels of their own
 
 
 def jobs(device: str) -> Jobs:
@@ -43,13 +44,13 @@ def jobs(device: str) -> Jobs:
         "many pairs": many_pairs,
         "many pairs with weights": partial(many_pairs, "float32"),
         "pairs that are mostly wrong": partial(few_pairs, "float64", "float64", outlier_share=0.95),
-        "rigid scans": partial(_align_scans, device, _MANY_ROWS // 2, "float32", "se3"),
+        "rigid scans": partial(_align_scans, device, _MANY_POINTS, "float32", "se3"),
         "scans of unknown scale": partial(_align_scans, device, _FEW_ROWS, "float64", "sim3"),
     }
 
 
 def _compare(device: str, dtype: str) -> None:
-    cloud = np.random.default_rng(0).random((_MANY_ROWS // 2, 3)).astype(dtype)
+    cloud = np.random.default_rng(0).random((_MANY_POINTS, 3)).astype(dtype)
     compare(cloud, cloud[:100], device=device)
 
 

@@ -111,8 +111,10 @@ def for_vertices(result: Result, vertices: Array, job: Job) -> Result:
         target = Scan(device.scans(), job.target)
         queries = target.backend.put((target.to_world.inverse() @ transform).apply(vertices))
         radii = [result.settings["max_distance"] / target.unit]
-        still = Pose.of(Sim3()).row
-        found, _ = target.backend.distances(queries, target.search_grid, still, radii, target.unit)
+        identity = Pose.of(Sim3()).row
+        found, _ = target.backend.distances(
+            queries, target.search_grid, identity, radii, target.unit
+        )
         return found.host
 
     with job.stages("residuals", "measuring the residuals"):

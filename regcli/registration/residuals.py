@@ -31,7 +31,7 @@ def summarise(
     if used == 0:
         return None, causes
     cumulative = np.cumsum(counts)
-    ranks, fractions = quantile_ranks(used)
+    ranks, fractions = _quantile_ranks(used)
     buckets = np.searchsorted(cumulative, ranks, side="right")
     ranks_within = ranks - (cumulative - counts)[buckets]
     distinct = sorted(set(buckets.tolist()))
@@ -40,7 +40,7 @@ def summarise(
         np.searchsorted(fine[bucket], rank, "right")
         for bucket, rank in zip(buckets, ranks_within, strict=True)
     ]
-    quantiles = interpolate(_as_floats(buckets << 16 | np.array(low_bits)), fractions)
+    quantiles = _interpolate(_as_floats(buckets << 16 | np.array(low_bits)), fractions)
     largest = float(sums[layout.LARGEST])
     median, p95 = np.minimum(quantiles, largest).tolist()
     inliers = sums[layout.INLIERS]
@@ -71,11 +71,11 @@ def summarise_values(values: Distances, threshold: float, total: int) -> Residua
     def count_below(buckets: Array) -> Array:
         return values.count_below((buckets << 16).astype(np.uint32).view(np.float32))
 
-    ranks, fractions = quantile_ranks(count)
+    ranks, fractions = _quantile_ranks(count)
     (zeros,) = count_below(np.ones(1, int))
     first_edge_rank = min(zeros + (count - zeros) // 100, count - 1)
     found = values.at_ranks(np.append(ranks, first_edge_rank))
-    median, p95 = interpolate(found[:4], fractions).tolist()
+    median, p95 = _interpolate(found[:4], fractions).tolist()
     first, last = np.array([found[4], totals.largest], np.float32).view(np.uint32) >> 16
     edges = _bin_edges(int(first) + 1, int(last) + 1)
     return Residuals(
@@ -91,14 +91,19 @@ def summarise_values(values: Distances, threshold: float, total: int) -> Residua
     )
 
 
-def quantile_ranks(count: int) -> tuple[Array, Array]:
+def median_and_p95(values: Distances) -> list[float]:
+    ranks, fractions = _quantile_ranks(values.totals.known)
+    return _interpolate(values.at_ranks(ranks), fractions).tolist()
+
+
+def _quantile_ranks(count: int) -> tuple[Array, Array]:
     """The ranks below the median and p95, then those above, and how far between them each lies."""
     positions = _QUANTILES * (count - 1)
     ranks = np.concatenate([np.floor(positions), np.ceil(positions)]).astype(np.int64)
     return ranks, positions % 1
 
 
-def interpolate(values: Array, fractions: Array) -> Array:
+def _interpolate(values: Array, fractions: Array) -> Array:
     below, above = values[:2], values[2:]
     return below + (above - below) * fractions
 

@@ -224,7 +224,7 @@ def two_sparse_sweeps(folder, jitter=0):
 @pytest.mark.usefixtures("always_tracked")
 @pytest.mark.parametrize("jitter", range(1, 5))
 def test_rough_icp_that_strays_does_not_make_a_step_degenerate(tmp_path, monkeypatch, jitter):
-    monkeypatch.setattr(matching, "_FEWEST_WIDE_POINTS", 0)
+    monkeypatch.setattr(matching, "FEWEST_WIDE_POINTS", 0)
     truth, start = two_sparse_sweeps(tmp_path, jitter)
     report = merge(tmp_path / "scans", poses=start)
     np.testing.assert_allclose(report["poses"][1][0][3], truth[1].translation[0], atol=0.001)

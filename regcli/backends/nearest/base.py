@@ -42,7 +42,7 @@ class PointTree(ABC):
         """The row that each of `points` had."""
 
     def nearest(self, queries: Array | PointTree) -> Nearest:
-        """A tree stands for its `points`, which are the quickest queries."""
+        """Each query's nearest point. A tree stands for its `points`, the quickest queries."""
         return self._search(queries, -1.0)
 
     def spacing(self) -> float:

@@ -34,7 +34,7 @@ class TritonTree(PointTree):
         self._rows = device.empty(len(self), np.int32)
         given = device.upload(points, working_type(points.dtype))
         self._per_point("tree.load", given, self._points, self._rows)
-        del given
+        del given  # the tree needs its memory
         room = len(self) // _POINTS_PER_NODE + 3
         while not self._grow(room):
             room *= 4

@@ -11,7 +11,7 @@ from regcli.backends.distances import Distances
 from regcli.core.arrays import Array
 from regcli.core.crs import Crs
 from regcli.core.sim3 import Sim3
-from regcli.registration.residuals import interpolate, quantile_ranks
+from regcli.registration.residuals import median_and_p95
 
 
 class Statistics(NamedTuple):
@@ -26,8 +26,7 @@ class Statistics(NamedTuple):
     @classmethod
     def of(cls, distances: Distances) -> Statistics:
         totals = distances.totals
-        ranks, fractions = quantile_ranks(totals.known)
-        median, p95 = interpolate(distances.at_ranks(ranks), fractions).tolist()
+        median, p95 = median_and_p95(distances)
         return cls(totals.mean, median, totals.rms, p95, totals.largest)
 
 

@@ -89,6 +89,7 @@ def _kinds_of_rows(cloud: Cloud) -> tuple[Array, Array]:
 
     def classify(rows: slice) -> None:
         points = packed(cloud.points[rows])
+        # Most blocks have no zero and no huge coordinate, which is quicker to test than each row.
         if points.min() > -HUGE / 4 and points.max() < HUGE / 4 and not (points == 0).any():
             finite[rows], zero[rows] = True, False
             return

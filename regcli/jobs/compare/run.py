@@ -23,7 +23,7 @@ from regcli.jobs.compare.inputs import Input, check_systems, load_transform
 from regcli.jobs.compare.surfaces import Surface
 from regcli.registration.inputs import is_path
 
-LARGE_POINTS = 2_000_000  # in both clouds; two cores need about as long for them as CUDA to start
+LARGE_POINTS = 2_000_000  # in both clouds together; two cores need a second, and CUDA starts sooner
 # The default threshold, in point spacings. Of random points on a surface, 99.8% have a neighbour
 # this near, so two scans of one surface score nearly 1.
 _SPACINGS = 3

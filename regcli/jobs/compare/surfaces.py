@@ -54,7 +54,7 @@ class Surface:
         return self.tree.points
 
     def nearest(self, queries: Array | PointTree) -> Nearest:
-        """The places are those of the triangles, if it has any."""
+        """Of a mesh, the places are the numbers of the nearest triangles."""
         if self.triangles:
             distances, triangles = self.triangles.nearest(points_of(queries))
             return Nearest(HostDistances(distances), lambda: triangles)

@@ -25,9 +25,13 @@ class Fitness(NamedTuple):
     radius: float
     distances: Distances  # to the nearest target point, and NaN beyond the radius
     residuals: Residuals | None
-    pairs: int  # source points with a target point within the radius
     usable: int  # source points
     information: Array
+
+    @property
+    def pairs(self) -> int:
+        """The source points that have a target point within the radius."""
+        return self.distances.totals.known
 
     @property
     def share(self) -> float:
@@ -46,8 +50,8 @@ def measure(source: Scan, target: Scan, pose: Pose, radius: float) -> Fitness:
         source.points, target.search_grid, pose.row, radii, target.unit
     )
     usable = source.rows - sum(source.dropped.values())
-    residuals, pairs = summarise_values(distances, radius, usable), distances.totals.known
-    return Fitness(radius, distances, residuals, pairs, usable, _information(moments, target))
+    residuals = summarise_values(distances, radius, usable)
+    return Fitness(radius, distances, residuals, usable, _information(moments, target))
 
 
 def _information(moments: Array, target: Scan) -> Array:

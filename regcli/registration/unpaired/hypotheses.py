@@ -30,7 +30,6 @@ _SURE = 0.998  # a confidence that ends the search
 _FINER_POINTS = 9000
 _COARSER_VOXEL = 1.7  # times the first; its descriptors see three times the area
 _WIDE_VOXEL = 2.5  # times the first, for ICP from a start that is far off
-_FEWEST_WIDE_POINTS = 100
 # Proposals that go through ICP: at a first level, at a later one, and of mirror images.
 _FIRST_PROPOSALS = 10
 _LATER_PROPOSALS = 24
@@ -133,7 +132,7 @@ class Search:
         with self.stages("coarse", "refining the start"):
             tried = [self._from_start(level, start)]
             wide = level.resized(_WIDE_VOXEL * level.voxel)
-            if not tried[0].evidence.plainly_right and min(wide.counts) > _FEWEST_WIDE_POINTS:
+            if not tried[0].evidence.plainly_right and min(wide.counts) > icp.FEWEST_WIDE_POINTS:
                 (from_afar,) = icp.refine_roughly(wide, [start], self.model, 15)
                 tried.append(self._from_start(level, from_afar))
             first, *others = verdict.log_odds(Evidence(*np.array([h.evidence for h in tried]).T))

@@ -21,6 +21,7 @@ from regcli_kernels import layout
 
 Trace = list[Descended] | None  # if a list, each run of ICP adds its steps to it
 
+FEWEST_WIDE_POINTS = 100  # at a large voxel; on fewer, normals are noise and ICP strays
 _ROUGH_POINTS = 800  # suffice to bring a pose into its basin
 _SCALE_LEEWAY = 1.5
 _FINE_POINTS = 100_000

@@ -17,12 +17,11 @@ from regcli.core.options import ICP_METHODS, Options
 from regcli.core.procrustes import RIGID
 from regcli.core.sim3 import Sim3, rotation_about, skew
 from regcli.registration.unpaired import verdict
-from regcli.registration.unpaired.icp import icp
+from regcli.registration.unpaired.icp import FEWEST_WIDE_POINTS, icp
 from regcli_kernels import layout
 
 _VOXEL = 0.05  # in a patch's own unit, which is then about a sweep's radius
 _WIDE_VOXELS = 3.0  # the voxel of the map that ICP starts on, so that it reaches further
-_FEWEST_WIDE_POINTS = 100  # on fewer, the normals are noise and ICP leads anywhere
 _ROUGH_POINTS = 1000
 _CONTACT_POINTS = 2000
 _ROUGH_STEPS, _FINE_STEPS, _HELD_STEPS = 15, 20, 4
@@ -141,7 +140,7 @@ def match(
         return _rigid(target.to_world.inverse() @ pose @ source.to_world)
 
     rows = pose_rows.of([local(start)])
-    near = near or len(target.wide) < _FEWEST_WIDE_POINTS
+    near = near or len(target.wide) < FEWEST_WIDE_POINTS
     if not near:
         voxel = target.wide.voxel
         rough = replace(
